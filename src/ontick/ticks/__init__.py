@@ -1,0 +1,1 @@
+"""What runs: functions, coroutines, commands, SQL and Celery tasks."""
