@@ -1,0 +1,152 @@
+"""Commands as ticks: what to run, checked once, and the ways users write it down."""
+
+import os
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from typing import Any, Self, TypeAlias
+
+from ontick.durations import Duration, to_seconds
+from ontick.errors import CronError, did_you_mean
+from ontick.ticks import command_line
+from ontick.ticks.process import CommandError, CommandResult, CommandTimeoutError, Process, run
+from ontick.ticks.process.output import output_to
+
+__all__ = ["CommandError", "CommandResult", "CommandTimeoutError", "ShellCommand", "output_to"]
+
+Word: TypeAlias = str | os.PathLike[str] | int | float
+
+_KEYS = ("command", "args", "options")
+_OPTIONS = ("cwd", "env", "shell", "timeout", "input", "stdio")
+_LONGEST_TIMEOUT_MS = 10**12
+
+
+class ShellCommand:
+    """A command to run as a tick. Calling it runs the command and waits for it to end.
+
+    `command` alone is a command line, split as a shell would split it. With `args`, or as a `Path`, it is
+    just the program. Under `shell` (True, or a shell's path) it is a script, and `args` are quoted onto
+    its end. `env` is laid over this process's environment; a value of None removes a variable.
+    """
+
+    __slots__ = ("_argv", "_cwd", "_env", "_input", "_label", "_timeout")
+
+    def __init__(
+        self,
+        command: str | os.PathLike[str],
+        args: Iterable[Word] | None = None,
+        *,
+        cwd: str | os.PathLike[str] | None = None,
+        env: Mapping[str, Word | None] | None = None,
+        shell: bool | str | os.PathLike[str] = False,
+        timeout: Duration | None = None,
+        input: str | bytes | None = None,
+    ) -> None:
+        if not isinstance(command, str | os.PathLike):
+            raise CronError(
+                f"command must be text or a path, not {type(command).__name__}; arguments go in args"
+            )
+        text = _text(command, "command")
+        if not text.strip():
+            raise CronError("command is empty")
+        words = _arguments(args)
+        if shell is not False:
+            if shell is not True and not (isinstance(shell, str | os.PathLike) and shell):
+                raise CronError(f"shell must be True, False or the path of a shell, not {shell!r}")
+            script, words = (text, words) if isinstance(command, str) else ("", [text, *words])
+            self._argv = Process.through_shell(script, words, None if shell is True else os.fspath(shell))
+            self._label = command_line.first_program(text) or "shell"
+        else:
+            is_line = args is None and isinstance(command, str)
+            words = command_line.split(text, Process.ESCAPE) if is_line else [text, *words]
+            self._argv = Process.directly(words)
+            self._label = command_line.program_name(words[0])
+        if not isinstance(input, str | bytes | None):
+            raise CronError(f"input must be text or bytes, not {type(input).__name__}")
+        self._input = input.encode(errors="surrogateescape") if isinstance(input, str) else input
+        self._cwd = None if cwd is None else _text(cwd, "cwd")
+        self._env = {} if env is None else _environment(env)
+        self._timeout = None if timeout is None else to_seconds(timeout, "timeout")
+
+    @classmethod
+    def parse(cls, value: str | Mapping[str, Any] | Self) -> Self:
+        """Read node-cron's forms: a command line, or a mapping of `command`, `args` and `options`."""
+        if isinstance(value, cls):
+            return value
+        if isinstance(value, str):
+            return cls(value)
+        if not isinstance(value, Mapping):
+            raise CronError(f"a command must be text or a mapping, not {type(value).__name__}")
+        for key in value:
+            if key in _OPTIONS:
+                raise CronError(f"a command's {key!r} belongs in its 'options'")
+        _refuse_unknown(value, _KEYS, "key")
+        if "command" not in value:
+            raise CronError("a command's mapping needs the key 'command'")
+        return cls(value["command"], value.get("args"), **_spawn_options(value.get("options")))
+
+    def __call__(self) -> CommandResult:
+        """Run the command. Raises `CommandError` unless it exits with code 0."""
+        env = None
+        if self._env:
+            env = {name: value for name, value in {**os.environ, **self._env}.items() if value is not None}
+        return run(self._label, self._argv, cwd=self._cwd, env=env, input=self._input, timeout=self._timeout)
+
+    # Arguments and variables often hold passwords, so only the program's name is ever shown.
+    def __str__(self) -> str:
+        return self._label
+
+    def __repr__(self) -> str:
+        return f"<ShellCommand {self._label}>"
+
+
+def _text(value: object, what: str) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | os.PathLike | int | float):
+        raise CronError(f"{what} must be text, a path or a number, not {type(value).__name__}")
+    text = os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
+    if "\0" in text:
+        raise CronError(f"{what} cannot hold a NUL character")
+    return text
+
+
+def _arguments(args: Iterable[Word] | None) -> list[str]:
+    if args is None:
+        return []
+    if isinstance(args, str | bytes | Mapping | set) or not isinstance(args, Iterable):
+        raise CronError(f"args must be a list with an item for each argument, not {type(args).__name__}")
+    return [_text(arg, f"args[{index}]") for index, arg in enumerate(args)]
+
+
+def _environment(env: Mapping[str, Word | None]) -> dict[str, str | None]:
+    if not isinstance(env, Mapping):
+        raise CronError(f"env must be a mapping of names to values, not {type(env).__name__}")
+    if not all(isinstance(name, str) and name and "=" not in name and "\0" not in name for name in env):
+        raise CronError("each name in env must be text that is not empty and holds no '=' or NUL")
+    return {
+        Process.variable_name(name): None if value is None else _text(value, f"env[{name!r}]")
+        for name, value in env.items()
+    }
+
+
+def _spawn_options(options: object) -> dict[str, Any]:
+    """Turn the options of Node's `child_process.spawn` into `ShellCommand`'s."""
+    if options is None:
+        return {}
+    if not isinstance(options, Mapping):
+        raise CronError(f"a command's options must be a mapping, not {type(options).__name__}")
+    _refuse_unknown(options, _OPTIONS, "option")
+    given = {key: value for key, value in options.items() if value is not None}
+    if given.pop("stdio", "inherit") != "inherit":
+        raise CronError("the option 'stdio' can only be 'inherit'; to redirect output, use a shell")
+    timeout = given.get("timeout")
+    if isinstance(timeout, int | float) and not isinstance(timeout, bool):
+        if not 0 <= timeout <= _LONGEST_TIMEOUT_MS:
+            raise CronError(f"timeout must be from 0 to {_LONGEST_TIMEOUT_MS:,} milliseconds, not {timeout}")
+        given["timeout"] = timedelta(milliseconds=timeout) if timeout else None
+    return given
+
+
+def _refuse_unknown(given: Iterable[object], known: tuple[str, ...], kind: str) -> None:
+    for key in given:
+        if key not in known:
+            hint = did_you_mean(str(key), known) or f"; it takes {', '.join(known)}"
+            raise CronError(f"a command has no {kind} {key!r}{hint}")
