@@ -1,0 +1,30 @@
+"""When: expressions, time zones and the search for runs. Immutable values, with no threads and no I/O."""
+
+from ontick.schedule.cron_time import (
+    CronTime,
+    Validation,
+    moved_from,
+    send_at,
+    timeline_of,
+    timeout,
+    validate_cron_expression,
+)
+from ontick.schedule.fields import ExpressionError
+from ontick.schedule.parser import Days, find_faults
+from ontick.schedule.timelines import Timeline
+from ontick.schedule.vixie import vixie_cron_time
+
+__all__ = [
+    "CronTime",
+    "Days",
+    "ExpressionError",
+    "Timeline",
+    "Validation",
+    "find_faults",
+    "moved_from",
+    "send_at",
+    "timeline_of",
+    "timeout",
+    "validate_cron_expression",
+    "vixie_cron_time",
+]

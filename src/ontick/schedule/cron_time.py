@@ -1,0 +1,240 @@
+"""`CronTime`, and the questions that are asked of one."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from functools import partial
+from itertools import islice
+from math import floor, nextafter
+from typing import NamedTuple, overload
+
+from ontick import clock as time_source
+from ontick.durations import to_text
+from ontick.errors import CronError
+from ontick.schedule.parser import RULES, Days, Rule
+from ontick.schedule.pattern import Pattern
+from ontick.schedule.timelines import Timeline, place
+from ontick.schedule.wall_clock import EARLIEST, EPOCH, WallClock
+from ontick.schedule.zones import Zone, clock_of, given_clock, system_clock
+
+MAX_COUNT = 1_000_000
+
+
+class Validation(NamedTuple):
+    """Whether text is a cron expression, and if not, why. It is truthy when valid."""
+
+    valid: bool
+    error: CronError | None = None
+
+    def __bool__(self) -> bool:
+        return self.valid
+
+
+def validate_cron_expression(text: object) -> Validation:
+    """Check an expression. This never raises."""
+    try:
+        if not isinstance(text, str):
+            raise CronError(f"a cron expression must be text, not {type(text).__name__}")
+        if CronTime(text).real_date:
+            raise CronError(f"{text!r} is a single date, not a cron expression")
+    except CronError as error:
+        return Validation(False, error)
+    return Validation(True)
+
+
+class CronTime:
+    """When something runs: a cron expression, an interval or a single date, with or without a zone.
+
+    `utc_offset` is in minutes east of UTC. `days` says whether "either" or "both" of the date and the
+    weekday must match when each is restricted. A `CronTime` is immutable, hashable and picklable.
+    """
+
+    __slots__ = ("_clock", "_days", "_rule", "_source", "_time_zone", "_utc_offset")
+
+    validate_cron_expression = staticmethod(validate_cron_expression)
+
+    def __init__(
+        self,
+        source: str | datetime,
+        time_zone: Zone | None = None,
+        utc_offset: float | None = None,
+        *,
+        days: Days = "either",
+    ) -> None:
+        self._source = source
+        self._time_zone = time_zone
+        self._utc_offset = utc_offset
+        self._days = days
+        self._clock = None if time_zone is None and utc_offset is None else given_clock(time_zone, utc_offset)
+        if days not in ("either", "both"):
+            raise CronError(f"days must be 'either' or 'both', not {days!r}")
+        if isinstance(source, str):
+            self._rule: Rule = RULES[days][source]
+        elif isinstance(source, datetime):
+            self._rule = source
+        else:
+            raise CronError(f"a schedule must be a cron expression or a datetime, not {source!r}")
+
+    @property
+    def source(self) -> str | datetime:
+        return self._source
+
+    @property
+    def time_zone(self) -> Zone | None:
+        return self._time_zone
+
+    @property
+    def utc_offset(self) -> float | None:
+        return self._utc_offset
+
+    @property
+    def days(self) -> Days:
+        return self._days
+
+    @property
+    def real_date(self) -> bool:
+        """Whether this is a single date."""
+        return isinstance(self._rule, datetime)
+
+    @overload
+    def send_at(self, count: None = None) -> datetime: ...
+    @overload
+    def send_at(self, count: int) -> list[datetime]: ...
+    def send_at(self, count: int | None = None) -> datetime | list[datetime]:
+        """The next run, or a list of the next `count`. A single date that is past raises `CronError`."""
+        if count is not None and not (isinstance(count, int) and 0 <= count <= MAX_COUNT):
+            raise CronError(f"count must be a whole number from 0 to {MAX_COUNT:,}, not {count!r}")
+        clock = self._clock or system_clock()
+        now, run = self._upcoming(clock)
+        if count is None:
+            return clock.moment(run)
+        return list(islice(place(self._rule, clock).moments(now, 1), count))
+
+    def get_timeout(self) -> float:
+        """Milliseconds until the next run."""
+        now, run = self._upcoming(self._clock or system_clock())
+        return round((run - now) * 1000, 3)
+
+    def get_next_date_from(self, start: datetime, time_zone: Zone | None = None) -> datetime:
+        """The first run strictly after `start`."""
+        return self._nearest(start, time_zone, 1)
+
+    def get_previous_date_from(self, start: datetime, time_zone: Zone | None = None) -> datetime:
+        """The last run strictly before `start`."""
+        return self._nearest(start, time_zone, -1)
+
+    def iter_from(self, start: datetime, reverse: bool = False) -> Iterator[datetime]:
+        """Each run after `start` in turn, or each before it."""
+        clock, instant = self._locate(start, None)
+        return place(self._rule, clock).moments(instant, -1 if reverse else 1)
+
+    def matches(self, moment: datetime) -> bool:
+        """Whether a run falls in the same second as `moment`."""
+        clock, instant = self._locate(moment, None)
+        second = floor(instant)
+        run = place(self._rule, clock).beyond(nextafter(second, EARLIEST), 1)
+        return run is not None and run < second + 1
+
+    def describe(self) -> str:
+        """The schedule in plain English."""
+        from ontick.schedule.describe import describe
+
+        return describe(self._rule)
+
+    def hints(self) -> list[str]:
+        """Remarks on a schedule that is valid, but may not mean what its author thinks."""
+        from ontick.schedule.hints import hints
+
+        return list(hints(self._rule)) if isinstance(self._rule, Pattern) else []
+
+    def to_json(self) -> list[str]:
+        """The six fields, each '*' or a list of values. An interval or a date is a single item."""
+        if isinstance(self._rule, Pattern):
+            return [str(field) for field in self._rule.fields]
+        if isinstance(self._rule, timedelta):
+            return [f"@every {to_text(self._rule.total_seconds())}"]
+        if self._rule.fold and self._rule.tzinfo is None:  # only an offset tells the second pass in text
+            return [self._nearest(EPOCH, None, 1).isoformat()]
+        return [self._rule.isoformat()]
+
+    def __str__(self) -> str:
+        return " ".join(self.to_json())
+
+    def __repr__(self) -> str:
+        given = {"time_zone": self._time_zone, "utc_offset": self._utc_offset}
+        options = "".join(f", {name}={value!r}" for name, value in given.items() if value is not None)
+        return (
+            f"CronTime({self._source!r}{options}{', days=' + repr('both') if self._days == 'both' else ''})"
+        )
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, CronTime):
+            return NotImplemented
+        return (self._clock is None) == (other._clock is None) and timeline_of(self) == timeline_of(other)
+
+    def __hash__(self) -> int:
+        return hash(None if self.real_date else self._rule)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return partial(type(self), days=self._days), (self._source, self._time_zone, self._utc_offset)
+
+    def _locate(self, moment: datetime, time_zone: Zone | None) -> tuple[WallClock, float]:
+        """The clock by which to answer a question about a moment, and that moment as an instant."""
+        if not isinstance(moment, datetime):
+            raise CronError(f"expected a datetime, not {moment!r}")
+        zone = moment.tzinfo
+        if time_zone is not None:
+            clock = clock_of(time_zone)
+        else:
+            clock = self._clock or (system_clock() if zone is None else clock_of(zone))
+        return clock, clock.instant(moment) if zone is None else (moment - EPOCH).total_seconds()
+
+    def _nearest(self, start: datetime, time_zone: Zone | None, step: int) -> datetime:
+        clock, instant = self._locate(start, time_zone)
+        run = place(self._rule, clock).beyond(instant, step)
+        if run is None:
+            raise CronError(f"{self!r} has no run {'after' if step > 0 else 'before'} {start.isoformat()}")
+        return clock.moment(run)
+
+    def _upcoming(self, clock: WallClock) -> tuple[float, float]:
+        """The instant that predictions start from, and the first run after it."""
+        now = time_source.now()
+        if self.real_date:  # one that is due this very moment is not yet past
+            now = nextafter(now, EARLIEST)
+        run = place(self._rule, clock).after(now)
+        if run is None:
+            raise CronError(f"the date {self} is in the past, so it will never run")
+        return now, run
+
+
+def send_at(cron_time: CronTime | str | datetime, time_zone: Zone | None = None) -> datetime:
+    """The next run of a schedule, as an aware datetime."""
+    return _in_zone(cron_time, time_zone).send_at()
+
+
+def timeout(cron_time: CronTime | str | datetime, time_zone: Zone | None = None) -> float:
+    """Milliseconds until the next run of a schedule."""
+    return _in_zone(cron_time, time_zone).get_timeout()
+
+
+def _in_zone(cron_time: CronTime | str | datetime, time_zone: Zone | None) -> CronTime:
+    if not isinstance(cron_time, CronTime):
+        return CronTime(cron_time, time_zone)
+    return cron_time if time_zone is None else CronTime(cron_time.source, time_zone, days=cron_time.days)
+
+
+def timeline_of(cron_time: CronTime, origin: float | None = None) -> Timeline:
+    """A schedule's instants, in the system's zone if it has none. An interval counts from `origin`."""
+    return place(cron_time._rule, cron_time._clock or system_clock(), origin)
+
+
+def moved_from(cron_time: CronTime, run: datetime) -> datetime | None:
+    """If a run is off its usual time because the clocks went forward, the (naive) time that they skipped."""
+    pattern = cron_time._rule
+    clock, instant = cron_time._locate(run, None)
+    if not isinstance(pattern, Pattern):
+        return None
+    _, _, offset, change, _ = clock.stretch_at(floor(instant))
+    wall = floor(instant) + offset
+    if change <= 0 or pattern.seek(wall, 1) == wall or (due := pattern.seek(wall - change, 1)) > wall:
+        return None
+    return EPOCH.replace(tzinfo=None) + timedelta(0, due)

@@ -1,0 +1,173 @@
+"""A schedule in plain English. The words follow what it means, not how it was written."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
+from itertools import pairwise, product
+
+from ontick.schedule.fields import MONTH_NAMES, WEEKDAY_NAMES, DayField, Field
+from ontick.schedule.parser import Rule
+from ontick.schedule.pattern import Pattern
+
+_NTH = {"1": "first", "2": "second", "3": "third", "4": "fourth", "5": "fifth"}
+_LENGTHS = {"day": 86_400_000, "hour": 3_600_000, "minute": 60_000, "second": 1000, "millisecond": 1}
+_MOST_CLOCK_TIMES = 6
+
+
+def describe(rule: Rule) -> str:
+    if isinstance(rule, Pattern):
+        text = _pattern(rule)
+    elif isinstance(rule, timedelta):
+        text = _interval(rule)
+    else:
+        text = _date(rule)
+    return text[0].upper() + text[1:]
+
+
+def _interval(period: timedelta) -> str:
+    left = period // timedelta(milliseconds=1)
+    parts = []
+    for name, length in _LENGTHS.items():
+        amount, left = divmod(left, length)
+        if amount:
+            parts.append(_count(amount, name))
+    return f"every {_join(parts).removeprefix('1 ' if len(parts) == 1 else '')}"
+
+
+def _date(moment: datetime) -> str:
+    time = _clock(moment.hour, moment.minute, moment.second or None)
+    day = f"{moment.day} {MONTH_NAMES[moment.month - 1]} {moment.year}"
+    return f"once, at {time} {moment.tzname() or ''}".rstrip() + f" on {day}"
+
+
+def _pattern(pattern: Pattern) -> str:
+    days = _days(pattern)
+    if times := _clock_times(pattern):
+        return f"at {times} {days or 'every day'}"
+    return f"{_beat(pattern)} {days}".rstrip()
+
+
+def _clock_times(pattern: Pattern) -> str:
+    """The times of day one by one, if they are few."""
+    hours, minutes, seconds = pattern.hours.values, pattern.minutes.values, pattern.seconds.values
+    if len(hours) * len(minutes) * len(seconds) > _MOST_CLOCK_TIMES:
+        return ""
+    return _join([_clock(*time) for time in product(hours, minutes, [None] if seconds == (0,) else seconds)])
+
+
+def _beat(pattern: Pattern) -> str:
+    seconds, minutes, hours = pattern.seconds, pattern.minutes, pattern.hours
+    if seconds.values == minutes.values == (0,):
+        if every := _every(hours):
+            return every
+        if len(hours.values) == hours.values[-1] - hours.values[0] + 1:
+            return f"every hour from {_clock(hours.values[0], 0)} to {_clock(hours.values[-1], 0)}"
+        return f"at {_join([_clock(hour, 0) for hour in hours.values])}"
+    of_hours = "" if hours.is_full else f" {_windows(hours)}"
+    at_minutes = _numbered(minutes) + (of_hours or " of every hour")
+    if seconds.values == (0,):
+        return every + of_hours if (every := _every(minutes)) else f"at {at_minutes}"
+    if minutes.is_full:
+        return (_every(seconds) or f"at {_numbered(seconds)} of every minute") + of_hours
+    return (
+        f"{every} during {at_minutes}"
+        if (every := _every(seconds))
+        else f"at {_numbered(seconds)} of {at_minutes}"
+    )
+
+
+def _every(field: Field) -> str:
+    """Only a beat that starts at 0 and stays even as the field wraps round is called "every"."""
+    values, unit = field.values, field.unit
+    if len(values) < 2 or unit.size % values[1] or values != tuple(range(0, unit.size, values[1])):
+        return ""
+    return f"every {unit.name}" if field.is_full else f"every {values[1]} {unit.name}s"
+
+
+def _numbered(field: Field) -> str:
+    return f"{field.unit.name}{'s' * (len(field.values) > 1)} {_join(_ranges(field.values, str))}"
+
+
+def _windows(hours: Field) -> str:
+    runs = _runs(hours.values)
+    if len(runs) > 3:
+        return f"in {_numbered(hours)}"
+    return "from " + _join([f"{_clock(first, 0)} to {_clock(last, 59)}" for first, last in runs])
+
+
+def _days(pattern: Pattern) -> str:
+    dates, weekdays = pattern.dates, pattern.weekdays
+    months = "" if pattern.months.is_full else _join(_ranges(pattern.months.values, _month))
+    in_months = months and f" in {months}"
+    of_months = f" of {months or 'the month'}"
+    if dates.is_full and weekdays.is_full:
+        return months and f"every day{in_months}"
+    on_weekdays = _weekdays(weekdays, "and" if dates.is_full or pattern.either else "or")
+    if dates.is_full:
+        only_specials = weekdays.specials and not weekdays.values
+        return f"on {on_weekdays}" + (of_months if only_specials else _of_month(weekdays) + in_months)
+    on_dates = f"on {_dates(dates)}{of_months}"
+    if weekdays.is_full:
+        return on_dates
+    if pattern.either:
+        return f"{on_dates}, and also on {on_weekdays}{_of_month(weekdays)}{in_months}"
+    return f"{on_dates}, if it is {on_weekdays}{_of_month(weekdays)}"
+
+
+def _of_month(weekdays: DayField) -> str:
+    return " of the month" if weekdays.specials else ""
+
+
+def _dates(field: DayField) -> str:
+    parts = _ranges(field.values, _ordinal)
+    for special in field.specials:
+        if special.startswith("L-"):
+            parts.append(f"{_ordinal(int(special[2:]) + 1)}-to-last day")
+        elif special.startswith("L"):
+            parts.append("last working day" if special == "LW" else "last day")
+        else:
+            parts.append(f"working day nearest the {_ordinal(int(special[:-1]))}")
+    plain = len(parts) - len(field.specials)
+    return _join([part if 0 < index < plain else f"the {part}" for index, part in enumerate(parts)])
+
+
+def _weekdays(field: DayField, conjunction: str) -> str:
+    from_monday = sorted(value or 7 for value in field.values)
+    values = min(from_monday, field.values, key=lambda order: len(_runs(order)))
+    parts = _ranges(values, lambda value: WEEKDAY_NAMES[value % 7])
+    parts += [f"the {_NTH.get(part[-1], 'last')} {WEEKDAY_NAMES[int(part[0])]}" for part in field.specials]
+    return _join(parts, conjunction)
+
+
+def _runs(values: Sequence[int]) -> list[tuple[int, int]]:
+    """The first and last of each run of consecutive values."""
+    if not values:
+        return []
+    edges = [values[0], *(v for a, b in pairwise(values) if b > a + 1 for v in (a, b)), values[-1]]
+    return list(zip(edges[::2], edges[1::2], strict=True))
+
+
+def _ranges(values: Sequence[int], name: Callable[[int], str]) -> list[str]:
+    parts = []
+    for first, last in _runs(values):
+        parts += [f"{name(first)} to {name(last)}"] if last - first > 1 else map(name, range(first, last + 1))
+    return parts
+
+
+def _join(parts: Sequence[str], conjunction: str = "and") -> str:
+    return parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])} {conjunction} {parts[-1]}"
+
+
+def _clock(hour: int, minute: int, second: int | None = None) -> str:
+    return f"{hour:02}:{minute:02}" + ("" if second is None else f":{second:02}")
+
+
+def _month(number: int) -> str:
+    return MONTH_NAMES[number - 1]
+
+
+def _ordinal(number: int) -> str:
+    return f"{number}{'th' if 4 <= number <= 20 else {1: 'st', 2: 'nd', 3: 'rd'}.get(number % 10, 'th')}"
+
+
+def _count(amount: int, name: str) -> str:
+    return f"{amount} {name}{'s' * (amount != 1)}"

@@ -1,0 +1,215 @@
+"""One field of an expression: from its text to the values it holds."""
+
+import re
+from datetime import timedelta
+from functools import cached_property, reduce
+from operator import or_
+
+from ontick.errors import CronError, did_you_mean
+from ontick.schedule.memo import Memo
+from ontick.schedule.months import EVERY_DAY, days_within, pick_days
+
+WEEKDAY_NAMES = ("Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday")
+MONTH_NAMES = (
+    *("January", "February", "March", "April", "May", "June"),
+    *("July", "August", "September", "October", "November", "December"),
+)
+
+
+class ExpressionError(CronError):
+    """Text is not a schedule. `text[span[0]:span[1]]` is at fault; `field` names it if it is one field."""
+
+    def __init__(self, message: str, span: tuple[int, int] = (0, 0), field: str | None = None) -> None:
+        super().__init__(message)
+        self.span = span
+        self.field = field
+
+
+class Field:
+    """The plain values of a field, and the parts such as `L` or `5#2` whose day varies with the month."""
+
+    def __init__(self, unit: "Unit", values: set[int], specials: set[str]) -> None:
+        self.unit = unit
+        self.values = tuple(sorted(values))
+        self.specials = tuple(sorted(specials))
+        self.mask = sum(1 << value for value in values)
+        self.is_full = len(values) == unit.size
+
+    def __str__(self) -> str:
+        return "*" if self.is_full else ",".join([*map(str, self.values), *self.specials])
+
+
+class TimeField(Field):
+    """Seconds, minutes or hours. Its tables are indexed by direction: 1 is forward and -1 is backward."""
+
+    def __init__(self, unit: "Unit", values: set[int], specials: set[str]) -> None:
+        super().__init__(unit, values, specials)
+        # Where a fresh minute, hour or day is entered, in seconds.
+        self.entry = (0, self.values[0] * unit.seconds, self.values[-1] * unit.seconds)
+        self.nearest = (b"", self._nearest(1), self._nearest(-1))
+
+    def _nearest(self, step: int) -> bytes:
+        """For each value, the first held one from there on, else NONE; which is also just past either end."""
+        table = bytearray([NONE]) * (self.unit.size + 1)
+        for value in range(self.unit.size)[::-step]:
+            table[value] = value if self.mask >> value & 1 else table[value + step]
+        return bytes(table)
+
+    @cached_property
+    def deltas(self) -> tuple[timedelta, ...]:
+        return tuple(SECONDS_DELTA[value * self.unit.seconds] for value in self.values)
+
+
+class DayField(Field):
+    """Dates, months or weekdays, with the days that it allows in each shape of month."""
+
+    def __init__(self, unit: "Unit", values: set[int], specials: set[str]) -> None:
+        super().__init__(unit, values, specials)
+        self.days: int = reduce(or_, [_DAYS_OF[unit, part] for part in (*values, *specials)])
+        if unit is not MONTH:
+            self.is_full = self.days == EVERY_DAY  # as '1-30,L' is
+
+
+NONE = 255
+SECONDS_DELTA: Memo[int, timedelta] = Memo(lambda seconds: timedelta(0, seconds))
+
+
+class Unit:
+    """A position in an expression, and the grammar of the text that stands there."""
+
+    def __init__(self, name: str, low: int, high: int, seconds: int = 0, names: tuple[str, ...] = ()) -> None:
+        self.name = name
+        self.low = low
+        self.high = high
+        self.size = 7 if name == "weekday" else high - low + 1  # 0 and 7 are both Sunday
+        self.seconds = seconds
+        self.names = {name[:end].lower(): n for n, name in enumerate(names, low) for end in (3, None)}
+
+    def read(self, text: str) -> tuple[set[int], set[str]]:
+        values: set[int] = set()
+        specials: set[str] = set()
+        for part in text.lower().split(","):
+            if special := self._special(part):
+                specials.add(special)
+            else:
+                values.update(self._range(part))
+        return {value % 7 for value in values} if self is WEEKDAY else values, specials
+
+    def _special(self, part: str) -> str | None:
+        """The standard spelling of a part whose day varies with the month."""
+        if self is DATE:
+            if part in ("l", "$", "lw"):
+                return "LW" if part == "lw" else "L"
+            if part.startswith("l-") and _is_number(part[2:]):
+                if (back := int(part[2:])) > 30:
+                    raise CronError("no month is that long; the most is 'L-30'")
+                return f"L-{back}" if back else "L"
+            if part.endswith("w") and _is_number(part[:-1]):
+                return f"{self._value(part[:-1])}W"
+        elif self is WEEKDAY:
+            if part == "l":
+                raise CronError("'L' needs a weekday before it, as in '5L' for the month's last Friday")
+            if part.endswith("l") and (_is_number(part[:-1]) or part[:-1] in self.names):
+                return f"{self._value(part[:-1]) % 7}L"
+            if "#" in part:
+                weekday, _, nth = part.partition("#")
+                if nth not in ("1", "2", "3", "4", "5"):
+                    raise CronError("'#' must be followed by 1 to 5, as in 'fri#2' for the second Friday")
+                return f"{self._value(weekday) % 7}#{nth}"
+        return None
+
+    def _range(self, part: str) -> range:
+        span, slash, step = part.partition("/")
+        if span == "*" or (span == "?" and self in (DATE, WEEKDAY)):
+            first, last = self.low, self.high
+        else:
+            start, dash, end = span.partition("-")
+            first = self._value(start)
+            last = self._value(end) if dash else self.high if slash else first
+            if first > last and end in ("sun", "sunday"):
+                last = 7
+            if first > last:
+                top = 6 if self is WEEKDAY else self.high
+                halves = [(first, top), (self.low, last)]
+                fix = ",".join(f"{a}-{b}" if a < b else str(a) for a, b in halves)
+                raise CronError(f"the range {span!r} runs backwards; to wrap around, write {fix!r}")
+        return range(first, last + 1, self._step(step) if slash else 1)
+
+    def _step(self, text: str) -> int:
+        if not _is_number(text) or not (step := int(text)):
+            raise CronError(f"the step after '/' must be a whole number above zero, not {text!r}")
+        if step > self.size:
+            fix = f"; for a fixed interval, write '@every {step}{self.name[0]}'" if self.seconds else ""
+            raise CronError(f"a step of {step} is longer than the field, which has {self.size} values{fix}")
+        return step
+
+    def _value(self, text: str) -> int:
+        if text in self.names:
+            return self.names[text]
+        if not _is_number(text):
+            raise CronError(self._why_not(text))
+        if not self.low <= (value := int(text)) <= self.high:
+            fix = "; write 0" if self.seconds and value == self.size else ""
+            raise CronError(f"{value} is outside {self.low}-{self.high}{fix}")
+        return value
+
+    def _why_not(self, text: str) -> str:
+        if not text:
+            return "a value is missing beside a ',', '-', '/' or '#'"
+        if re.fullmatch(r"\*\\?[0-9]+", text):
+            return f"a step needs a '/'; did you mean '*/{text.lstrip(_STAR_AND_BACKSLASH)}'?"
+        for other in (MONTH, WEEKDAY):
+            if text in other.names:
+                return f"{text!r} is a {other.name}; {ORDER}"
+        if text == "?":
+            return "'?' is for the date and weekday fields; write '*'"
+        kind = f"a {self.name} name or " if self.names else ""
+        return (
+            f"{text!r} is not {kind}a number from {self.low} to {self.high}{did_you_mean(text, self.names)}"
+        )
+
+
+_STAR_AND_BACKSLASH = "*\\"
+ORDER = "the fields are: second (optional), minute, hour, date, month, weekday"
+
+SECOND = Unit("second", 0, 59, seconds=1)
+MINUTE = Unit("minute", 0, 59, seconds=60)
+HOUR = Unit("hour", 0, 23, seconds=3600)
+DATE = Unit("date", 1, 31)
+MONTH = Unit("month", 1, 12, names=MONTH_NAMES)
+WEEKDAY = Unit("weekday", 0, 7, names=WEEKDAY_NAMES)
+UNITS = (SECOND, MINUTE, HOUR, DATE, MONTH, WEEKDAY)
+
+
+def _is_number(text: str) -> bool:
+    return text.isascii() and text.isdigit()
+
+
+def _days_of(key: tuple[Unit, int | str]) -> int:
+    unit, part = key
+    if unit is MONTH:
+        return days_within(int(part))
+    dates = _dates if unit is DATE else _weekday_dates
+    return pick_days(lambda length, starts_on: dates(str(part), length, starts_on))
+
+
+def _dates(part: str, length: int, starts_on: int) -> list[int]:
+    text = part.removesuffix("W")
+    date = length + int(text[1:] or 0) if text.startswith("L") else int(text)
+    if part.endswith("W") and date <= length:  # the nearest working day, without leaving the month
+        weekday = (starts_on + date - 1) % 7
+        if weekday == 6:
+            date += -1 if date > 1 else 2
+        elif weekday == 0:
+            date += 1 if date < length else -2
+    return [date]
+
+
+def _weekday_dates(part: str, length: int, starts_on: int) -> range:
+    dates = range((int(part[0]) - starts_on) % 7 + 1, length + 1, 7)
+    if "#" in part:
+        return dates[int(part[-1]) - 1 :][:1]
+    return dates[-1:] if part.endswith("L") else dates
+
+
+_DAYS_OF = Memo(_days_of)

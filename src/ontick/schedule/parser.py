@@ -1,0 +1,156 @@
+"""A whole expression: from its text to a pattern, an interval or a date."""
+
+import re
+from datetime import datetime, timedelta
+from typing import Literal, TypeAlias
+
+from ontick.durations import to_seconds
+from ontick.errors import CronError, did_you_mean
+from ontick.schedule import fields
+from ontick.schedule.fields import ORDER, UNITS, DayField, ExpressionError, TimeField, Unit
+from ontick.schedule.memo import Memo
+from ontick.schedule.pattern import Pattern
+
+Days: TypeAlias = Literal["either", "both"]
+Rule: TypeAlias = Pattern | timedelta | datetime
+
+MAX_LENGTH = 2000
+PRESETS = {
+    "@yearly": "0 0 0 1 1 *",
+    "@annually": "0 0 0 1 1 *",
+    "@monthly": "0 0 0 1 * *",
+    "@weekly": "0 0 0 * * 0",
+    "@daily": "0 0 0 * * *",
+    "@midnight": "0 0 0 * * *",
+    "@hourly": "0 0 * * * *",
+    "@minutely": "0 * * * * *",
+    "@secondly": "* * * * * *",
+    "@weekdays": "0 0 0 * * 1-5",
+    "@weekends": "0 0 0 * * 0,6",
+}
+_BOM = "\ufeff"
+
+
+def _time_fields(unit: Unit) -> Memo[str, TimeField]:
+    return Memo(lambda text: TimeField(unit, *unit.read(text)))
+
+
+def _day_fields(unit: Unit) -> Memo[str, DayField]:
+    return Memo(lambda text: DayField(unit, *unit.read(text)))
+
+
+_SECONDS, _MINUTES, _HOURS = map(_time_fields, UNITS[:3])
+_DATES, _MONTHS, _WEEKDAYS = map(_day_fields, UNITS[3:])
+
+
+def _parse(text: str, either: bool) -> Rule:
+    if len(text) > MAX_LENGTH:
+        message = f"an expression may have at most {MAX_LENGTH:,} characters, and this has {len(text):,}"
+        raise ExpressionError(message, (0, len(text)))
+    words = split(text)
+    if len(words) == 5:
+        words.insert(0, "0")
+    if len(words) != 6 or words[0][0] == "@":
+        return _parse_phrase(text, either)
+    second, minute, hour, date, month, weekday = words
+    try:
+        return Pattern(
+            _SECONDS[second],
+            _MINUTES[minute],
+            _HOURS[hour],
+            _DATES[date],
+            _MONTHS[month],
+            _WEEKDAYS[weekday],
+            either,
+        )
+    except CronError:
+        raise (_field_faults(text) or [_never_runs(text)])[0] from None
+
+
+# RULES[days][text] is what the text means. It raises ExpressionError if that is nothing.
+RULES: dict[str, Memo[str, Rule]] = {
+    "either": Memo(lambda text: _parse(text, True), limit=1024),
+    "both": Memo(lambda text: _parse(text, False), limit=1024),
+}
+
+
+def split(text: str) -> list[str]:
+    return text.replace(_BOM, " ").split()
+
+
+def _spans(text: str) -> list[tuple[int, int]]:
+    return [word.span() for word in re.finditer(rf"[^\s{_BOM}]+", text)]
+
+
+def _parse_phrase(text: str, either: bool) -> Rule:
+    """Read everything that is not five or six fields."""
+    words = split(text)
+    phrase = " ".join(words).lower()
+    try:
+        if phrase in PRESETS:
+            return _parse(PRESETS[phrase], either)
+        if phrase.partition(" ")[0] == "@every":
+            return _interval(" ".join(words[1:]))
+        if seconds := re.fullmatch(r"([0-9]+) ?seconds?", phrase):
+            return _interval(f"{seconds[1]}s")
+        if re.match(r"[0-9]{4}-[0-9]{2}-[0-9]{2}[t ][0-9]", phrase):
+            return datetime.fromisoformat(phrase.upper())
+        raise CronError(_why_not(phrase, len(words)))
+    except ValueError as error:
+        spans = _spans(text) or [(0, len(text))]
+        message = f"{' '.join(words)!r} is not a schedule: {error}"
+        raise ExpressionError(message, (spans[0][0], spans[-1][1])) from None
+
+
+def _interval(text: str) -> timedelta:
+    period = timedelta(seconds=to_seconds(text, "the interval"))
+    if not period or period.microseconds % 1000:
+        raise CronError("the interval must be a whole number of milliseconds")
+    return period
+
+
+def _why_not(phrase: str, count: int) -> str:
+    if phrase in ("@reboot", "@restart"):
+        return "it names no time; to run a job as it starts, pass run_on_init=True"
+    if phrase.startswith("@"):
+        near = did_you_mean(phrase.split()[0], [*PRESETS, "@every"])
+        return f"there is no such preset{near or '; the presets are ' + ', '.join(PRESETS)}"
+    if f"@{phrase}" in PRESETS:
+        return f"did you mean '@{phrase}'?"
+    if every := re.fullmatch(r"(?:every )?([0-9]+) ?(ms|(?!mo|mil)[smhdw])[a-z]*", phrase):
+        return f"did you mean '@every {every[1]}{every[2]}'?"
+    if re.match(r"(cron_)?tz=", phrase):
+        return "give the zone as time_zone, apart from the expression"
+    year = " (there is no year field)" if count == 7 else ""
+    return f"it needs 5 or 6 fields and has {count}{year}; {ORDER}"
+
+
+def _field_faults(text: str) -> list[ExpressionError]:
+    spans = _spans(text)
+    faults = []
+    for unit, (start, end) in zip(UNITS[-len(spans) :], spans, strict=True):
+        try:
+            unit.read(text[start:end])
+        except CronError as error:
+            message = f"invalid {unit.name} field {text[start:end]!r}: {error}"
+            faults.append(ExpressionError(message, (start, end), unit.name))
+    return faults
+
+
+def _never_runs(text: str) -> ExpressionError:
+    date, month, weekday = split(text)[-3:]
+    if _DATES[date].days & _MONTHS[month].days:
+        reason = f"it never falls on weekday {weekday!r} in month {month!r}, and both must match"
+    else:
+        reason = f"month {month!r} has no such date; for the last day of a month, write 'L'"
+    message = f"invalid date field {date!r}: the schedule would never run, as {reason}"
+    return ExpressionError(message, _spans(text)[-3], fields.DATE.name)
+
+
+def find_faults(text: str, days: Days = "either") -> list[ExpressionError]:
+    """Everything that is wrong with an expression, from left to right, where parsing stops at the first."""
+    try:
+        RULES[days][text]
+    except ExpressionError as error:
+        return (error.field and _field_faults(text)) or [error]
+    return []

@@ -1,0 +1,23 @@
+"""Expressions from crontab files and pg_cron, which combine the date and the weekday as Vixie cron does."""
+
+from ontick.schedule.cron_time import CronTime
+from ontick.schedule.parser import split
+from ontick.schedule.zones import Zone
+
+
+def vixie_cron_time(text: str, time_zone: Zone | None = None) -> CronTime:
+    """The schedule that Vixie cron would keep. Its `source` and `days` are enough to make it again.
+
+    There, both fields must match if one of them starts with `*`. Otherwise either may, even one that holds
+    every value: `0 0 1-31 * 4` runs daily, so its source becomes `0 0 * * *`.
+    """
+    words = split(text)
+    if len(words) not in (5, 6) or words[0].startswith("@"):
+        return CronTime(text, time_zone)
+    *times, date, month, weekday = words
+    if date[0] in "*?" or weekday[0] in "*?":
+        return CronTime(text, time_zone, days="both")
+    cron_time = CronTime(text, time_zone)
+    if "*" in cron_time.to_json()[3::2]:
+        return CronTime(" ".join([*times, "*", month, "*"]), time_zone)
+    return cron_time

@@ -1,0 +1,99 @@
+"""A zone's wall clock: when it changes, and how its readings map to instants.
+
+A `tzinfo` does not list its changes, so they are found by asking it for offsets. That works for any kind.
+"""
+
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import TypeAlias
+
+from ontick.schedule.memo import Memo
+from ontick.schedule.months import DAY
+
+# Searches keep a week inside what a datetime can hold.
+EARLIEST = -62135596800 + 7 * DAY
+LATEST = 253402300799 - 7 * DAY
+
+# No clock has changed by more than a day at once, nor changed and changed back within three days.
+LONGEST_CHANGE = DAY
+_PROBE = 3 * DAY
+
+# freezegun's datetime, which this module sees if it is imported under frozen time, drops `fold`.
+_real_datetime: type[datetime] = next(kind for kind in datetime.__mro__ if kind.__module__ == "datetime")
+EPOCH = _real_datetime(1970, 1, 1, tzinfo=UTC)
+
+# (first, last, offset, change): instants with one UTC offset, both ends included. `change` is 0, except in
+# the second pass of a repeat, where it is the seconds that the clock went back by, negated, and in the
+# single second that follows a gap, where it is the length of the gap. `hour` is where a repeat ends.
+Stretch: TypeAlias = tuple[int, int, int, int, int]
+
+_BEFORE_MIDNIGHT = timedelta(seconds=-LONGEST_CHANGE - 1)
+_AFTER_MIDNIGHT = timedelta(seconds=DAY + LONGEST_CHANGE)
+
+
+class WallClock:
+    """What searches need to know of a zone."""
+
+    __slots__ = ("epoch", "stretches", "zone")
+
+    def __init__(self, zone: tzinfo) -> None:
+        self.zone = zone
+        self.epoch = EPOCH.replace(tzinfo=zone)
+        # For a UTC day: the stretches, in order, that cover it and two days on either side.
+        self.stretches = Memo(self._stretches_around)
+
+    def moment(self, instant: float) -> datetime:
+        return self.zone.fromutc(self.epoch + timedelta(0, instant))
+
+    def stretch_at(self, instant: int) -> Stretch:
+        return next(stretch for stretch in self.stretches[instant // DAY] if instant <= stretch[1])
+
+    def instant(self, naive: datetime) -> float:
+        """When the clock shows a time: `fold` picks the pass of a repeat, and a gap gives its own end."""
+        reading = naive.replace(tzinfo=UTC) - EPOCH
+        wall = reading.days * DAY + reading.seconds
+        passes = []
+        for first, last, offset, change, _ in self.stretches[min(max(wall, EARLIEST), LATEST) // DAY]:
+            if first - change <= wall - offset < first:
+                return first
+            if first <= wall - offset <= last:
+                passes.append(offset)
+        offset = passes[-naive.fold] if passes else offset
+        return (reading - timedelta(0, offset)).total_seconds()
+
+    def is_steady(self, midnight: datetime) -> bool:
+        """Whether no clock change touches the day that starts at this wall time."""
+        offset = self.zone.utcoffset
+        return offset(midnight + _BEFORE_MIDNIGHT) == offset(midnight + _AFTER_MIDNIGHT)
+
+    def _offset(self, instant: int) -> int:
+        reading = self.moment(instant) - self.epoch  # within one zone, this subtracts wall times
+        return reading.days * DAY + reading.seconds - instant
+
+    def _changes(self, start: int, end: int, before: int, after: int) -> list[tuple[int, int, int]]:
+        """Each change after `start` and up to `end`, as (instant, offset before, offset after)."""
+        if before == after:
+            return []
+        if end - start == 1:
+            return [(end, before, after)]
+        middle = (start + end) // 2
+        offset = self._offset(middle)
+        return self._changes(start, middle, before, offset) + self._changes(middle, end, offset, after)
+
+    def _stretches_around(self, day: int) -> tuple[Stretch, ...]:
+        middle = day * DAY
+        start, end = middle - _PROBE, middle + _PROBE
+        early, then, late = self._offset(start), self._offset(middle), self._offset(end)
+        changes = self._changes(start, middle, early, then) + self._changes(middle, end, then, late)
+        openings = [(start, early, 0, 0)]
+        for instant, before, after in changes:
+            openings = [opening for opening in openings if opening[0] < instant]
+            openings.append((instant, after, after - before, (instant + before) % DAY // 3600))
+            openings.append((instant + max(1, before - after), after, 0, 0))
+        # The first day is dropped: it may lie in a repeat whose change came before `start`.
+        start += LONGEST_CHANGE
+        stretches = []
+        for first, offset, change, hour in reversed(openings):
+            if max(first, start) <= end:
+                stretches.append((max(first, start), end, offset, change, hour))
+            end = min(end, first - 1)
+        return tuple(reversed(stretches))

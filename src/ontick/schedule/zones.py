@@ -1,0 +1,142 @@
+"""Time zones as users name them."""
+
+import re
+import time
+from datetime import datetime, timedelta, timezone, tzinfo
+from functools import cache
+from typing import TypeAlias
+from zoneinfo import ZoneInfo, available_timezones
+
+from ontick.errors import CronError, ExclusiveParametersError, did_you_mean
+from ontick.schedule.memo import Memo
+from ontick.schedule.wall_clock import EPOCH, WallClock
+
+Zone: TypeAlias = str | tzinfo
+
+_MINUTE = timedelta(minutes=1)
+_OFFSET = r"utc([+-])([0-9]{1,2})(?::?([0-5][0-9]))?"
+
+
+def resolve_zone(time_zone: Zone | None, utc_offset: float | None = None) -> tzinfo:
+    """The zone that a name, a `tzinfo` or an offset in minutes stands for; with neither, the system's."""
+    return (given_clock(time_zone, utc_offset) or system_clock()).zone
+
+
+def zone_name(zone: tzinfo) -> str:
+    """A name that `resolve_zone` reads back as the same zone on any host."""
+    zone = resolve_zone(zone)
+    if name := _iana_name(zone):
+        return name
+    offset = zone.utcoffset(None)
+    if offset is None or offset % _MINUTE:
+        raise CronError(f"the time zone {zone!r} has no name; give an IANA name, such as 'Europe/Paris'")
+    hours, minutes = divmod(abs(offset) // _MINUTE, 60)
+    return f"UTC{'-' if offset.days < 0 else '+'}{hours:02}:{minutes:02}" if offset else "UTC"
+
+
+def to_timestamp(moment: datetime, zone: tzinfo) -> float:
+    """Seconds since the epoch. A naive moment is wall time in the zone."""
+    if moment.utcoffset() is None:
+        return clock_of(zone).instant(moment)
+    return (moment - EPOCH).total_seconds()
+
+
+def given_clock(time_zone: Zone | None, utc_offset: float | None) -> WallClock | None:
+    if utc_offset is None:
+        return None if time_zone is None else clock_of(time_zone)
+    if time_zone is not None:
+        raise ExclusiveParametersError("give time_zone or utc_offset, not both")
+    if type(utc_offset) not in (int, float) or not -1440 < utc_offset < 1440 or utc_offset % 1:
+        raise CronError(
+            f"utc_offset must be whole minutes east of UTC, from -1439 to 1439, not {utc_offset!r}"
+        )
+    return clock_of(timezone(utc_offset * _MINUTE))
+
+
+def clock_of(zone: Zone) -> WallClock:
+    try:
+        return _CLOCKS[zone] or system_clock()
+    except TypeError:  # dateutil's zones cannot be hashed; each entry keeps its zone, and so its id, alive
+        if id(zone) not in _CLOCKS_BY_ID:
+            if len(_CLOCKS_BY_ID) >= 1024:
+                _CLOCKS_BY_ID.clear()
+            entry = _CLOCKS_BY_ID[id(zone)] = zone, _adopt(zone)
+            return entry[1]
+        return _CLOCKS_BY_ID[id(zone)][1]
+
+
+def system_clock() -> WallClock:
+    global _system
+    if _system is None or _system[0] is not time.tzname:  # time.tzset() makes a new tuple
+        _system = time.tzname, clock_of(_find_system_zone())
+    return _system[1]
+
+
+def _find_system_zone() -> tzinfo:
+    import tzlocal
+
+    try:
+        return tzlocal.reload_localzone()
+    except (LookupError, ValueError):  # TZ holds a POSIX rule, such as CET-1CEST, which the C library reads
+        from dateutil import tz
+
+        return tz.tzlocal()
+
+
+def _new_clock(zone: Zone) -> WallClock | None:
+    """None stands for the system's clock, which must not be remembered here as it can change."""
+    if not isinstance(zone, str):
+        return _adopt(zone)
+    name = zone.strip()
+    if name.lower() in ("local", "system"):
+        return None
+    if offset := re.fullmatch(_OFFSET, name.lower()):
+        sign, hours, minutes = offset.groups("0")
+        if int(hours) > 23:
+            raise CronError(f"the time zone {zone!r} is a day or more away from UTC")
+        return given_clock(None, int(f"{sign}1") * (int(hours) * 60 + int(minutes)))
+    if known := _known_name(name):
+        return clock_of(ZoneInfo(known))
+    raise CronError(f"unknown time zone {zone[:100]!r}{_suggestion(name[:100])}")
+
+
+def _adopt(zone: object) -> WallClock:
+    """Zones of pytz and dateutil become the standard library's where they have a name or a fixed offset."""
+    if not isinstance(zone, tzinfo):
+        raise CronError(f"time_zone must be a name, such as 'Europe/Paris', or a tzinfo, not {zone!r}")
+    if not isinstance(zone, ZoneInfo | timezone):
+        if name := _iana_name(zone):
+            return clock_of(name)
+        if (offset := zone.utcoffset(None)) is not None:
+            return clock_of(timezone(offset))
+    return WallClock(zone)
+
+
+def _iana_name(zone: tzinfo) -> str | None:
+    for attribute in ("key", "zone", "_filename"):  # zoneinfo, pytz, dateutil
+        if isinstance(label := getattr(zone, attribute, None), str):
+            return _known_name(label.rpartition("zoneinfo/")[2])
+    return None
+
+
+def _known_name(name: str) -> str | None:
+    return _names().get(name.lower())
+
+
+@cache
+def _names() -> dict[str, str]:
+    return {name.lower(): name for name in available_timezones() - {"localtime"}}
+
+
+def _suggestion(name: str) -> str:
+    if offset := re.fullmatch(r"(?:gmt|utc)? ?([+-][0-9]{1,2}(?::?[0-5][0-9])?)", name.lower()):
+        return f"; did you mean 'UTC{offset[1]}'?"
+    city = "/" + name.lower().replace(" ", "_").rpartition("/")[2]
+    if same_city := sorted(known for key, known in _names().items() if key.endswith(city)):
+        return f"; did you mean {same_city[0]!r}?"
+    return did_you_mean(name, _names().values()) or "; give an IANA name, such as 'Europe/Paris'"
+
+
+_CLOCKS = Memo(_new_clock)
+_CLOCKS_BY_ID: dict[int, tuple[Zone, WallClock]] = {}
+_system: tuple[object, WallClock] | None = None
