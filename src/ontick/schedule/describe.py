@@ -147,7 +147,7 @@ def _runs(values: Sequence[int]) -> list[tuple[int, int]]:
 
 
 def _ranges(values: Sequence[int], name: Callable[[int], str]) -> list[str]:
-    parts = []
+    parts: list[str] = []
     for first, last in _runs(values):
         parts += [f"{name(first)} to {name(last)}"] if last - first > 1 else map(name, range(first, last + 1))
     return parts

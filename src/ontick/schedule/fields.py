@@ -65,7 +65,7 @@ class DayField(Field):
 
     def __init__(self, unit: "Unit", values: set[int], specials: set[str]) -> None:
         super().__init__(unit, values, specials)
-        self.days: int = reduce(or_, [_DAYS_OF[unit, part] for part in (*values, *specials)])
+        self.days: int = reduce(or_, [_DAYS_OF[unit, str(part)] for part in (*values, *specials)])
         if unit is not MONTH:
             self.is_full = self.days == EVERY_DAY  # as '1-30,L' is
 
@@ -185,12 +185,12 @@ def _is_number(text: str) -> bool:
     return text.isascii() and text.isdigit()
 
 
-def _days_of(key: tuple[Unit, int | str]) -> int:
+def _days_of(key: tuple[Unit, str]) -> int:
     unit, part = key
     if unit is MONTH:
         return days_within(int(part))
     dates = _dates if unit is DATE else _weekday_dates
-    return pick_days(lambda length, starts_on: dates(str(part), length, starts_on))
+    return pick_days(lambda length, starts_on: dates(part, length, starts_on))
 
 
 def _dates(part: str, length: int, starts_on: int) -> list[int]:

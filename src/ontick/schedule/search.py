@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from ontick.schedule.fields import SECONDS_DELTA
 from ontick.schedule.months import DAY
 from ontick.schedule.pattern import Pattern
-from ontick.schedule.wall_clock import EARLIEST, EPOCH, LATEST, LONGEST_CHANGE, WallClock
+from ontick.schedule.wall_clock import EARLIEST, EPOCH, LATEST, SPREAD, WallClock
 
 
 def seek(pattern: Pattern, clock: WallClock, instant: int, step: int) -> int | None:
@@ -24,8 +24,8 @@ def seek(pattern: Pattern, clock: WallClock, instant: int, step: int) -> int | N
                 return run
             # Far from any change, no wall time that is behind can come again. Nothing matches before `run`
             # either, and the changes on the way can move that by only so much.
-            near = run - step * LONGEST_CHANGE
-            if first <= instant + step * LONGEST_CHANGE <= last and not first <= near <= last:
+            near = run - step * SPREAD
+            if first <= instant + step * SPREAD <= last and not first <= near <= last:
                 instant = near
                 continue
         instant = last + 1 if step > 0 else first - 1

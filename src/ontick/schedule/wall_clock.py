@@ -13,21 +13,23 @@ from ontick.schedule.months import DAY
 EARLIEST = -62135596800 + 7 * DAY
 LATEST = 253402300799 - 7 * DAY
 
-# No clock has changed by more than a day at once, nor changed and changed back within three days.
-LONGEST_CHANGE = DAY
+# No clock has changed by more than a day at once, nor changed and changed back within three days. All of a
+# zone's offsets lie within a day and a half of each other.
+_LONGEST_CHANGE = DAY
+SPREAD = DAY * 3 // 2
 _PROBE = 3 * DAY
 
 # freezegun's datetime, which this module sees if it is imported under frozen time, drops `fold`.
 _real_datetime: type[datetime] = next(kind for kind in datetime.__mro__ if kind.__module__ == "datetime")
 EPOCH = _real_datetime(1970, 1, 1, tzinfo=UTC)
 
-# (first, last, offset, change): instants with one UTC offset, both ends included. `change` is 0, except in
+# (first, last, offset, change, hour): instants with one UTC offset, both ends included. `change` is 0, except in
 # the second pass of a repeat, where it is the seconds that the clock went back by, negated, and in the
 # single second that follows a gap, where it is the length of the gap. `hour` is where a repeat ends.
 Stretch: TypeAlias = tuple[int, int, int, int, int]
 
-_BEFORE_MIDNIGHT = timedelta(seconds=-LONGEST_CHANGE - 1)
-_AFTER_MIDNIGHT = timedelta(seconds=DAY + LONGEST_CHANGE)
+_BEFORE_MIDNIGHT = timedelta(seconds=-_LONGEST_CHANGE - 1)
+_AFTER_MIDNIGHT = timedelta(seconds=DAY + _LONGEST_CHANGE)
 
 
 class WallClock:
@@ -90,7 +92,7 @@ class WallClock:
             openings.append((instant, after, after - before, (instant + before) % DAY // 3600))
             openings.append((instant + max(1, before - after), after, 0, 0))
         # The first day is dropped: it may lie in a repeat whose change came before `start`.
-        start += LONGEST_CHANGE
+        start += _LONGEST_CHANGE
         stretches = []
         for first, offset, change, hour in reversed(openings):
             if max(first, start) <= end:

@@ -5,7 +5,7 @@ import time
 from datetime import datetime, timedelta, timezone, tzinfo
 from functools import cache
 from typing import TypeAlias
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo
 
 from ontick.errors import CronError, ExclusiveParametersError, did_you_mean
 from ontick.schedule.memo import Memo
@@ -125,7 +125,10 @@ def _known_name(name: str) -> str | None:
 
 @cache
 def _names() -> dict[str, str]:
-    return {name.lower(): name for name in available_timezones() - {"localtime"}}
+    """tzdata's list is the same on every host, where `available_timezones` opens 600 of the system's files."""
+    from pkgutil import get_data
+
+    return {name.lower(): name for name in (get_data("tzdata", "zones") or b"").decode().split()}
 
 
 def _suggestion(name: str) -> str:
