@@ -1,0 +1,88 @@
+"""`SqlCommand`: SQL as a tick."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from ontick.errors import CronError, did_you_mean
+from ontick.ticks.sql.databases import runner_for
+from ontick.ticks.sql.result import SqlResult
+from ontick.ticks.sql.script import POSTGRES_TEXT, Params, blank
+from ontick.ticks.sql.session import Script
+
+_KEYS = ("sql", "database", "params")
+_LONGEST = 64 * 1024 * 1024
+_LABEL_LENGTH = 60
+
+
+class SqlCommand:
+    """SQL to run on PostgreSQL, DuckDB or SQLite: give it to a job as its tick, or call it.
+
+    `database` is a URL, a DuckDB or psycopg connection, a psycopg pool, a SQLAlchemy engine, or a function
+    that returns a connection. A script commits whole or not at all, unless it manages its own transactions.
+    """
+
+    wait_for_completion = True
+
+    def __init__(self, sql: str, database: object, params: Params | None = None) -> None:
+        if not isinstance(sql, str):
+            raise CronError(f"sql must be text, not {type(sql).__name__}")
+        if len(sql) > _LONGEST:
+            raise CronError(f"the SQL is longer than {_LONGEST:,} characters")
+        if not sql.strip():
+            raise CronError("the SQL has no statement in it")
+        if "\0" in sql:
+            raise CronError("the SQL has a NUL character, at which the database would stop reading it")
+        if re.match(r"\s*[\w+]+://", sql):
+            raise CronError("the first argument must be the SQL, and the second the database")
+        if isinstance(params, Mapping):
+            params = dict(params)
+        elif isinstance(params, Sequence) and not isinstance(params, str | bytes):
+            params = tuple(params)
+        elif params is not None:
+            raise CronError(f"params must be a list or a mapping, not {type(params).__name__}")
+        self._script = Script(sql.removeprefix("\ufeff"), params)
+        self._runner, self._database = runner_for(database)
+
+    @classmethod
+    def parse(cls, mapping: Mapping[str, Any]) -> Self:
+        """Build one from `{"sql": ..., "database": ..., "params": ...}`."""
+        for key in mapping:
+            if key not in _KEYS:
+                hint = did_you_mean(str(key), _KEYS) or "; its keys are sql, database and params"
+                raise CronError(f"a SQL tick has no key {key!r}{hint}")
+        for key in ("sql", "database"):
+            if key not in mapping:
+                raise CronError(f"a SQL tick needs the key {key!r}")
+        return cls(**mapping)
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str], database: object, params: Params | None = None) -> Self:
+        """Read the SQL, now, from a UTF-8 file."""
+        try:
+            with Path(path).open(encoding="utf-8-sig") as file:
+                sql = file.read(_LONGEST + 1)
+        except UnicodeDecodeError:
+            raise CronError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+        return cls(sql, database, params)
+
+    @property
+    def sql(self) -> str:
+        return self._script.sql
+
+    def __call__(self) -> SqlResult:
+        return self._runner(self._script)
+
+    def __str__(self) -> str:
+        """The start of the SQL, up to its first string: that is where a password would be."""
+        try:
+            words = " ".join(blank(self.sql, POSTGRES_TEXT).split()).rstrip("; ")
+        except CronError:
+            return "SQL"
+        label = re.split("['\"]", words, maxsplit=1)[0][:_LABEL_LENGTH]
+        return label if label == words else f"{label}..."
+
+    def __repr__(self) -> str:
+        return f"SqlCommand({str(self)!r}, {self._database})"

@@ -1,0 +1,140 @@
+"""The kinds of thing that can be given as `database`, and how a tick gets a connection from each."""
+
+import sys
+from collections.abc import Callable
+from functools import cache, partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from ontick.errors import CronError, did_you_mean
+from ontick.ticks.sql.result import SqlResult
+from ontick.ticks.sql.session import Runner, Script
+from ontick.ticks.sql.url import DatabaseUrl, ParsedUrl
+
+_MODULES = {"postgresql": "postgres", "duckdb": "duckdb", "sqlite": "sqlite"}
+_MOST_DEAD_CONNECTIONS = 1000
+_CONNECTIONS = {
+    "postgresql": "psycopg.Connection",
+    "duckdb": "duckdb.DuckDBPyConnection",
+    "sqlite": "sqlite3.Connection",
+}
+
+
+def runner_for(database: object) -> tuple[Runner, str]:
+    """How to run a script on `database`, and a description of it that holds no secret."""
+    if _is_a(database, "sqlalchemy.URL"):
+        database = database.render_as_string(hide_password=False)  # type: ignore[attr-defined]
+    if isinstance(database, str):
+        url = DatabaseUrl(database)
+        if not url.has_variables:
+            _check_engine(url.expand().engine)
+        return partial(_run_at, url, Path.cwd()), repr(str(url))
+    description = f"<{type(database).__name__}>"
+    engine = _engine_of(database)
+    if engine == "sqlite":
+        raise CronError(
+            "a sqlite3 connection belongs to one thread, and ticks run on others; "
+            "give a sqlite:/// URL or a function that opens a connection"
+        )
+    if engine:
+        return _module(engine).Lent(database), description
+    if _is_a(database, "psycopg_pool.ConnectionPool"):
+        return partial(_module("postgresql").run_in_pool, database), description
+    if _is_a(database, "sqlalchemy.Engine"):
+        return _SqlAlchemyRunner(database), description
+    if callable(database):
+        return _FunctionRunner(database), description
+    raise CronError(
+        "database must be a URL, a DuckDB or psycopg connection, a psycopg pool, a SQLAlchemy engine or "
+        f"a function that returns a connection (none of them async), not {type(database).__name__}"
+    )
+
+
+def _run_at(template: DatabaseUrl, directory: Path, script: Script) -> SqlResult:
+    url: ParsedUrl = template.expand()
+    result: SqlResult = _module(url.engine).run_at(url, directory, script)
+    return result
+
+
+class _FunctionRunner:
+    """Closes the connections that a function opens, but not one that it keeps handing out."""
+
+    def __init__(self, function: Callable[[], Any]) -> None:
+        self._function = function
+        self._opens_new: bool | None = None
+
+    def __call__(self, script: Script) -> SqlResult:
+        connection = self._function()
+        engine = _engine_of(connection)
+        if not engine:
+            raise CronError(
+                "the database function must return a psycopg, DuckDB or sqlite3 connection, "
+                f"not {type(connection).__name__}"
+            )
+        if self._opens_new is None:
+            # `lambda: connection` looks like any other function, and closing what it returns can lose data.
+            second = self._function()
+            self._opens_new = second is not connection
+            if self._opens_new:
+                second.close()
+        try:
+            result: SqlResult = _module(engine).run_on(connection, script, is_ours=self._opens_new)
+            return result
+        finally:
+            if self._opens_new:
+                connection.close()
+
+
+class _SqlAlchemyRunner:
+    """Borrows the driver's connection from the engine's pool."""
+
+    def __init__(self, engine: Any) -> None:
+        _check_engine(engine.name)
+        if engine.dialect.is_async or (
+            engine.name == "postgresql" and engine.driver not in ("psycopg", "psycopg2")
+        ):
+            raise CronError(f"SQL ticks cannot use an engine whose driver is {engine.driver}; give its URL")
+        self._engine = engine
+
+    def __call__(self, script: Script) -> SqlResult:
+        module = _module(self._engine.name)
+        for _ in range(_MOST_DEAD_CONNECTIONS):
+            borrowed = self._engine.raw_connection()
+            try:
+                result: SqlResult | None = module.run_borrowed(borrowed.driver_connection, script)
+                if result is not None:
+                    return result
+                borrowed.invalidate()  # it died in the pool, as they all do when the server restarts
+            except BaseException:
+                if getattr(borrowed.driver_connection, "closed", False):
+                    borrowed.invalidate()
+                raise
+            finally:
+                borrowed.close()
+        raise CronError("the server closes each of the engine's connections as soon as it opens")
+
+
+def _engine_of(connection: object) -> str | None:
+    for engine, name in _CONNECTIONS.items():
+        if _is_a(connection, name):
+            return engine
+    return None
+
+
+def _is_a(thing: object, name: str) -> bool:
+    """`isinstance` without an import: whoever has such an object has already loaded its module."""
+    module, _, attribute = name.partition(".")
+    return isinstance(thing, getattr(sys.modules.get(module), attribute, ()))
+
+
+def _check_engine(engine: str) -> None:
+    if engine not in _MODULES:
+        hint = did_you_mean(engine, _MODULES)
+        raise CronError(f"SQL ticks run on postgresql, duckdb and sqlite, not {engine}{hint}")
+
+
+@cache
+def _module(engine: str) -> Any:
+    _check_engine(engine)
+    return import_module(f"ontick.ticks.sql.{_MODULES[engine]}")

@@ -1,0 +1,159 @@
+"""SQL text, cut into statements and grouped into transactions."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from ontick.errors import CronError
+
+Params: TypeAlias = Sequence[Any] | Mapping[str, Any]
+
+_ONLY_ROWS = {"SELECT", "WITH", "FROM", "VALUES", "INSERT", "UPDATE", "DELETE", "MERGE"}
+_BEGINS = re.compile(r"BEGIN\b|START TRANSACTION\b")
+_ENDS = re.compile(r"(?:COMMIT|END|ABORT|ROLLBACK)\b(?!.*\b(?:TO|PREPARED)\b)|PREPARE TRANSACTION\b")
+_COMMON_TEXT = r"""--[^\r\n]*|/\*|'[^']*(?:'|\Z)|"[^"]*(?:"|\Z)"""
+POSTGRES_TEXT = (
+    r"(?<![\w$])[Ee]'(?:[^'\\]++|\\.|'')*+'?"
+    r"|(?<![\w$])(?P<tag>\$(?:[^\W\d]\w*)?\$).*?(?:(?P=tag)|\Z)"
+    f"|{_COMMON_TEXT}"
+)
+SQLITE_TEXT = rf"/\*.*?(?:\*/|\Z)|`[^`]*`?|\[[^\]]*\]?|{_COMMON_TEXT}"
+
+
+class Dialect(NamedTuple):
+    """The patterns by which one engine's SQL is read."""
+
+    text: str
+    """A comment, a string or a quoted name. A bare `/*` opens a comment that can nest."""
+    placeholder: str
+    """A parameter, with its `name` or its `number` if it has one."""
+    alone: str
+    """The start of a statement that cannot run inside a transaction."""
+    open_block: str = "(?!)"
+    """The whole of a statement so far, if a semicolon here would be inside its body."""
+
+
+class Statement(NamedTuple):
+    text: str
+    code: str
+    """`text` with comments and quoted text blanked out, each character still in its place."""
+    words: str
+    """`code` in capitals with single spaces, for matching."""
+    params: Params | None = None
+
+    @property
+    def verb(self) -> str:
+        return re.split(r"\W", self.words.lstrip("( "), maxsplit=1)[0]
+
+    @property
+    def only_touches_rows(self) -> bool:
+        return self.verb in _ONLY_ROWS
+
+
+BEGIN = Statement("BEGIN", "BEGIN", "BEGIN")
+COMMIT = Statement("COMMIT", "COMMIT", "COMMIT")
+
+
+def plan(sql: str, params: Params | None, dialect: Dialect) -> list[list[Statement]]:
+    """Group a script into batches, each one statement or one transaction from its BEGIN to its end.
+
+    Statements outside the script's own transactions share one of ours, which is broken only by a statement
+    that the engine would refuse there.
+    """
+    statements = list(split(sql, dialect))
+    if not statements:
+        raise CronError("the SQL has no statement in it")
+    batches: list[list[Statement]] = []
+    batch: list[Statement] = []
+    inside = False  # a transaction that the script began
+
+    def close_batch() -> None:
+        if batch:
+            batches.append([BEGIN, *batch, COMMIT] if len(batch) > 1 else batch[:])
+            batch.clear()
+
+    for statement in _bind(statements, params, dialect) if params else statements:
+        if _ENDS.match(statement.words) and not statement.words.endswith("AND CHAIN"):
+            batches.append([*batch, statement] if inside else [BEGIN, *batch, statement])
+            batch.clear()
+            inside = False
+        elif inside:
+            batch.append(statement)
+        elif _BEGINS.match(statement.words):
+            close_batch()
+            batch.append(statement)
+            inside = True
+        elif re.match(dialect.alone, statement.words):
+            close_batch()
+            batches.append([statement])
+        else:
+            batch.append(statement)
+    if inside:
+        raise CronError("the SQL begins a transaction and never ends it; add COMMIT")
+    close_batch()
+    return batches
+
+
+def split(sql: str, dialect: Dialect) -> Iterator[Statement]:
+    code = blank(sql, dialect.text)
+    start = depth = 0
+    for mark in re.finditer(r"[();]|\Z", code):
+        if mark[0] in ("(", ")"):
+            depth = max(0, depth + (1 if mark[0] == "(" else -1))
+        elif not (mark[0] and depth):
+            part = code[start : mark.start()]
+            words = " ".join(part.upper().split())
+            if mark[0] and re.fullmatch(dialect.open_block, words):
+                continue
+            if words:
+                yield Statement(sql[start : mark.start()], part, words)
+            start = mark.end()
+
+
+def blank(sql: str, text: str) -> str:
+    """Turn comments into spaces and quoted text into quote marks, so that patterns see only code."""
+    pattern = re.compile(text, re.DOTALL)
+    pieces = []
+    position = 0
+    while found := pattern.search(sql, position):
+        end = _end_of_comment(sql, found.start()) if found[0] == "/*" else found.end()
+        filler = " " if found[0].startswith(("--", "/*")) else '"' if found[0][0] in '"`[' else "'"
+        pieces += [sql[position : found.start()], filler * (end - found.start())]
+        position = end
+    return "".join([*pieces, sql[position:]])
+
+
+def _end_of_comment(sql: str, start: int) -> int:
+    depth = 0
+    for mark in re.compile(r"/\*|\*/").finditer(sql, start):
+        depth += 1 if mark[0] == "/*" else -1
+        if not depth:
+            return mark.end()
+    raise CronError("the SQL has a /* comment that is never closed")
+
+
+def _bind(statements: list[Statement], params: Params, dialect: Dialect) -> Iterator[Statement]:
+    """Give each statement its share of the parameters: those it names, or the next ones in order."""
+    used = 0
+    for statement in statements:
+        places = list(re.finditer(dialect.placeholder, statement.code))
+        names = [place["name"] for place in places if place["name"]]
+        numbers = [int(place["number"]) for place in places if place["number"]]
+        share: Params
+        if isinstance(params, Mapping):
+            if len(names) < len(places):
+                raise CronError("params is a mapping, but the SQL has a placeholder with no name")
+            if missing := [name for name in names if name not in params]:
+                raise CronError(f"the SQL uses the parameter {missing[0]!r}, which is not in params")
+            share = {name: params[name] for name in names}
+        elif names:
+            raise CronError(f"the SQL uses the parameter {names[0]!r}, so params must be a mapping")
+        elif numbers:
+            share = params[: max(numbers)]
+            used = max(used, *numbers)
+        else:
+            share = params[used : used + len(places)]
+            used += len(places)
+        yield statement._replace(params=share or None)
+    if not isinstance(params, Mapping) and used != len(params):
+        raise CronError(f"the SQL has placeholders for {used} values, but params has {len(params)}")

@@ -1,0 +1,100 @@
+"""SQL ticks on SQLite."""
+
+import sqlite3
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+from ontick.errors import CronError, did_you_mean
+from ontick.ticks.sql.result import SqlResult, drain
+from ontick.ticks.sql.script import BEGIN, SQLITE_TEXT, Dialect, Statement
+from ontick.ticks.sql.session import Script, Session, busy_connection
+from ontick.ticks.sql.url import ParsedUrl
+
+
+class SqliteSession(Session):
+    dialect = Dialect(
+        text=SQLITE_TEXT,
+        placeholder=r"\?(?P<number>[0-9]{1,5})?|(?<![\w$])[:@$](?P<name>\w+)",
+        # Inside a transaction SQLite refuses some of these pragmas, and ignores the others in silence.
+        alone=r"(?:VACUUM|DETACH|PRAGMA (?:\S+\.)?"
+        r"(?:FOREIGN_KEYS|JOURNAL_MODE|SYNCHRONOUS|TEMP_STORE|WAL_CHECKPOINT))\b",
+        open_block=r"CREATE (?:TEMP |TEMPORARY )?TRIGGER\b(?!.*; ?END$).*",
+    )
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        super().__init__()
+        self._connection = connection
+
+    def run_batch(self, batch: list[Statement]) -> SqlResult | None:
+        if batch[0] is BEGIN and any(statement.verb not in ("SELECT", "COMMIT") for statement in batch[1:]):
+            # A transaction that reads and then writes fails at once on a busy file; this one waits its turn.
+            batch = [BEGIN._replace(text="BEGIN IMMEDIATE"), *batch[1:]]
+        return super().run_batch(batch)
+
+    def execute(self, statement: Statement) -> SqlResult | None:
+        cursor = self._connection.cursor()
+        cursor.row_factory = None
+        try:
+            cursor.execute(statement.text, statement.params or ())
+            if cursor.description:
+                return drain(cursor.description, cursor.fetchmany)
+            if cursor.rowcount >= 0:
+                return SqlResult(cursor.rowcount)
+            if statement.verb == "WITH":  # the driver counts changes only after a verb that it knows
+                return SqlResult(cursor.execute("SELECT changes()").fetchone()[0])
+            return None
+        finally:
+            cursor.close()
+
+    def interrupt(self) -> None:
+        self._connection.interrupt()
+
+    def roll_back(self) -> None:
+        if self._connection.in_transaction:
+            self._connection.execute("ROLLBACK")
+
+
+def run_at(url: ParsedUrl, directory: Path, script: Script) -> SqlResult:
+    options = dict(url.options)
+    timeout = float(options.pop("timeout", 5))
+    options.pop("check_same_thread", None)  # common in SQLAlchemy URLs, and moot for a connection per tick
+    is_uri = options.pop("uri", "").lower() in ("true", "1")
+    if is_uri:
+        target = f"{url.path}?{urlencode(options)}"
+    elif options:
+        hint = did_you_mean(next(iter(options)), ["timeout", "uri"])
+        raise CronError(f"a SQLite URL takes only the option timeout, unless it has uri=true{hint}")
+    else:
+        target = ":memory:" if url.path in ("", ":memory:") else str(directory / url.path)
+    try:
+        connection = sqlite3.connect(target, timeout=timeout, isolation_level=None, uri=is_uri)
+    except sqlite3.OperationalError as error:
+        error.add_note(f"The file is {url.path if is_uri else target}")
+        raise
+    try:
+        return SqliteSession(connection).run(script)
+    finally:
+        connection.close()
+
+
+def run_on(connection: Any, script: Script, *, is_ours: bool) -> SqlResult:
+    """Run on an open connection, with the driver's own implicit transactions switched off meanwhile."""
+    # From Python 3.12, autocommit=False keeps a transaction open at all times.
+    switch = ("autocommit", True) if getattr(connection, "autocommit", None) is False else None
+    name, value = switch or ("isolation_level", None)
+    if connection.in_transaction and not is_ours:
+        raise busy_connection()
+    previous = getattr(connection, name)
+    setattr(connection, name, value)  # also commits what the function that opened it had set up
+    try:
+        return SqliteSession(connection).run(script)
+    finally:
+        setattr(connection, name, previous)
+
+
+def run_borrowed(connection: Any, script: Script) -> SqlResult:
+    if getattr(connection, "autocommit", None) is False:
+        connection.rollback()  # as the pool will on taking it back, so the open transaction holds no work
+        return run_on(connection, script, is_ours=True)
+    return run_on(connection, script, is_ours=False)
