@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from ontick.errors import CronError, needs_extra
@@ -19,6 +20,9 @@ _OUT_OF_SIGHT = (
     "DataFrames or uncommitted work. Copy such data into an ordinary table."
 )
 
+# DuckDB looks for a missing table among the variables of the frame that called it, so that one shows none.
+_execute = FunctionType((lambda _0, _1, _2: _0.execute(_1, _2)).__code__, {"__builtins__": __builtins__})
+
 
 class DuckDbSession(Session):
     dialect = Dialect(
@@ -32,7 +36,7 @@ class DuckDbSession(Session):
         self._connection = connection
 
     def execute(self, statement: Statement) -> SqlResult | None:
-        cursor = self._connection.execute(statement.text, statement.params)
+        cursor = _execute(self._connection, statement.text, statement.params)
         if cursor.rowcount >= 0:
             return SqlResult(cursor.rowcount)
         result = drain(cursor.description, cursor.fetchmany)

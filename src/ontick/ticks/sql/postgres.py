@@ -19,7 +19,7 @@ from ontick.ticks.sql.url import ParsedUrl, connect
 
 with needs_extra("postgres"):
     import psycopg
-    from psycopg import generators
+    from psycopg import abc, generators
     from psycopg.adapt import PyFormat, Transformer
     from psycopg.pq import ExecStatus, TransactionStatus
 
@@ -39,6 +39,7 @@ class PostgresSession(Session):
         r"|(?:CREATE|DROP) (?:UNIQUE )?INDEX CONCURRENTLY|ALTER TABLE .* DETACH PARTITION .* CONCURRENTLY"
         r"|REINDEX ?(?:\([^)]*\) ?)?(?:SCHEMA|DATABASE|SYSTEM)|REINDEX\b.*\bCONCURRENTLY"
         r"|ALTER DATABASE \S+ SET TABLESPACE|CLUSTER(?: VERBOSE)?$)\b",
+        needs_client=r"COPY\b.*\b(?:FROM|TO) STD(?:IN|OUT)\b",
         open_block=r"CREATE (?:OR REPLACE )?(?:FUNCTION|PROCEDURE)\b(?!.*(?:;|ATOMIC) ?END$)"
         r".*\bBEGIN ATOMIC\b.*",
     )
@@ -49,9 +50,6 @@ class PostgresSession(Session):
         self._is_ours = is_ours
 
     def run_batch(self, batch: list[Statement]) -> SqlResult | None:
-        for statement in batch:
-            if re.match(r"COPY\b.*\b(?:FROM STDIN|TO STDOUT)\b", statement.words):
-                raise CronError("scheduled SQL has no STDIN or STDOUT to COPY with; name a file instead")
         if batch[0] is BEGIN and batch[-1] is COMMIT and any(each.verb in _PROCEDURAL for each in batch):
             return self._run_with_procedures(batch)
         if len(batch) > 1 and not any(statement.params for statement in batch):
@@ -110,7 +108,7 @@ class PostgresSession(Session):
         values = params.values() if isinstance(params, Mapping) else params
         return "".join([*pieces, statement.text[position:]]), list(values)
 
-    def _receive(self, transformer: Transformer) -> Generator[Any, Any, SqlResult | None]:
+    def _receive(self, transformer: abc.Transformer) -> Generator[Any, Any, SqlResult | None]:
         """Read every reply a chunk at a time, even after an error, so that the connection stays usable."""
         pgconn = self._connection.pgconn
         if psycopg.capabilities.has_stream_chunked():
@@ -159,7 +157,7 @@ class PostgresSession(Session):
                 self.query("ROLLBACK")
 
 
-def _load(transformer: Transformer, reply: Any, count: int) -> list[tuple[Any, ...]]:
+def _load(transformer: abc.Transformer, reply: Any, count: int) -> list[tuple[Any, ...]]:
     transformer.set_pgresult(reply)
     try:
         return transformer.load_rows(0, count, tuple)

@@ -31,6 +31,8 @@ class Dialect(NamedTuple):
     """The start of a statement that cannot run inside a transaction."""
     open_block: str = "(?!)"
     """The whole of a statement so far, if a semicolon here would be inside its body."""
+    needs_client: str = "(?!)"
+    """The start of a statement that would wait for the client to send or take data."""
 
 
 class Statement(NamedTuple):
@@ -73,6 +75,8 @@ def plan(sql: str, params: Params | None, dialect: Dialect) -> list[list[Stateme
             batch.clear()
 
     for statement in _bind(statements, params, dialect) if params else statements:
+        if re.match(dialect.needs_client, statement.words):
+            raise CronError("scheduled SQL has no STDIN or STDOUT to COPY with; name a file instead")
         if _ENDS.match(statement.words) and not statement.words.endswith("AND CHAIN"):
             batches.append([*batch, statement] if inside else [BEGIN, *batch, statement])
             batch.clear()

@@ -57,7 +57,10 @@ class SqliteSession(Session):
 
 def run_at(url: ParsedUrl, directory: Path, script: Script) -> SqlResult:
     options = dict(url.options)
-    timeout = float(options.pop("timeout", 5))
+    try:
+        timeout = float(options.pop("timeout", 5))
+    except ValueError:
+        raise CronError("the timeout in a SQLite URL must be a number of seconds") from None
     options.pop("check_same_thread", None)  # common in SQLAlchemy URLs, and moot for a connection per tick
     is_uri = options.pop("uri", "").lower() in ("true", "1")
     if is_uri:

@@ -17,10 +17,11 @@ _LONGEST = 65536
 _VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _URL = re.compile(
     r"(?P<engine>[A-Za-z]\w*)(?:\+(?P<driver>\w+))?://"
-    r"(?:(?P<user>[^:/@]*)(?::(?P<password>[^/@]*))?@)?"
+    r"(?:(?P<user>[^:/@?]*)(?::(?P<password>(?:(?!\?\w+=)[^/@])*))?@)?"
     r"(?P<hosts>[^/?]*)(?:/(?P<path>[^?]*))?(?:\?(?P<query>.*))?"
 )
 _HOST = re.compile(r"(?:\[[\w:.%]+\]|[\w.%-]*)(?::[0-9]{0,5})?")
+_MAY_HOLD_AT = re.compile(r"(?:user|password|host|passfile|application_name|ssl[a-z]+)=")
 _PUBLIC_OPTIONS = ("host", "port", "dbname", "user")
 _FILE_ENGINES = ("sqlite", "duckdb")
 _ESCAPING = "special characters in a password must be percent-encoded, or supplied as ${NAME}"
@@ -63,6 +64,8 @@ class DatabaseUrl:
             return quote(value, safe="/:")
         if re.search(r"://[^/@]*\Z", before) and re.match(r"[^/@]*@", after):
             return quote(value, safe="" if ":" in before.partition("://")[2] else ":")
+        if value.startswith("/") and before.endswith(("@", "://")):
+            return quote(value, safe="")  # a socket's directory, as the host
         return value
 
     def __str__(self) -> str:
@@ -92,14 +95,18 @@ class ParsedUrl:
         self.options = dict(parse_qsl(parts["query"] or "", keep_blank_values=True))
         self._rest = text.partition("://")[2]
         if self.engine in _FILE_ENGINES:
-            if self._rest and not self._rest.startswith("/"):
+            if self._rest and not self._rest.startswith(("/", "?")):
                 raise _malformed(f"write {engine}:///relative/path or {engine}:////absolute/path")
-        elif (
+            return
+        # A stray @ further on is the sign of a password that has spilt into the host and beyond.
+        if (
             not all(_HOST.fullmatch(host) for host in parts["hosts"].split(","))
             or "@" in (parts["path"] or "")
-            or any("@" in key for key in self.options)
+            or any("@" in pair and not _MAY_HOLD_AT.match(pair) for pair in (parts["query"] or "").split("&"))
         ):
             raise _malformed(f"its host or port cannot be read; {_ESCAPING}")
+        if parts["path"] is None and parts["query"]:  # else libpq would take an @ in an option for the user's
+            self._rest = f"{self._rest[: -len(parts['query']) - 1]}/?{parts['query']}"
 
     def reveal(self, scheme: str | None = None) -> str:
         """The whole URL, password included, to hand to a driver; `scheme` replaces its own."""

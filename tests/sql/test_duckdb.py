@@ -1,0 +1,79 @@
+import pytest
+
+from ontick import CronError, SqlCommand
+from tests.support import run_python
+
+duckdb = pytest.importorskip("duckdb")
+
+
+@pytest.fixture
+def connection():
+    with duckdb.connect() as connection:
+        yield connection
+
+
+def test_a_file_is_released_between_ticks(tmp_path):
+    path = tmp_path / "data.duckdb"
+    SqlCommand("CREATE TABLE t AS SELECT 1 AS a", f"duckdb:///{path}")()
+    with pytest.raises(duckdb.Error, match="read-only") as failure:
+        SqlCommand("DELETE FROM t", f"duckdb:///{path}?access_mode=read_only")()
+    other = run_python(
+        "import duckdb, sys; print(duckdb.connect(sys.argv[1]).sql('FROM t').fetchall())", path
+    )
+    assert other.stdout == "[(1,)]\n", failure
+
+
+def test_ticks_keep_the_settings_they_were_scheduled_with(connection):
+    connection.execute("""
+        ATTACH ':memory:' AS "it's.other"; CREATE SCHEMA "it's.other".s; CREATE TABLE t AS SELECT 7 AS a;
+        USE "it's.other"; SET search_path = 's,memory.main'; SET TimeZone = 'Asia/Tokyo'
+    """)
+    query = "SELECT current_database(), current_schema(), hour(TIMESTAMPTZ '2030-01-01 00:00Z'), a FROM t"
+    command = SqlCommand(query, connection)
+    connection.execute("USE memory; SET TimeZone = 'UTC'")
+    assert command().rows == command().rows == [("it's.other", "s", 9, 7)]
+
+
+def test_a_tick_leaves_nothing_for_the_next(connection):
+    command = SqlCommand("CREATE TEMP TABLE scratch AS SELECT 1; FROM scratch", connection)
+    assert command().rows == command().rows == [(1,)]
+
+
+def test_the_users_transaction_and_result_are_left_alone(connection):
+    connection.execute("CREATE TABLE t (a int); BEGIN; INSERT INTO t VALUES (1)")
+    command = SqlCommand("INSERT INTO t VALUES ($2), ($1)", connection, [2, 3])
+    connection.execute("SELECT 'mine'")
+    command()
+    assert connection.fetchone() == ("mine",)
+    assert SqlCommand("SELECT count(*) FROM t", connection)().rows == [(2,)]
+    assert connection.execute("ROLLBACK; FROM t ORDER BY a").fetchall() == [(2,), (3,)]
+
+
+def test_scheduling_amid_a_result_is_refused(connection):
+    connection.execute("FROM range(10)").fetchone()
+    with pytest.raises(CronError, match="rows waiting to be fetched"):
+        SqlCommand("SELECT 1", connection)
+
+
+@pytest.mark.parametrize("name", ["scratch", "frame"])
+def test_a_missing_table_explains_what_is_out_of_sight(connection, name):
+    numpy = pytest.importorskip("numpy")
+    connection.execute("CREATE TEMP TABLE scratch (a int)")
+    connection.register("frame", {"a": numpy.arange(3)})
+    with pytest.raises(duckdb.CatalogException, match="TEMP tables, registered DataFrames"):
+        SqlCommand(f"FROM {name}", connection)()
+
+
+@pytest.mark.parametrize("name", ["statement", "result", "cursor", "self", "duckdb"])
+def test_a_table_is_never_mistaken_for_one_of_our_variables(connection, name):
+    with pytest.raises(duckdb.CatalogException, match="does not exist"):
+        SqlCommand(f"FROM {name}", connection)()
+
+
+def test_a_closed_connection_fails_the_tick(connection):
+    command = SqlCommand("SELECT 1", connection)
+    command()
+    connection.close()
+    for _ in range(2):
+        with pytest.raises(duckdb.ConnectionException, match="closed"):
+            command()

@@ -1,0 +1,140 @@
+"""The promises that hold on each engine, however its database is given."""
+
+import time
+import tracemalloc
+
+import pytest
+
+from ontick import CronError, SqlCommand
+from ontick.ticks.sql.session import Session
+from tests.sql.cancelling import running
+from tests.support import wait_until
+
+ADD_1, ADD_2, ADD_3 = (f"INSERT INTO t (a) VALUES ({number})" for number in (1, 2, 3))
+DUPLICATE = "(?i)unique|duplicate"
+
+
+def series(count):
+    return f"WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {count})"
+
+
+def test_a_script_commits_whole_or_not_at_all(database):
+    for bad, message in [(ADD_1, DUPLICATE), ("SELEC 1", "(?i)syntax"), ("SELECT * FROM nowhere", "nowhere")]:
+        with pytest.raises(Exception, match=message):
+            database.run(f"{ADD_1}; {ADD_2}; {bad}")
+        assert database.committed() == []
+    database.run(f"{ADD_1} -- first\n; /* ; */ {ADD_2};; -- done")
+    assert database.committed() == [1, 2]
+
+
+def test_a_script_may_manage_its_own_transactions(database):
+    with pytest.raises(Exception, match=DUPLICATE):
+        database.run(f"begin; {ADD_1}; commit; BEGIN; {ADD_2}; ROLLBACK; BEGIN; {ADD_3}; {ADD_1}; END")
+    database.run(f"{ADD_2}; ROLLBACK")
+    with pytest.raises(CronError, match="never ends it"):
+        database.run(f"{ADD_2}; BEGIN; {ADD_3}")
+    assert database.committed() == [1]
+
+
+def test_maintenance_needs_no_flag(database):
+    statements = {
+        "postgres": ["VACUUM (ANALYZE) t", "CHECKPOINT", "CREATE UNIQUE INDEX CONCURRENTLY ON t (b)"],
+        "duckdb": ["VACUUM", "CHECKPOINT", "FORCE CHECKPOINT", "ANALYZE"],
+        "sqlite": ["VACUUM", "PRAGMA journal_mode = WAL", "PRAGMA main.wal_checkpoint(TRUNCATE)"],
+    }[database.engine]
+    for number, statement in enumerate(statements):
+        database.run(f"-- alone\n{statement};")
+        database.run(f"INSERT INTO t (a) VALUES ({number}); {statement.lower()}; {statement}")
+    assert database.committed() == list(range(len(statements)))
+
+
+@pytest.mark.parametrize("style", ["none", "positional", "named"])
+def test_text_stays_text(database, style):
+    text = "100% %s %% %(a)s ? :a $1 $a ; -- /* it''s"
+    place, params = {
+        "none": ("7", {}),
+        "positional": (database.positional, [7]),
+        "named": (database.named("a"), {"a": 7, "spare": 0}),
+    }[style]
+    database.run(f"INSERT INTO t /* ? %s */ VALUES ({place} % 4, '{text}')", params)
+    assert (database.committed(), database.committed("b")) == ([3], [text.replace("''", "'")])
+
+
+def test_parameters_reach_every_statement_as_data(database):
+    mark, a, b = database.positional, database.named("a"), database.named("b")
+    awkward = "'); DROP TABLE t; --"
+    database.run(
+        f"INSERT INTO t VALUES ({mark}, {mark}); {ADD_2}; INSERT INTO t (a) VALUES ({mark})", [1, awkward, 3]
+    )
+    database.run(
+        f"DELETE FROM t WHERE a = {a}; UPDATE t SET b = {b} WHERE a > {a} AND b IS NULL", {"b": "é", "a": 2}
+    )
+    assert database.committed("b") == [awkward, "é"]
+
+
+def test_the_result_counts_rows_and_samples_them(database):
+    assert database.run(f"{series(300)} INSERT INTO t (a) SELECT i FROM n") == (300, (), ())
+    assert database.run("SELECT a, b FROM t ORDER BY a") == (
+        300,
+        ("a", "b"),
+        [(i, None) for i in range(1, 21)],
+    )
+    assert database.run("DELETE FROM t WHERE a = 1 RETURNING a") == (1, ("a",), [(1,)])
+    assert database.run(f"{ADD_1}; SELECT a FROM t WHERE a < 0") == (0, ("a",), [])
+    assert database.run("SELECT a FROM t; DELETE FROM t WHERE a > 100; VACUUM") == (200, (), ())
+    assert database.run("DROP TABLE t") == (0, (), ())
+
+
+def test_a_long_result_is_not_kept_and_its_late_error_is_raised(database):
+    database.run("SELECT 1")
+    source = (
+        "SELECT range + 1 AS i FROM range(50000)"
+        if database.engine == "duckdb"
+        else f"{series(50000)} SELECT i FROM n"
+    )
+    tracemalloc.start()
+    try:
+        assert database.run(source).row_count == 50_000
+        assert tracemalloc.get_traced_memory()[1] < 500_000
+    finally:
+        tracemalloc.stop()
+    if database.engine == "duckdb":
+        late = "SELECT CASE WHEN range < 499999 THEN range ELSE error('overflow') END FROM range(500000)"
+    else:
+        late = f"SELECT abs(-9223372036854725808 - i) FROM ({source}) AS s"
+    with pytest.raises(Exception, match=r"overflow|out of range"):
+        database.run(f"{ADD_1}; {late}")
+    assert database.committed() == []
+
+
+def test_cancelling_stops_the_statement_and_undoes_the_script(database):
+    with running(SqlCommand(f"{ADD_1}; {database.slow}", database.given)) as (run, future):
+        time.sleep(0.15)
+        run.cancel()
+        with pytest.raises(Exception, match=r"(?i)cancel|interrupt"):
+            future.result(20)
+    database.run(ADD_2)
+    assert database.committed() == [2]
+
+
+def test_a_run_cancelled_beforehand_sends_nothing(database):
+    with running(SqlCommand(ADD_1, database.given), cancelled=True) as (_, future), pytest.raises(CronError):
+        future.result(20)
+    assert database.committed() == []
+
+
+def test_a_cancel_just_before_the_statement_starts_is_not_lost(database, monkeypatch):
+    command = SqlCommand(database.slow, database.given)
+    reached = []
+
+    def dawdle(self, batch):
+        reached.append(True)
+        time.sleep(0.12)
+        return self.execute(batch[0])
+
+    monkeypatch.setattr(Session, "run_batch", dawdle)
+    with running(command) as (run, future):
+        wait_until(lambda: reached)
+        run.cancel()
+        with pytest.raises(Exception, match=r"(?i)cancel|interrupt"):
+            future.result(20)

@@ -1,0 +1,156 @@
+import os
+import signal
+import threading
+
+import pytest
+
+from ontick import CronError, SqlCommand
+from tests.sql.cancelling import running
+from tests.support import run_python, start_python, wait_until
+
+psycopg = pytest.importorskip("psycopg")
+SLEEPING = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()"
+
+
+@pytest.fixture
+def run(postgres_url):
+    def run(sql, params=None):
+        return SqlCommand(sql, postgres_url, params)().rows
+
+    run("CREATE TABLE t (a int)")
+    return run
+
+
+def test_a_procedure_breaks_the_transaction_only_if_it_commits(run):
+    run("""
+        CREATE PROCEDURE plain() BEGIN ATOMIC INSERT INTO t SELECT CASE WHEN true THEN 1 END; END;
+        CREATE PROCEDURE commits() LANGUAGE plpgsql AS $b$ BEGIN INSERT INTO t VALUES (2); COMMIT; END $b$;
+    """)
+    with pytest.raises(psycopg.errors.DivisionByZero):
+        run("INSERT INTO t VALUES (0); CALL plain(); DO $$ BEGIN CALL plain(); END $$; SELECT 1 / 0")
+    assert run("SELECT a FROM t") == []
+    run("CALL commits()")
+    run("CALL plain(); CALL commits(); INSERT INTO t VALUES (3)")
+    assert run("SELECT a FROM t ORDER BY a") == [(1,), (2,), (2,), (3,)]
+
+
+def test_its_own_quoting_and_syntax(run):
+    rows = run(
+        r"""
+        CREATE RULE twice AS ON UPDATE TO t DO (SELECT 1; SELECT 2); /* a /* nested; */ %s */
+        INSERT INTO t VALUES (1); SAVEPOINT s; DELETE FROM t; ROLLBACK TO s;
+        SELECT E'\';%s', '\', $a$ $$;%s $a$, '{"k": 1}'::jsonb ? 'k', 7 %% 4, %s::int[] AS ";%s", a FROM t
+        """,
+        [[1, 2]],
+    )
+    assert rows == [("';%s", "\\", " $$;%s ", True, 3, [1, 2], 1)]
+    assert run("SELECT $1::int; SELECT $2::int", [5, 6]) == [(6,)]
+
+
+def test_more_maintenance(run):
+    run("CREATE INDEX i ON t (a); REINDEX (VERBOSE) INDEX CONCURRENTLY i; CLUSTER; DROP INDEX CONCURRENTLY i")
+    assert run("SELECT to_regclass('i')") == [(None,)]
+
+
+def test_a_value_that_python_lacks_does_not_fail_the_tick(run):
+    assert run("SELECT 'infinity'::date, NULL") == [("infinity", None)]
+
+
+def test_copy_through_the_client_is_refused_before_anything_runs(run):
+    with pytest.raises(CronError, match="no STDIN or STDOUT"):
+        run("INSERT INTO t VALUES (1); VACUUM; COPY (SELECT 1) TO STDOUT")
+    assert run("SELECT a FROM t") == []
+
+
+def test_a_huge_result_does_not_fill_memory(postgres_url):
+    source = """
+        import resource, sys
+        from ontick import SqlCommand
+        SqlCommand("SELECT 1", sys.argv[1])()
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        result = SqlCommand("SELECT repeat('x', 2000) FROM generate_series(1, 200000)", sys.argv[1])()
+        print(result.row_count, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 1.3 * before)
+    """
+    assert run_python(source, postgres_url).stdout == "200000 True\n"
+
+
+def test_a_lent_connection_is_left_as_it_was(postgres_url, run):
+    with psycopg.connect(postgres_url, row_factory=psycopg.rows.dict_row) as connection:
+        connection.execute("INSERT INTO t VALUES (1)")
+        command = SqlCommand("INSERT INTO t VALUES (2) RETURNING a", connection)
+        with pytest.raises(CronError, match="transaction open"):
+            command()
+        assert connection.execute("SELECT a FROM t").fetchall() == [{"a": 1}]
+        connection.rollback()
+        assert command().rows == [(2,)]
+        with pytest.raises(psycopg.errors.DivisionByZero):
+            SqlCommand("BEGIN; DELETE FROM t; SELECT 1 / 0; COMMIT", connection)()
+        assert (connection.info.transaction_status.name, connection.autocommit) == ("IDLE", False)
+    assert run("SELECT a FROM t") == [(2,)]
+    with pytest.raises(CronError, match="closed"):
+        command()
+
+
+def test_cancelling_a_waiting_tick_spares_the_users_statement(postgres_url, run):
+    with psycopg.connect(postgres_url, autocommit=True) as connection:
+        command = SqlCommand("INSERT INTO t VALUES (2)", connection)
+        with psycopg.connect(postgres_url) as blocker:
+            blocker.execute("LOCK t")
+            user = threading.Thread(target=connection.execute, args=["INSERT INTO t VALUES (1)"])
+            user.start()
+            wait_until(lambda: connection.info.transaction_status.name == "ACTIVE")
+            with running(command) as (tick, future):
+                tick.cancel()
+                assert isinstance(future.exception(20), CronError)
+        user.join()
+    assert run("SELECT a FROM t") == [(1,)]
+
+
+def test_a_cancel_frees_the_tick_from_a_server_that_has_hung(new_cluster):
+    with (
+        new_cluster() as cluster,
+        running(SqlCommand("SELECT pg_sleep(100)", cluster.url())) as (tick, future),
+    ):
+        wait_until(lambda: SqlCommand(SLEEPING, cluster.url())().rows)
+        server = int((cluster.directory / "data" / "postmaster.pid").read_text().split()[0])
+        os.kill(server, signal.SIGSTOP)
+        try:
+            tick.cancel()
+            assert isinstance(future.exception(20), psycopg.OperationalError)
+        finally:
+            os.kill(server, signal.SIGCONT)
+
+
+def test_ctrl_c_cancels_a_direct_call(postgres_url, run):
+    source = "import sys, ontick; ontick.SqlCommand('SELECT pg_sleep(100)', sys.argv[1])()"
+    with start_python(source, postgres_url) as process:
+        wait_until(lambda: run(SLEEPING))
+        process.send_signal(signal.SIGINT)
+        assert "KeyboardInterrupt" in process.communicate(timeout=20)[1]
+    wait_until(lambda: not run(SLEEPING))
+
+
+def test_pg_cron_statements_and_the_tick_after_a_restart(new_cluster):
+    pools, sqlalchemy = pytest.importorskip("psycopg_pool"), pytest.importorskip("sqlalchemy")
+    with new_cluster(pg_cron=True) as cluster:
+        url = cluster.url()
+        body = "DELETE FROM t WHERE b LIKE 'a%'; SELECT '?'"
+        script = f"""CREATE EXTENSION pg_cron;
+            SELECT cron.schedule(%s, '0 3 1 1 *', $${body}$$); SELECT jobname, command FROM cron.job"""
+        assert SqlCommand(script, url, ["tidy"])().rows == [("tidy", body)]
+
+        engine = sqlalchemy.create_engine(url.replace("ql:", "ql+psycopg:", 1))
+        with pools.ConnectionPool(url, min_size=3, open=True) as pool, psycopg.connect(url) as connection:
+            pool.wait()
+            with engine.connect(), engine.connect():
+                connection.execute("SET search_path = cron, public; SET ROLE pg_monitor; COMMIT")
+            ways = [url, pool, engine, lambda: psycopg.connect(url), connection]
+            commands = [
+                SqlCommand("SELECT current_user, current_setting('search_path')", way) for way in ways
+            ]
+            for _ in range(2):
+                cluster.restart()
+                *others, lent = (command().rows for command in commands)
+                assert others == [[("postgres", '"$user", public')]] * 4
+                assert lent == [("pg_monitor", "cron, public")]
+        engine.dispose()
