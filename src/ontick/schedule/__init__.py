@@ -11,7 +11,7 @@ from ontick.schedule.cron_time import (
 )
 from ontick.schedule.fields import ExpressionError
 from ontick.schedule.parser import Days, find_faults
-from ontick.schedule.timelines import Timeline
+from ontick.schedule.rules import Timeline
 from ontick.schedule.vixie import vixie_cron_time
 
 __all__ = [

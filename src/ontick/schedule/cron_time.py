@@ -10,9 +10,9 @@ from typing import NamedTuple, overload
 from ontick import clock as time_source
 from ontick.durations import to_text
 from ontick.errors import CronError
-from ontick.schedule.parser import RULES, Days, Rule
+from ontick.schedule.parser import Days, parse
 from ontick.schedule.pattern import Pattern
-from ontick.schedule.timelines import Timeline, place
+from ontick.schedule.rules import MICROSECONDS, Every, Once, Rule, Timeline
 from ontick.schedule.wall_clock import EARLIEST, EPOCH, WallClock
 from ontick.schedule.zones import Zone, clock_of, given_clock, system_clock
 
@@ -68,9 +68,9 @@ class CronTime:
         if days not in ("either", "both"):
             raise CronError(f"days must be 'either' or 'both', not {days!r}")
         if isinstance(source, str):
-            self._rule: Rule = RULES[days][source]
+            self._rule: Rule = parse(source, days)
         elif isinstance(source, datetime):
-            self._rule = source
+            self._rule = Once(source)
         else:
             raise CronError(f"a schedule must be a cron expression or a datetime, not {source!r}")
 
@@ -93,7 +93,7 @@ class CronTime:
     @property
     def real_date(self) -> bool:
         """Whether this is a single date."""
-        return isinstance(self._rule, datetime)
+        return isinstance(self._rule, Once)
 
     @overload
     def send_at(self, count: None = None) -> datetime: ...
@@ -107,7 +107,7 @@ class CronTime:
         now, run = self._upcoming(clock)
         if count is None:
             return clock.moment(run)
-        return list(islice(place(self._rule, clock).moments(now, 1), count))
+        return list(islice(self._rule.moments(clock, now, 1), count))
 
     def get_timeout(self) -> float:
         """Milliseconds until the next run."""
@@ -116,22 +116,30 @@ class CronTime:
 
     def get_next_date_from(self, start: datetime, time_zone: Zone | None = None) -> datetime:
         """The first run strictly after `start`."""
-        return self._nearest(start, time_zone, 1)
+        clock, instant = self._locate(start, time_zone)
+        run = self._rule.beyond(clock, instant, 1)
+        if run is None:
+            raise CronError(f"{self!r} has no run after {start}")
+        return clock.moment(run)
 
     def get_previous_date_from(self, start: datetime, time_zone: Zone | None = None) -> datetime:
         """The last run strictly before `start`."""
-        return self._nearest(start, time_zone, -1)
+        clock, instant = self._locate(start, time_zone)
+        run = self._rule.beyond(clock, instant, -1)
+        if run is None:
+            raise CronError(f"{self!r} has no run before {start}")
+        return clock.moment(run)
 
     def iter_from(self, start: datetime, reverse: bool = False) -> Iterator[datetime]:
         """Each run after `start` in turn, or each before it."""
         clock, instant = self._locate(start, None)
-        return place(self._rule, clock).moments(instant, -1 if reverse else 1)
+        return self._rule.moments(clock, instant, -1 if reverse else 1)
 
     def matches(self, moment: datetime) -> bool:
         """Whether a run falls in the same second as `moment`."""
         clock, instant = self._locate(moment, None)
         second = floor(instant)
-        run = place(self._rule, clock).beyond(nextafter(second, EARLIEST), 1)
+        run = self._rule.beyond(clock, nextafter(second, EARLIEST), 1)
         return run is not None and run < second + 1
 
     def describe(self) -> str:
@@ -150,21 +158,21 @@ class CronTime:
         """The six fields, each '*' or a list of values. An interval or a date is a single item."""
         if isinstance(self._rule, Pattern):
             return [str(field) for field in self._rule.fields]
-        if isinstance(self._rule, timedelta):
-            return [f"@every {to_text(self._rule.total_seconds())}"]
-        if self._rule.fold and self._rule.tzinfo is None:  # only an offset tells the second pass in text
-            return [self._nearest(EPOCH, None, 1).isoformat()]
-        return [self._rule.isoformat()]
+        if isinstance(self._rule, Every):
+            return [f"@every {to_text(self._rule.period / MICROSECONDS)}"]
+        moment = self._rule.moment
+        if moment.fold and moment.tzinfo is None:  # in text, only an offset tells the second pass
+            moment = moment.replace(tzinfo=timeline_of(self).zone)
+        return [moment.isoformat()]
 
     def __str__(self) -> str:
         return " ".join(self.to_json())
 
     def __repr__(self) -> str:
-        given = {"time_zone": self._time_zone, "utc_offset": self._utc_offset}
+        days = None if self._days == "either" else self._days
+        given = {"time_zone": self._time_zone, "utc_offset": self._utc_offset, "days": days}
         options = "".join(f", {name}={value!r}" for name, value in given.items() if value is not None)
-        return (
-            f"CronTime({self._source!r}{options}{', days=' + repr('both') if self._days == 'both' else ''})"
-        )
+        return f"CronTime({self._source!r}{options})"
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, CronTime):
@@ -181,26 +189,18 @@ class CronTime:
         """The clock by which to answer a question about a moment, and that moment as an instant."""
         if not isinstance(moment, datetime):
             raise CronError(f"expected a datetime, not {moment!r}")
-        zone = moment.tzinfo
-        if time_zone is not None:
-            clock = clock_of(time_zone)
+        if time_zone is None:
+            clock = self._clock or clock_of(moment.tzinfo or "local")
         else:
-            clock = self._clock or (system_clock() if zone is None else clock_of(zone))
-        return clock, clock.instant(moment) if zone is None else (moment - EPOCH).total_seconds()
-
-    def _nearest(self, start: datetime, time_zone: Zone | None, step: int) -> datetime:
-        clock, instant = self._locate(start, time_zone)
-        run = place(self._rule, clock).beyond(instant, step)
-        if run is None:
-            raise CronError(f"{self!r} has no run {'after' if step > 0 else 'before'} {start.isoformat()}")
-        return clock.moment(run)
+            clock = clock_of(time_zone)
+        return clock, clock.instant(moment)
 
     def _upcoming(self, clock: WallClock) -> tuple[float, float]:
         """The instant that predictions start from, and the first run after it."""
         now = time_source.now()
         if self.real_date:  # one that is due this very moment is not yet past
             now = nextafter(now, EARLIEST)
-        run = place(self._rule, clock).after(now)
+        run = self._rule.beyond(clock, now, 1)
         if run is None:
             raise CronError(f"the date {self} is in the past, so it will never run")
         return now, run
@@ -224,7 +224,10 @@ def _in_zone(cron_time: CronTime | str | datetime, time_zone: Zone | None) -> Cr
 
 def timeline_of(cron_time: CronTime, origin: float | None = None) -> Timeline:
     """A schedule's instants, in the system's zone if it has none. An interval counts from `origin`."""
-    return place(cron_time._rule, cron_time._clock or system_clock(), origin)
+    rule = cron_time._rule
+    if origin is not None and isinstance(rule, Every):
+        rule = Every(rule.period, round(origin * MICROSECONDS))
+    return Timeline(rule, cron_time._clock or system_clock())
 
 
 def moved_from(cron_time: CronTime, run: datetime) -> datetime | None:

@@ -1,12 +1,13 @@
 """A schedule in plain English. The words follow what it means, not how it was written."""
 
 from collections.abc import Callable, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
+from functools import lru_cache
 from itertools import pairwise, product
 
 from ontick.schedule.fields import MONTH_NAMES, WEEKDAY_NAMES, DayField, Field
-from ontick.schedule.parser import Rule
-from ontick.schedule.pattern import Pattern
+from ontick.schedule.pattern import DaySet, Pattern
+from ontick.schedule.rules import Every, Rule
 
 _NTH = {"1": "first", "2": "second", "3": "third", "4": "fourth", "5": "fifth"}
 _LENGTHS = {"day": 86_400_000, "hour": 3_600_000, "minute": 60_000, "second": 1000, "millisecond": 1}
@@ -16,15 +17,15 @@ _MOST_CLOCK_TIMES = 6
 def describe(rule: Rule) -> str:
     if isinstance(rule, Pattern):
         text = _pattern(rule)
-    elif isinstance(rule, timedelta):
+    elif isinstance(rule, Every):
         text = _interval(rule)
     else:
-        text = _date(rule)
+        text = _date(rule.moment)
     return text[0].upper() + text[1:]
 
 
-def _interval(period: timedelta) -> str:
-    left = period // timedelta(milliseconds=1)
+def _interval(rule: Every) -> str:
+    left = rule.period // 1000
     parts = []
     for name, length in _LENGTHS.items():
         amount, left = divmod(left, length)
@@ -40,22 +41,21 @@ def _date(moment: datetime) -> str:
 
 
 def _pattern(pattern: Pattern) -> str:
-    days = _days(pattern)
-    if times := _clock_times(pattern):
-        return f"at {times} {days or 'every day'}"
-    return f"{_beat(pattern)} {days}".rstrip()
+    times, are_few = _times(pattern.seconds, pattern.minutes, pattern.hours)
+    days = _days(pattern.days) or ("every day" if are_few else "")
+    return f"{times} {days}".rstrip()
 
 
-def _clock_times(pattern: Pattern) -> str:
-    """The times of day one by one, if they are few."""
-    hours, minutes, seconds = pattern.hours.values, pattern.minutes.values, pattern.seconds.values
-    if len(hours) * len(minutes) * len(seconds) > _MOST_CLOCK_TIMES:
-        return ""
-    return _join([_clock(*time) for time in product(hours, minutes, [None] if seconds == (0,) else seconds)])
+@lru_cache(maxsize=1024)
+def _times(seconds: Field, minutes: Field, hours: Field) -> tuple[str, bool]:
+    """The times of day, and whether they are few enough to be named one by one."""
+    if len(hours.values) * len(minutes.values) * len(seconds.values) > _MOST_CLOCK_TIMES:
+        return _beat(seconds, minutes, hours), False
+    times = product(hours.values, minutes.values, [None] if seconds.values == (0,) else seconds.values)
+    return f"at {_join([_clock(*time) for time in times])}", True
 
 
-def _beat(pattern: Pattern) -> str:
-    seconds, minutes, hours = pattern.seconds, pattern.minutes, pattern.hours
+def _beat(seconds: Field, minutes: Field, hours: Field) -> str:
     if seconds.values == minutes.values == (0,):
         if every := _every(hours):
             return every
@@ -94,21 +94,22 @@ def _windows(hours: Field) -> str:
     return "from " + _join([f"{_clock(first, 0)} to {_clock(last, 59)}" for first, last in runs])
 
 
-def _days(pattern: Pattern) -> str:
-    dates, weekdays = pattern.dates, pattern.weekdays
-    months = "" if pattern.months.is_full else _join(_ranges(pattern.months.values, _month))
+@lru_cache(maxsize=1024)
+def _days(days: DaySet) -> str:
+    dates, weekdays = days.dates, days.weekdays
+    months = "" if days.months.is_full else _join(_ranges(days.months.values, _month))
     in_months = months and f" in {months}"
     of_months = f" of {months or 'the month'}"
     if dates.is_full and weekdays.is_full:
         return months and f"every day{in_months}"
-    on_weekdays = _weekdays(weekdays, "and" if dates.is_full or pattern.either else "or")
+    on_weekdays = _weekdays(weekdays, "and" if dates.is_full or days.either else "or")
     if dates.is_full:
         only_specials = weekdays.specials and not weekdays.values
         return f"on {on_weekdays}" + (of_months if only_specials else _of_month(weekdays) + in_months)
     on_dates = f"on {_dates(dates)}{of_months}"
     if weekdays.is_full:
         return on_dates
-    if pattern.either:
+    if days.either:
         return f"{on_dates}, and also on {on_weekdays}{_of_month(weekdays)}{in_months}"
     return f"{on_dates}, if it is {on_weekdays}{_of_month(weekdays)}"
 

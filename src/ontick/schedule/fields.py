@@ -1,19 +1,20 @@
 """One field of an expression: from its text to the values it holds."""
 
 import re
-from datetime import timedelta
-from functools import cached_property, reduce
+from functools import cache, partial, reduce
 from operator import or_
 
 from ontick.errors import CronError, did_you_mean
-from ontick.schedule.memo import Memo
-from ontick.schedule.months import EVERY_DAY, days_within, pick_days
+from ontick.schedule.years import EVERY_DAY, YearMasks, pick_days
 
 WEEKDAY_NAMES = ("Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday")
 MONTH_NAMES = (
     *("January", "February", "March", "April", "May", "June"),
     *("July", "August", "September", "October", "November", "December"),
 )
+
+
+NONE = 255  # in a table of nearest values
 
 
 class ExpressionError(CronError):
@@ -55,23 +56,17 @@ class TimeField(Field):
             table[value] = value if self.mask >> value & 1 else table[value + step]
         return bytes(table)
 
-    @cached_property
-    def deltas(self) -> tuple[timedelta, ...]:
-        return tuple(SECONDS_DELTA[value * self.unit.seconds] for value in self.values)
-
 
 class DayField(Field):
-    """Dates, months or weekdays, with the days that it allows in each shape of month."""
+    """Dates, months or weekdays, with the days that it allows in each shape of year."""
 
     def __init__(self, unit: "Unit", values: set[int], specials: set[str]) -> None:
         super().__init__(unit, values, specials)
-        self.days: int = reduce(or_, [_DAYS_OF[unit, str(part)] for part in (*values, *specials)])
-        if unit is not MONTH:
-            self.is_full = self.days == EVERY_DAY  # as '1-30,L' is
-
-
-NONE = 255
-SECONDS_DELTA: Memo[int, timedelta] = Memo(lambda seconds: timedelta(0, seconds))
+        self.years: YearMasks = EVERY_DAY
+        if not self.is_full:
+            parts = [_days_of(unit, str(part)) for part in (*values, *specials)]
+            self.years = tuple(reduce(or_, masks) for masks in zip(*parts, strict=True))
+        self.is_full = self.years == EVERY_DAY  # which '1-30,L' is too
 
 
 class Unit:
@@ -139,7 +134,7 @@ class Unit:
         if not _is_number(text) or not (step := int(text)):
             raise CronError(f"the step after '/' must be a whole number above zero, not {text!r}")
         if step > self.size:
-            fix = f"; for a fixed interval, write '@every {step}{self.name[0]}'" if self.seconds else ""
+            fix = "" if self.names else f"; for a fixed interval, write '@every {step}{self.name[0]}'"
             raise CronError(f"a step of {step} is longer than the field, which has {self.size} values{fix}")
         return step
 
@@ -156,8 +151,8 @@ class Unit:
     def _why_not(self, text: str) -> str:
         if not text:
             return "a value is missing beside a ',', '-', '/' or '#'"
-        if re.fullmatch(r"\*\\?[0-9]+", text):
-            return f"a step needs a '/'; did you mean '*/{text.lstrip(_STAR_AND_BACKSLASH)}'?"
+        if step := re.fullmatch(r"\*\\?([0-9]+)", text):
+            return f"a step needs a '/'; did you mean '*/{step[1]}'?"
         for other in (MONTH, WEEKDAY):
             if text in other.names:
                 return f"{text!r} is a {other.name}; {ORDER}"
@@ -169,7 +164,6 @@ class Unit:
         )
 
 
-_STAR_AND_BACKSLASH = "*\\"
 ORDER = "the fields are: second (optional), minute, hour, date, month, weekday"
 
 SECOND = Unit("second", 0, 59, seconds=1)
@@ -185,12 +179,11 @@ def _is_number(text: str) -> bool:
     return text.isascii() and text.isdigit()
 
 
-def _days_of(key: tuple[Unit, str]) -> int:
-    unit, part = key
+@cache
+def _days_of(unit: Unit, part: str) -> YearMasks:
     if unit is MONTH:
-        return days_within(int(part))
-    dates = _dates if unit is DATE else _weekday_dates
-    return pick_days(lambda length, starts_on: dates(part, length, starts_on))
+        return pick_days(lambda length, _: range(1, length + 1), months=[int(part)])
+    return pick_days(partial(_dates if unit is DATE else _weekday_dates, part))
 
 
 def _dates(part: str, length: int, starts_on: int) -> list[int]:
@@ -210,6 +203,3 @@ def _weekday_dates(part: str, length: int, starts_on: int) -> range:
     if "#" in part:
         return dates[int(part[-1]) - 1 :][:1]
     return dates[-1:] if part.endswith("L") else dates
-
-
-_DAYS_OF = Memo(_days_of)

@@ -13,14 +13,14 @@ def hints(pattern: Pattern) -> Iterator[str]:
         yield "it runs every second of each matching minute; to run once, write 0 in the second field"
     if minutes.is_full and not hours.is_full:
         yield "it runs every minute of each matching hour; to run once, write 0 in the minute field"
-    if pattern.either:
+    if pattern.days.either:
         yield "it runs when either the date or the weekday matches; to demand both, set days to 'both'"
     for field in (seconds, minutes, hours):
         yield from _uneven_step(field)
-    dates = pattern.dates
-    if not (pattern.either or dates.specials) and (earliest := dates.values[0]) > 28:
+    dates = pattern.days.dates
+    if not (pattern.days.either or dates.specials) and (earliest := dates.values[0]) > 28:
         longest = {2: 28, 4: 30, 6: 30, 9: 30, 11: 30}
-        if any(longest.get(month, 31) < earliest for month in pattern.months.values):
+        if any(longest.get(month, 31) < earliest for month in pattern.days.months.values):
             yield f"it skips months with fewer than {earliest} days; for the last day of a month, write L"
 
 

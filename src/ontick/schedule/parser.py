@@ -1,7 +1,9 @@
 """A whole expression: from its text to a pattern, an interval or a date."""
 
 import re
-from datetime import datetime, timedelta
+from datetime import datetime
+from functools import lru_cache
+from operator import and_
 from typing import Literal, TypeAlias
 
 from ontick.durations import to_seconds
@@ -9,10 +11,11 @@ from ontick.errors import CronError, did_you_mean
 from ontick.schedule import fields
 from ontick.schedule.fields import ORDER, UNITS, DayField, ExpressionError, TimeField, Unit
 from ontick.schedule.memo import Memo
-from ontick.schedule.pattern import Pattern
+from ontick.schedule.pattern import DaySet
+from ontick.schedule.rules import MICROSECONDS, Every, Once, Rule
+from ontick.schedule.search import Recurrence
 
 Days: TypeAlias = Literal["either", "both"]
-Rule: TypeAlias = Pattern | timedelta | datetime
 
 MAX_LENGTH = 2000
 PRESETS = {
@@ -43,35 +46,31 @@ _SECONDS, _MINUTES, _HOURS = map(_time_fields, UNITS[:3])
 _DATES, _MONTHS, _WEEKDAYS = map(_day_fields, UNITS[3:])
 
 
-def _parse(text: str, either: bool) -> Rule:
+@lru_cache(maxsize=4096)
+def _day_set(date: str, month: str, weekday: str, days: Days) -> DaySet:
+    return DaySet(_DATES[date], _MONTHS[month], _WEEKDAYS[weekday], either=days == "either")
+
+
+@lru_cache(maxsize=1024)
+def parse(text: str, days: Days) -> Rule:
+    """What the text means. It raises ExpressionError if that is nothing."""
     if len(text) > MAX_LENGTH:
         message = f"an expression may have at most {MAX_LENGTH:,} characters, and this has {len(text):,}"
         raise ExpressionError(message, (0, len(text)))
     words = split(text)
     if len(words) == 5:
         words.insert(0, "0")
-    if len(words) != 6 or words[0][0] == "@":
-        return _parse_phrase(text, either)
+    elif len(words) != 6:
+        return _parse_phrase(text, days)
     second, minute, hour, date, month, weekday = words
     try:
-        return Pattern(
-            _SECONDS[second],
-            _MINUTES[minute],
-            _HOURS[hour],
-            _DATES[date],
-            _MONTHS[month],
-            _WEEKDAYS[weekday],
-            either,
+        return Recurrence(
+            _SECONDS[second], _MINUTES[minute], _HOURS[hour], _day_set(date, month, weekday, days)
         )
     except CronError:
+        if split(text)[0].startswith("@"):  # such as '@every 1d 2h 3m 4s'
+            return _parse_phrase(text, days)
         raise (_field_faults(text) or [_never_runs(text)])[0] from None
-
-
-# RULES[days][text] is what the text means. It raises ExpressionError if that is nothing.
-RULES: dict[str, Memo[str, Rule]] = {
-    "either": Memo(lambda text: _parse(text, True), limit=1024),
-    "both": Memo(lambda text: _parse(text, False), limit=1024),
-}
 
 
 def split(text: str) -> list[str]:
@@ -82,19 +81,19 @@ def _spans(text: str) -> list[tuple[int, int]]:
     return [word.span() for word in re.finditer(rf"[^\s{_BOM}]+", text)]
 
 
-def _parse_phrase(text: str, either: bool) -> Rule:
+def _parse_phrase(text: str, days: Days) -> Rule:
     """Read everything that is not five or six fields."""
     words = split(text)
     phrase = " ".join(words).lower()
     try:
         if phrase in PRESETS:
-            return _parse(PRESETS[phrase], either)
+            return parse(PRESETS[phrase], days)
         if phrase.partition(" ")[0] == "@every":
             return _interval(" ".join(words[1:]))
         if seconds := re.fullmatch(r"([0-9]+) ?seconds?", phrase):
             return _interval(f"{seconds[1]}s")
         if re.match(r"[0-9]{4}-[0-9]{2}-[0-9]{2}[t ][0-9]", phrase):
-            return datetime.fromisoformat(phrase.upper())
+            return Once(datetime.fromisoformat(phrase.upper()))
         raise CronError(_why_not(phrase, len(words)))
     except ValueError as error:
         spans = _spans(text) or [(0, len(text))]
@@ -102,11 +101,11 @@ def _parse_phrase(text: str, either: bool) -> Rule:
         raise ExpressionError(message, (spans[0][0], spans[-1][1])) from None
 
 
-def _interval(text: str) -> timedelta:
-    period = timedelta(seconds=to_seconds(text, "the interval"))
-    if not period or period.microseconds % 1000:
+def _interval(text: str) -> Every:
+    period = round(to_seconds(text, "the interval") * MICROSECONDS)
+    if not period or period % 1000:
         raise CronError("the interval must be a whole number of milliseconds")
-    return period
+    return Every(period)
 
 
 def _why_not(phrase: str, count: int) -> str:
@@ -139,7 +138,7 @@ def _field_faults(text: str) -> list[ExpressionError]:
 
 def _never_runs(text: str) -> ExpressionError:
     date, month, weekday = split(text)[-3:]
-    if _DATES[date].days & _MONTHS[month].days:
+    if any(map(and_, _DATES[date].years, _MONTHS[month].years)):
         reason = f"it never falls on weekday {weekday!r} in month {month!r}, and both must match"
     else:
         reason = f"month {month!r} has no such date; for the last day of a month, write 'L'"
@@ -150,7 +149,7 @@ def _never_runs(text: str) -> ExpressionError:
 def find_faults(text: str, days: Days = "either") -> list[ExpressionError]:
     """Everything that is wrong with an expression, from left to right, where parsing stops at the first."""
     try:
-        RULES[days][text]
+        parse(text, days)
     except ExpressionError as error:
         return (error.field and _field_faults(text)) or [error]
     return []

@@ -4,44 +4,79 @@ A wall time is a count of seconds from midnight on 1 January 1970, on a clock th
 search takes a `step`, 1 or -1, for its direction, and may answer with the point it starts from.
 """
 
+from collections.abc import Iterator
+from datetime import timedelta
+from operator import and_, or_
+
 from ontick.errors import CronError
 from ontick.schedule.fields import NONE, DayField, Field, TimeField
-from ontick.schedule.months import DAY, EVERY_DAY, MONTH_AROUND
+from ontick.schedule.memo import Memo
+from ontick.schedule.years import DAY, EVERY_DAY, YEAR_AROUND
+
+
+class DaySet:
+    """The days that the date, month and weekday fields allow between them. There is at least one."""
+
+    __slots__ = ("dates", "either", "is_full", "months", "weekdays", "years")
+
+    def __init__(self, dates: DayField, months: DayField, weekdays: DayField, either: bool) -> None:
+        self.dates = dates
+        self.months = months
+        self.weekdays = weekdays
+        self.either = either and not (dates.is_full or weekdays.is_full)
+        in_any_month = map(or_ if self.either else and_, dates.years, weekdays.years)
+        self.years = tuple(map(and_, in_any_month, months.years))
+        self.is_full = self.years == EVERY_DAY
+        if not any(self.years):
+            raise CronError("no such day exists")
+
+    def seek(self, day: int, step: int) -> int:
+        while True:
+            first, length, shape = YEAR_AROUND[day]
+            if step > 0:
+                if ahead := self.years[shape] >> (day - first):
+                    return day + (ahead & -ahead).bit_length() - 1
+            elif behind := self.years[shape] & ((2 << (day - first)) - 1):
+                return first + behind.bit_length() - 1
+            day = first + length if step > 0 else first - 1
+
+    def by_year(self, day: int, step: int) -> Iterator[tuple[int, tuple[timedelta, ...]]]:
+        """The days from `day` on, as (a year's first day, times since it)."""
+        day = self.seek(day, step)
+        first, length, shape = YEAR_AROUND[day]
+        days = _DAYS_IN[self.years[shape]][::step]
+        days = days[days.index(timedelta(day - first)) :]
+        while True:
+            yield first, days
+            first, length, shape = YEAR_AROUND[first + length if step > 0 else first - 1]
+            days = _DAYS_IN[self.years[shape]][::step]
+
+
+def _days_in(mask: int) -> tuple[timedelta, ...]:
+    return tuple(_DAYS[day] for day, bit in enumerate(reversed(f"{mask:b}")) if bit == "1")
+
+
+_DAYS: Memo[int, timedelta] = Memo(timedelta)
+_DAYS_IN = Memo(_days_in, limit=512)
 
 
 class Pattern:
     """A cron expression. Two are equal when they match the same wall times, however they were written."""
 
-    __slots__ = ("daily", "dates", "days", "either", "hours", "minutes", "months", "seconds", "weekdays")
+    __slots__ = ("days", "hours", "minutes", "seconds")
 
-    def __init__(
-        self,
-        seconds: TimeField,
-        minutes: TimeField,
-        hours: TimeField,
-        dates: DayField,
-        months: DayField,
-        weekdays: DayField,
-        either: bool,
-    ) -> None:
+    def __init__(self, seconds: TimeField, minutes: TimeField, hours: TimeField, days: DaySet) -> None:
         self.seconds = seconds
         self.minutes = minutes
         self.hours = hours
-        self.dates = dates
-        self.months = months
-        self.weekdays = weekdays
-        self.either = either = either and not (dates.is_full or weekdays.is_full)
-        self.days = days = dates.days | weekdays.days if either else dates.days & weekdays.days
-        self.daily = months.is_full and days == EVERY_DAY
-        if not days & months.days:
-            raise CronError("no such day exists")
+        self.days = days
 
     @property
     def fields(self) -> tuple[Field, ...]:
-        return self.seconds, self.minutes, self.hours, self.dates, self.months, self.weekdays
+        return self.seconds, self.minutes, self.hours, self.days.dates, self.days.months, self.days.weekdays
 
-    def _key(self) -> tuple[int, ...]:
-        return self.seconds.mask, self.minutes.mask, self.hours.mask, self.months.mask, self.days
+    def _key(self) -> tuple[object, ...]:
+        return self.seconds.mask, self.minutes.mask, self.hours.mask, self.days.years
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Pattern) and self._key() == other._key()
@@ -51,8 +86,9 @@ class Pattern:
 
     def seek(self, wall: int, step: int) -> int:
         """The nearest wall time that matches: in this minute, this hour, this day, or on another day."""
+        days = self.days
         today = wall // DAY
-        day = today if self.daily else self.seek_day(today, step)
+        day = today if days.is_full else days.seek(today, step)
         if day == today:
             time = wall % DAY
             hour = time // 3600
@@ -66,26 +102,5 @@ class Pattern:
                     return wall + (minute * 60 + self.seconds.entry[step] - time % 3600)
             if (hour := hours[hour + step]) != NONE:
                 return wall + (hour * 3600 + self.minutes.entry[step] + self.seconds.entry[step] - time)
-            day = today + step if self.daily else self.seek_day(today + step, step)
+            day = today + step if days.is_full else days.seek(today + step, step)
         return day * DAY + (self.hours.entry[step] + self.minutes.entry[step] + self.seconds.entry[step])
-
-    def seek_day(self, day: int, step: int) -> int:
-        """The nearest day that matches. There always is one: a pattern without any cannot be made."""
-        months = self.months.mask
-        while True:
-            first, length, month, shape = MONTH_AROUND[day]
-            if months & month:
-                days = self.days >> shape & 0x7FFFFFFF
-                if step > 0:
-                    days &= -1 << (day - first)
-                    days &= -days  # keep the lowest bit
-                else:
-                    days &= (2 << (day - first)) - 1
-                if days:
-                    return first + days.bit_length() - 1
-            day = first + length if step > 0 else first - 1
-
-    def keeps_beat(self, hour_after: int) -> bool:
-        """Whether it runs in both passes of a repeat that ends in the given hour."""
-        hours = self.hours
-        return hours.is_full or (len(self.minutes.values) > 1 and hour_after in hours.values)

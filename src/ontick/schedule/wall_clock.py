@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from typing import TypeAlias
 
 from ontick.schedule.memo import Memo
-from ontick.schedule.months import DAY
+from ontick.schedule.years import DAY
 
 # Searches keep a week inside what a datetime can hold.
 EARLIEST = -62135596800 + 7 * DAY
@@ -15,7 +15,7 @@ LATEST = 253402300799 - 7 * DAY
 
 # No clock has changed by more than a day at once, nor changed and changed back within three days. All of a
 # zone's offsets lie within a day and a half of each other.
-_LONGEST_CHANGE = DAY
+LONGEST_CHANGE = DAY
 SPREAD = DAY * 3 // 2
 _PROBE = 3 * DAY
 
@@ -23,13 +23,13 @@ _PROBE = 3 * DAY
 _real_datetime: type[datetime] = next(kind for kind in datetime.__mro__ if kind.__module__ == "datetime")
 EPOCH = _real_datetime(1970, 1, 1, tzinfo=UTC)
 
-# (first, last, offset, change, hour): instants with one UTC offset, both ends included. `change` is 0, except in
-# the second pass of a repeat, where it is the seconds that the clock went back by, negated, and in the
-# single second that follows a gap, where it is the length of the gap. `hour` is where a repeat ends.
+# (first, last, offset, change, hour): instants with one UTC offset, both ends included. `change` is how far
+# the clock just moved in two kinds of stretch, and 0 in all others: it is positive in the single second that
+# follows a gap, and negative in the second pass of a repeat, which ends in the wall hour `hour`.
 Stretch: TypeAlias = tuple[int, int, int, int, int]
 
-_BEFORE_MIDNIGHT = timedelta(seconds=-_LONGEST_CHANGE - 1)
-_AFTER_MIDNIGHT = timedelta(seconds=DAY + _LONGEST_CHANGE)
+# Making a timedelta costs several times more than looking one up.
+DELTA: Memo[float, timedelta] = Memo(lambda seconds: timedelta(0, seconds), limit=16384)
 
 
 class WallClock:
@@ -44,13 +44,22 @@ class WallClock:
         self.stretches = Memo(self._stretches_around)
 
     def moment(self, instant: float) -> datetime:
-        return self.zone.fromutc(self.epoch + timedelta(0, instant))
+        time = instant % DAY
+        return self.zone.fromutc(self.epoch + DELTA[instant - time] + DELTA[time])
 
     def stretch_at(self, instant: int) -> Stretch:
         return next(stretch for stretch in self.stretches[instant // DAY] if instant <= stretch[1])
 
-    def instant(self, naive: datetime) -> float:
-        """When the clock shows a time: `fold` picks the pass of a repeat, and a gap gives its own end."""
+    def instant(self, moment: datetime) -> float:
+        """Seconds since the epoch. A naive moment is a reading of this clock."""
+        if moment.tzinfo is self.zone and (offset := self.zone.utcoffset(moment)) is not None:
+            return (moment - self.epoch - offset).total_seconds()
+        if moment.utcoffset() is None:
+            return self._when_it_shows(moment)
+        return (moment - EPOCH).total_seconds()
+
+    def _when_it_shows(self, naive: datetime) -> float:
+        """`fold` picks the pass of a repeat, and a time in a gap gives the end of the gap."""
         reading = naive.replace(tzinfo=UTC) - EPOCH
         wall = reading.days * DAY + reading.seconds
         passes = []
@@ -62,13 +71,8 @@ class WallClock:
         offset = passes[-naive.fold] if passes else offset
         return (reading - timedelta(0, offset)).total_seconds()
 
-    def is_steady(self, midnight: datetime) -> bool:
-        """Whether no clock change touches the day that starts at this wall time."""
-        offset = self.zone.utcoffset
-        return offset(midnight + _BEFORE_MIDNIGHT) == offset(midnight + _AFTER_MIDNIGHT)
-
     def _offset(self, instant: int) -> int:
-        reading = self.moment(instant) - self.epoch  # within one zone, this subtracts wall times
+        reading = self.zone.fromutc(self.epoch + timedelta(0, instant)) - self.epoch  # of wall times
         return reading.days * DAY + reading.seconds - instant
 
     def _changes(self, start: int, end: int, before: int, after: int) -> list[tuple[int, int, int]]:
@@ -92,7 +96,7 @@ class WallClock:
             openings.append((instant, after, after - before, (instant + before) % DAY // 3600))
             openings.append((instant + max(1, before - after), after, 0, 0))
         # The first day is dropped: it may lie in a repeat whose change came before `start`.
-        start += _LONGEST_CHANGE
+        start += LONGEST_CHANGE
         stretches = []
         for first, offset, change, hour in reversed(openings):
             if max(first, start) <= end:

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from ontick.errors import CronError, ExclusiveParametersError, did_you_mean
 from ontick.schedule.memo import Memo
-from ontick.schedule.wall_clock import EPOCH, WallClock
+from ontick.schedule.wall_clock import WallClock
 
 Zone: TypeAlias = str | tzinfo
 
@@ -36,9 +36,7 @@ def zone_name(zone: tzinfo) -> str:
 
 def to_timestamp(moment: datetime, zone: tzinfo) -> float:
     """Seconds since the epoch. A naive moment is wall time in the zone."""
-    if moment.utcoffset() is None:
-        return clock_of(zone).instant(moment)
-    return (moment - EPOCH).total_seconds()
+    return clock_of(zone).instant(moment)
 
 
 def given_clock(time_zone: Zone | None, utc_offset: float | None) -> WallClock | None:
@@ -125,7 +123,7 @@ def _known_name(name: str) -> str | None:
 
 @cache
 def _names() -> dict[str, str]:
-    """tzdata's list is the same on every host, where `available_timezones` opens 600 of the system's files."""
+    """tzdata's list is the same on every host, and far quicker to read than `available_timezones`."""
     from pkgutil import get_data
 
     return {name.lower(): name for name in (get_data("tzdata", "zones") or b"").decode().split()}

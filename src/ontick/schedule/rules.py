@@ -1,0 +1,88 @@
+"""The three kinds of schedule, and `Timeline`, which places one in a zone. Instants are epoch seconds."""
+
+from collections.abc import Hashable, Iterator
+from datetime import datetime, tzinfo
+from typing import NamedTuple, TypeAlias
+
+from ontick.schedule.search import Recurrence
+from ontick.schedule.wall_clock import EARLIEST, LATEST, WallClock
+
+MICROSECONDS = 1_000_000
+
+
+class Every(NamedTuple):
+    """An interval, in whole microseconds so that a run survives a trip through a datetime or a database."""
+
+    period: int
+    origin: int | None = None
+
+    def beyond(self, clock: WallClock, start: float, step: int) -> float | None:
+        period, origin = self
+        nearest = round(start * MICROSECONDS)
+        run = nearest + ((origin or 0) - nearest) % (period * step)
+        if (run / MICROSECONDS - start) * step <= 0:
+            run += period * step
+        if origin is not None and run < origin:
+            return origin / MICROSECONDS if step > 0 else None
+        return run / MICROSECONDS if EARLIEST <= run / MICROSECONDS <= LATEST else None
+
+    def moments(self, clock: WallClock, start: float, step: int) -> Iterator[datetime]:
+        while (run := self.beyond(clock, start, step)) is not None:
+            yield clock.moment(start := run)
+
+
+class Once:
+    """A single date. A naive one is wall time on the clock that it is asked about."""
+
+    __slots__ = ("moment",)
+
+    def __init__(self, moment: datetime) -> None:
+        self.moment = moment
+
+    def beyond(self, clock: WallClock, start: float, step: int) -> float | None:
+        run = clock.instant(self.moment)
+        return run if (run - start) * step > 0 else None
+
+    def moments(self, clock: WallClock, start: float, step: int) -> Iterator[datetime]:
+        if (run := self.beyond(clock, start, step)) is not None:
+            yield clock.moment(run)
+
+
+Rule: TypeAlias = Recurrence | Every | Once
+
+
+class Timeline:
+    """An immutable value. Equal schedules in equal zones are equal, so that jobs can share a timer entry."""
+
+    __slots__ = ("_clock", "_hash", "_rule")
+
+    def __init__(self, rule: Rule, clock: WallClock) -> None:
+        self._rule = rule
+        self._clock = clock
+        self._hash: int | None = None
+
+    @property
+    def zone(self) -> tzinfo:
+        return self._clock.zone
+
+    def after(self, instant: float) -> float | None:
+        """The first run strictly after an instant, if there is one."""
+        return self._rule.beyond(self._clock, instant, 1)
+
+    def before(self, instant: float) -> float | None:
+        """The last run strictly before an instant, if there is one."""
+        return self._rule.beyond(self._clock, instant, -1)
+
+    def _key(self) -> Hashable:
+        # Datetimes will not do: the two passes of a repeated time compare equal.
+        return self._clock.instant(self._rule.moment) if isinstance(self._rule, Once) else self._rule
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Timeline):
+            return NotImplemented
+        return (self._rule is other._rule or self._key() == other._key()) and self.zone == other.zone
+
+    def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash((self._key(), self.zone if isinstance(self.zone, Hashable) else None))
+        return self._hash

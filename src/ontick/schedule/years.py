@@ -1,0 +1,54 @@
+"""The calendar as bits.
+
+Which days a date, month or weekday field picks depends only on the shape of the year: whether it is a leap
+year, and the weekday it starts on. There are 14 shapes, so any choice of days, `LW` and `fri#2` included, is
+14 integers with a bit for each day, and fields combine with `&` and `|`.
+
+A day is numbered from 1 January 1970.
+"""
+
+from collections.abc import Callable, Iterable
+from datetime import date
+from functools import cache
+from itertools import accumulate
+from typing import TypeAlias
+
+from ontick.schedule.memo import Memo
+
+DAY = 86400
+
+YearMasks: TypeAlias = tuple[int, ...]
+
+_EPOCH = date(1970, 1, 1).toordinal()
+_CYCLE = 146097  # days in 400 years, after which dates and weekdays repeat
+_MONTH_LENGTHS = [(31, february, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31) for february in (28, 29)]
+
+EVERY_DAY: YearMasks = tuple((1 << sum(lengths)) - 1 for lengths in _MONTH_LENGTHS for _ in range(7))
+
+
+def pick_days(dates: Callable[[int, int], Iterable[int]], months: Iterable[int] = range(1, 13)) -> YearMasks:
+    """The days that `dates(length of the month, weekday of its 1st)` names in some months. Sunday is 0."""
+
+    @cache
+    def in_month(length: int, starts_on: int) -> int:
+        return sum(1 << (day - 1) for day in set(dates(length, starts_on)) if 1 <= day <= length)
+
+    masks = []
+    for lengths in _MONTH_LENGTHS:
+        firsts = [0, *accumulate(lengths)]
+        places = [(firsts[month - 1], lengths[month - 1]) for month in months]
+        for weekday in range(7):
+            masks.append(sum([in_month(length, (weekday + first) % 7) << first for first, length in places]))
+    return tuple(masks)
+
+
+def _year_around(day: int) -> tuple[int, int, int]:
+    today = date.fromordinal(_EPOCH + day % _CYCLE)
+    new_year = date(today.year, 1, 1)
+    first = day - (today - new_year).days
+    length = (date(today.year + 1, 1, 1) - new_year).days
+    return first, length, (length - 365) * 7 + (first + 4) % 7
+
+
+# For a day: its year's first day, length and shape.
+YEAR_AROUND = Memo(_year_around)
