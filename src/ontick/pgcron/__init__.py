@@ -1,0 +1,29 @@
+"""pg_cron jobs under version control.
+
+The migration operations are in `ontick.pgcron.alembic` and `ontick.pgcron.django`.
+"""
+
+from ontick.pgcron.adapter import Adapter, Job, JobRun, PostgresAdapter
+from ontick.pgcron.definition import Definition, parse_definition
+from ontick.pgcron.doctor import Check
+from ontick.pgcron.drift import Drift
+from ontick.pgcron.files import latest_definitions, read_definition
+from ontick.pgcron.generator import generate
+from ontick.pgcron.local import local_job
+from ontick.pgcron.manager import PgCron
+
+__all__ = [
+    "Adapter",
+    "Check",
+    "Definition",
+    "Drift",
+    "Job",
+    "JobRun",
+    "PgCron",
+    "PostgresAdapter",
+    "generate",
+    "latest_definitions",
+    "local_job",
+    "parse_definition",
+    "read_definition",
+]

@@ -1,0 +1,87 @@
+"""Alembic operations. Importing this module adds `op.create_cron_job`, `update_cron_job` and `drop_cron_job`.
+
+In env.py, `context.configure(..., ontick_pgcron={...})` gives them `PgCron`'s keyword arguments.
+"""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any, Literal
+
+from alembic.config import Config
+from alembic.operations import MigrateOperation, Operations
+from alembic.script import ScriptDirectory
+from alembic.util import CommandError, rev_id
+
+from ontick.errors import CronError
+from ontick.pgcron import messages, scripts
+from ontick.pgcron.change import Change
+from ontick.pgcron.files import StrPath
+from ontick.pgcron.manager import PgCron
+
+
+class CronJobOp(MigrateOperation):
+    def __init__(self, change: Change) -> None:
+        self.change = change
+
+    def reverse(self) -> "CronJobOp":
+        return CronJobOp(self.change.reversed())
+
+
+def _register(action: Literal["create", "update", "drop"]) -> None:
+    def statement(
+        cls: type[CronJobOp],
+        operations: Operations,
+        name: str,
+        *,
+        version: int | None = None,
+        sql_definition: str | None = None,
+        revert_to_version: int | None = None,
+        reverse: bool = False,
+    ) -> Any:
+        """As the method of this name on `ontick.pgcron.PgCron`."""
+        operation = cls(Change(action, name, version, sql_definition, revert_to_version))
+        return operations.invoke(operation.reverse() if reverse else operation)
+
+    method = statement.__name__ = f"{action}_cron_job"
+    setattr(CronJobOp, method, classmethod(statement))
+    Operations.register_operation(method)(CronJobOp)
+
+
+_register("create")
+_register("update")
+_register("drop")
+
+
+@Operations.implementation_for(CronJobOp)
+def _apply(operations: Operations, operation: CronJobOp) -> bool:
+    # The usual env.py calls fileConfig(), which silences every logger that was imported before it.
+    messages.log.disabled = False
+    context = operations.get_context()
+    options = context.opts.get("ontick_pgcron", {})
+    if not context.as_sql:
+        return PgCron(operations.get_bind(), **options).apply(operation.change)
+    # Not op.execute(), which would rewrite the colons, percent signs and tabs in a job's command.
+    context.impl.static_output(scripts.migration(operation.change, context.dialect.name, **options))
+    return context.dialect.name == "postgresql"
+
+
+def write_revision(change: Change, ini: StrPath) -> Path:
+    if not Path(ini).is_file():
+        raise CronError(
+            f"there is no {ini}; run `alembic init` first, or give the path of the project's file"
+        )
+    config = Config(ini, toml_file=Path(ini).with_name("pyproject.toml"), cmd_opts=Namespace(quiet=True))
+    call = f"op.{change.action}_cron_job({change.arguments()}"
+    try:
+        script = ScriptDirectory.from_config(config).generate_revision(
+            rev_id(),
+            change.title,
+            config=config,  # templates may use it, as under `alembic revision`
+            imports="import ontick.pgcron.alembic  # noqa: F401",
+            upgrades=f"{call})",
+            downgrades=f"{call}, reverse=True)",
+        )
+    except CommandError as error:
+        raise CronError(f"Alembic could not write the migration: {error}") from None
+    assert script is not None
+    return Path(script.path)

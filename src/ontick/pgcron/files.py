@@ -1,0 +1,100 @@
+"""The directory of definitions: a file `<name>_v01.sql` for each version of each job."""
+
+import re
+from os import PathLike
+from pathlib import Path
+from typing import TypeAlias
+
+from ontick.errors import CronError, did_you_mean
+from ontick.pgcron.definition import Definition
+
+StrPath: TypeAlias = str | PathLike[str]
+
+DIRECTORY = "db/cron"
+_FILE_NAME = re.compile(r"(.+)_v([0-9]{1,9})\.sql", re.IGNORECASE)
+
+
+def latest_definitions(directory: StrPath = DIRECTORY) -> list[Definition]:
+    """The highest version of every job that has not been dropped, by name. One error lists all bad files."""
+    jobs, problems = _scan(directory)
+    definitions = []
+    for _, versions in sorted(jobs.items()):
+        try:
+            if definition := read_file(versions[max(versions)]):
+                definitions.append(definition)
+        except CronError as error:
+            problems.append(str(error))
+    if problems:
+        raise CronError("\n".join(problems))
+    return definitions
+
+
+def read_definition(path: StrPath) -> Definition:
+    """The definition in one file."""
+    if definition := read_file(Path(path)):
+        return definition
+    raise CronError(f"{path}: this version marks the job as dropped, and holds no definition")
+
+
+def read_file(path: Path) -> Definition | None:
+    """None for a `cron.unschedule` call, which marks the job as dropped."""
+    from ontick.pgcron.reader import read_call
+
+    name, version = _name_and_version(path)
+    try:
+        function, (job, *rest) = read_call(path.read_text(encoding="utf-8-sig"))
+        if job != name:
+            raise CronError(f"the file is named for {name!r} but its job is {job!r}; make them the same")
+        return Definition(job, rest[0], rest[1], version, path) if function == "schedule" else None
+    except UnicodeDecodeError:
+        raise CronError(f"{path}: the file is not UTF-8 text; save it as UTF-8") from None
+    except OSError as error:
+        raise CronError(f"{path}: {error.strerror}") from None
+    except CronError as error:
+        raise CronError(f"{path}: {error}") from None
+
+
+def versions_of(name: str, directory: StrPath) -> dict[int, Path]:
+    """The files of one job, by version."""
+    return _scan(directory, only=name)[0].get(name, {})
+
+
+def find_version(name: str, version: int, directory: StrPath) -> Path:
+    if path := versions_of(name, directory).get(version):
+        return path
+    jobs = _scan(directory)[0]
+    hint = f"; its highest version is {max(jobs[name])}" if name in jobs else did_you_mean(name, jobs)
+    raise CronError(f"there is no file {path_for(name, version, directory)}{hint}")
+
+
+def path_for(name: str, version: int, directory: StrPath) -> Path:
+    return Path(directory, f"{name}_v{version:02}.sql")
+
+
+def _scan(directory: StrPath, only: str | None = None) -> tuple[dict[str, dict[int, Path]], list[str]]:
+    """Every job's files, and what is wrong with the names of the other SQL files."""
+    try:
+        paths = sorted(path for path in Path(directory).iterdir() if path.name.startswith(only or ""))
+    except OSError as error:
+        raise CronError(
+            f"cannot read the definitions in {Path(directory).absolute()}: {error.strerror}"
+        ) from None
+    jobs: dict[str, dict[int, Path]] = {}
+    problems = []
+    for path in paths:
+        if path.name.startswith(".") or path.suffix.lower() != ".sql":  # such as editors' lock files
+            continue
+        try:
+            name, version = _name_and_version(path)
+        except CronError as error:
+            problems.append(str(error))
+            continue
+        if (twin := jobs.setdefault(name, {}).setdefault(version, path)) != path:
+            raise CronError(f"{path}: {twin.name} is also version {version} of {name!r}; remove one")
+    return jobs, problems
+
+
+def _name_and_version(path: Path) -> tuple[str, int]:
+    if match := _FILE_NAME.fullmatch(path.name):
+        return match[1], int(match[2])
+    raise CronError(f"{path}: a definition's file is named <job>_v<number>.sql, such as {path.stem}_v01.sql")
