@@ -17,6 +17,10 @@ class Clock:
         self.time: Callable[[], float] = getattr(freezegun, "real_time", time.time)
         self.monotonic: Callable[[], float] = getattr(freezegun, "real_monotonic", time.monotonic)
 
+    def will_raise(self, error: BaseException) -> bool:
+        """Offered the error of a job that has no `error_handler`. Only a virtual clock takes it."""
+        return False
+
 
 SYSTEM = Clock()
 current = SYSTEM

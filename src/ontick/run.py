@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
+from operator import call
 from threading import RLock
 
 
@@ -21,28 +22,80 @@ class Outcome(StrEnum):
 
 
 class Run:
-    """One attempt at one tick of a job, or one stretch of ticks that did not run."""
+    """One attempt at one tick of a job, or one stretch of ticks that did not run.
 
-    __slots__ = ("_cancelled", "_hooks", "job", "scheduled_at")
+    A stretch reaches from `scheduled_at` through `last_scheduled_at`. `job` is the job's name, and
+    `outcome` is None until the run has ended.
+    """
 
-    def __init__(self, job: str, scheduled_at: datetime) -> None:
+    __slots__ = (
+        "_cancelled",
+        "_finished",
+        "_hooks",
+        "_started",
+        "attempt",
+        "error",
+        "host",
+        "job",
+        "last_scheduled_at",
+        "outcome",
+        "result",
+        "scheduled_at",
+    )
+
+    def __init__(self, job: str, scheduled_at: datetime, host: str) -> None:
         self.job = job
         self.scheduled_at = scheduled_at
+        self.last_scheduled_at = scheduled_at
+        self.host = host
+        self.attempt = 1
+        self.outcome: Outcome | None = None
+        self.result: object = None
+        self.error: BaseException | None = None
+        # Timestamps, since building a datetime costs as much as the rest of a tick.
+        self._started: float | None = None
+        self._finished: float | None = None
         self._cancelled = False
         self._hooks: tuple[Callable[[], object], ...] = ()
+
+    @property
+    def started_at(self) -> datetime | None:
+        """When the tick began; None if it never did."""
+        return self._date(self._started)
+
+    @property
+    def finished_at(self) -> datetime | None:
+        """When the outcome was known."""
+        return self._date(self._finished)
+
+    @property
+    def duration(self) -> timedelta | None:
+        """The time from start to finish, if the run has both."""
+        if self._started is None or self._finished is None:
+            return None
+        return timedelta(seconds=self._finished - self._started)
 
     @property
     def is_cancelled(self) -> bool:
         """Whether the tick should end now: its time limit has passed, or a shutdown was forced."""
         return self._cancelled
 
-    def cancel(self) -> None:
-        """Ask the tick to end, and call its cancel hooks."""
+    def cancel(self, dispatch: Callable[[Callable[[], object]], object] = call) -> None:
+        """Set `is_cancelled`, and have `dispatch` call each cancel hook."""
         with _hooks_lock:
-            self._cancelled = True
-            hooks, self._hooks = self._hooks, ()
+            again, self._cancelled = self._cancelled, True
+            hooks = () if again else self._hooks
         for hook in hooks:
-            hook()
+            dispatch(hook)
+
+    def __repr__(self) -> str:
+        error = "" if self.error is None else f", error={self.error!r}"
+        return (
+            f"Run({self.job!r}, {self.scheduled_at}, attempt={self.attempt}, outcome={self.outcome}{error})"
+        )
+
+    def _date(self, timestamp: float | None) -> datetime | None:
+        return None if timestamp is None else datetime.fromtimestamp(timestamp, self.scheduled_at.tzinfo)
 
 
 _hooks_lock = RLock()

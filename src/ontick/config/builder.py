@@ -1,0 +1,88 @@
+"""Making a runnable job from a `JobConfig`."""
+
+import inspect
+import json
+import pkgutil
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from ontick.config.job_config import JobConfig, Plain, import_path
+from ontick.errors import CronError, did_you_mean
+from ontick.runtime.job import CronJob
+from ontick.schedule.zones import Zone
+from ontick.ticks.function import Callback, refuse_generator
+
+
+class Builder:
+    """Knows a scheduler's tasks, and whether it may run commands that it did not write."""
+
+    def __init__(self, time_zone: Zone | None, allow_stored_commands: bool) -> None:
+        self.tasks: dict[str, Callable[..., object]] = {}
+        self.allows_commands = allow_stored_commands
+        self._time_zone = time_zone
+
+    def check_payload(self, config: JobConfig) -> None:
+        """Check the payload against its task, if this process has that task."""
+        if config.task is not None and config.task in self.tasks:
+            _with_payload(self.tasks[config.task], config.payload, f"task {config.task!r}")
+
+    def build(self, config: JobConfig, *, trusted: bool) -> CronJob:
+        if config.needs_trust and not (trusted or self.allows_commands):
+            raise CronError(
+                f"job {config.name!r} has a stored command, SQL or import path, "
+                "which runs only under Scheduler(allow_stored_commands=True)"
+            )
+        options = config.options()
+        if config.time_zone is None and config.utc_offset is None:
+            options["time_zone"] = self._time_zone
+        for key in ("on_complete", "error_handler"):
+            if (callback := getattr(config, key)) is not None:
+                options[key] = _load(callback)
+        job = CronJob(on_tick=self._tick(config), **options)
+        job._config = config
+        return job
+
+    def _tick(self, config: JobConfig) -> Callback:
+        if config.on_tick is not None:
+            tick = _load(config.on_tick)
+            return (
+                _with_payload(tick, config.payload, config.tick)
+                if callable(tick) and config.payload
+                else tick
+            )
+        task = config.task or ""
+        if task not in self.tasks:
+            raise CronError(
+                f"no task named {task!r} is registered with @scheduler.task{did_you_mean(task, self.tasks)}"
+            )
+        return _with_payload(self.tasks[task], config.payload, f"task {task!r}")
+
+
+def _load(tick: Plain) -> Callback:
+    path = import_path(tick)
+    if path is None:
+        return tick
+    try:
+        function: object = pkgutil.resolve_name(path)
+    except (Exception, SystemExit) as error:
+        raise CronError(f"{path} cannot be imported: {type(error).__name__}: {error}") from error
+    if not callable(function):
+        raise CronError(f"{path} is a {type(function).__name__}, not a function")
+    return function
+
+
+def _with_payload(
+    function: Callable[..., object], payload: Mapping[str, Any] | None, what: str
+) -> Callable[[], object]:
+    refuse_generator(function, what)
+    try:
+        inspect.signature(function).bind(**payload or {})
+    except TypeError as error:
+        raise CronError(f"the payload does not fit {what}: {error}") from None
+    except ValueError:  # some built-ins have no signature
+        pass
+    if not any(isinstance(value, dict | list) for value in (payload or {}).values()):
+        return partial(function, **payload or {})
+    text = json.dumps(payload)  # each run gets its own copy, as it may change what it is given
+    return lambda: function(**json.loads(text))

@@ -1,0 +1,56 @@
+"""Which ticks a job owes at a given time: the rules for late ticks, `start_at` and `end_at`."""
+
+from collections.abc import Sequence
+from random import random
+from typing import NamedTuple
+
+from ontick.runtime.policy import Policy
+from ontick.schedule import Timeline
+
+MOST_OWED = 1000
+
+
+class Due(NamedTuple):
+    instants: Sequence[float]  # the ticks to run, oldest first
+    late: int  # how many of those are late
+    missed: tuple[float, float] | None  # the first and last of the ticks that will not run
+    following: float | None  # the next tick to come
+
+
+def first_due(timeline: Timeline, policy: Policy, after: float) -> float | None:
+    """The first tick later than `after` that lies within the job's dates."""
+    if policy.start_at is not None:
+        after = max(after, policy.start_at - 1e-6)
+    due = timeline.after(after)
+    return None if due is None or due > policy.end_at else due
+
+
+def settle(timeline: Timeline, policy: Policy, due: float, now: float, late_before: float) -> Due:
+    """Sort the ticks from `due` through `now`. The work is bounded, however long that stretch is."""
+    latest, following = due, timeline.after(due)
+    if following is not None and following <= (until := min(now, policy.end_at)):
+        following = timeline.after(until)
+        latest = timeline.before(until if following is None else following) or due
+    if following is not None and following > policy.end_at:
+        following = None
+    if latest == due >= late_before:
+        return Due((due,), 0, None, following)
+
+    late_to_run = {"skip": 0, "run_once": 1, "run_all": MOST_OWED}[policy.missed]
+    instants: list[float] = []
+    late = 0
+    instant: float | None = latest
+    while instant is not None and instant >= due:
+        if instant < late_before or len(instants) - late == MOST_OWED:
+            if late == late_to_run:
+                return Due(instants[::-1], late, (due, instant), following)
+            late += 1
+        instants.append(instant)
+        instant = timeline.before(instant)
+    return Due(instants[::-1], late, None, following)
+
+
+def jitter(policy: Policy, due: Due) -> float:
+    """A random delay, which ends before the following tick so that it cannot take that tick's place."""
+    room = policy.jitter if due.following is None else min(policy.jitter, due.following - due.instants[-1])
+    return random() * room

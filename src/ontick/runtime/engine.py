@@ -1,0 +1,288 @@
+"""An engine is one timer and one worker pool. This is its life, and that of the jobs on it."""
+
+import os
+import platform
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from functools import cache, partial
+from math import inf
+from threading import Lock
+
+from ontick import clock
+from ontick.run import Outcome, current_run
+from ontick.runtime.around import Around
+from ontick.runtime.entry import Attempt, Entry, Timetable
+from ontick.runtime.history import History
+from ontick.runtime.loops import Lanes, background_loop
+from ontick.runtime.overlap import holding_workers
+from ontick.runtime.process import on_exit
+from ontick.runtime.reporter import Listener, Reporter
+from ontick.runtime.runner import Runner
+from ontick.runtime.threads import LOCK, NEEDS_SPARES, may_block, spawn
+from ontick.runtime.timer import Timer
+from ontick.runtime.timetable import MemoryTimetable
+from ontick.ticks.function import Call, is_command
+
+MOST_WORKERS = 512
+# How long a shutdown waits for cancelled commands, SQL and coroutines to end, and then for callbacks.
+LAST_WAIT = 5.0
+
+ENGINES: dict["Engine", None] = {}  # every one that is open
+
+
+class Engine:
+    def __init__(
+        self,
+        ceilings: Sequence[float] | None = None,
+        around: Around | None = None,
+        history: History | None = None,
+        listeners: Sequence[Listener] = (),
+        *,
+        holds_process: bool = False,
+    ) -> None:
+        self.clock = clock.current
+        self.timer = Timer(self.clock)
+        self.lanes = Lanes()
+        self.reporter = Reporter(self.timer, self.lanes, history, listeners)
+        self.runner = Runner(self.timer, self.lanes, self.reporter, ceilings or [inf] * MOST_WORKERS, around)
+        self.timetable: Timetable = MemoryTimetable(self.timer, self.runner)
+        self.timer.on_turn = self._stop_jobs_of_closed_loops
+        self.refresh: Call = lambda: None  # a virtual clock calls it, in place of polling
+        self.on_halt: list[Call] = []  # called under the lock when a shutdown begins
+        self.on_close: list[Call] = []  # called when its ticks have ended; may wait
+        self.is_halted = False
+        self.closed: Future[None] = _promise()
+        self._holds_process = holds_process
+        self._completing: dict[Future[None], Entry] = {}
+        self._deadline = inf
+        self._finishing = Lock()
+
+    @property
+    def is_virtual(self) -> bool:
+        return self.clock is not clock.SYSTEM
+
+    def open(self) -> None:
+        """Start the timer, and the threads that could not be started later."""
+        if self in ENGINES:
+            return
+        ENGINES[self] = None
+        self.runner.host = f"{platform.node()}:{os.getpid()}"
+        if self.is_virtual:
+            return
+        _watch_the_process()
+        self.timer.start()
+        if NEEDS_SPARES:
+            background_loop()
+            for pool in (*self.runner.pools, *self.reporter.pools):
+                pool.start()
+
+    def attach(self, entry: Entry) -> None:
+        """Make a job active here. Call it under the lock."""
+        entry.engine = self
+        entry.active = entry.owes_on_complete = True
+        self.runner.entries[entry] = None
+        if entry.awaits and entry.loop:
+            self.lanes[entry.loop]  # from now on it is watched for closing
+
+    def start(self, entry: Entry) -> None:
+        with LOCK:
+            self.open()
+            self.attach(entry)
+            if not entry.paused:
+                self.timetable.add(entry)
+
+    def stop(self, entry: Entry) -> Future[None]:
+        """Stop a job. The future is done when `on_complete` has been."""
+        with LOCK:
+            self.halt(entry)
+            waits = entry.policy.wait_for_completion or current_run() in entry.runs
+            done, complete = self._completion(entry)
+            later = (waits and entry.runs) or (is_command(entry.on_complete) and not may_block())
+            if later:
+                self.runner.when_over(
+                    entry, entry.runs[:] if waits else [], partial(self.reporter.aside, complete)
+                )
+        if not later:
+            complete()
+        self.reporter.flush()
+        return done
+
+    def wait_for(self, entry: Entry, done: Future[None]) -> None:
+        """Wait for what `stop` returned, unless it depends on a loop that nobody is running."""
+        while not done.done() and not wait([done], 0.05).done:
+            self.reporter.flush()
+            idle_loop = entry.loop and not (entry.loop.is_running() or entry.loop.is_closed())
+            if idle_loop and not holding_workers(entry.runs[:]):
+                return
+
+    def halt(self, entry: Entry) -> None:
+        """Let nothing more of a job begin. Call it under the lock."""
+        (entry.engine or self).timetable.remove(entry)
+        for run in entry.runs[:]:
+            run.may_retry = run.claim is not None  # another process can take a store's retry
+        for run in entry.runs[:]:
+            self.runner.withdraw(run)
+        self.runner.retire(entry)
+
+    def shut_down(self, grace: float) -> bool:
+        """Shut down, waiting where that is safe. Returns whether `closed` is sure to follow."""
+        self.begin_shutdown(grace)
+        self.reporter.flush()
+        if may_block() or (self.is_virtual and not (self.runner.entries or self.lanes.errands())):
+            self.finish_shutdown()
+            return True
+        return not self.is_virtual and spawn("shutdown", self.finish_shutdown)
+
+    def begin_shutdown(self, grace: float, *, on_complete: bool = True) -> None:
+        """Start nothing new. Calling it again can only shorten the grace."""
+        with LOCK:
+            self._deadline = min(self._deadline, clock.SYSTEM.monotonic() + grace)
+            if self.is_halted:
+                return
+            self.is_halted = True
+            for action in self.on_halt:
+                action()
+            for entry in list(self.runner.entries):
+                was_active = entry.active
+                self.halt(entry)
+                if on_complete and was_active and entry.on_complete:
+                    self.runner.when_over(
+                        entry, entry.runs[:], partial(self.reporter.aside, self._completion(entry)[1])
+                    )
+
+    def finish_shutdown(self) -> None:
+        """Let running ticks end, cancel those that outlast the grace, and close."""
+        if self.closed.done() or not self._finishing.acquire(blocking=False):
+            self.closed.result()
+            return
+        entries = self.runner.entries
+        try:
+            self._wait(
+                inf, lambda: not (entries or self._completing) or clock.SYSTEM.monotonic() >= self._deadline
+            )
+        finally:  # also on Ctrl-C
+            try:
+                runs = self.cancel_runs()
+                # A thread may be watching `is_cancelled`, or be about to start a command.
+                self._wait(0.25, lambda: not entries)
+                self._wait(LAST_WAIT, lambda: not any(run._hooks and _can_end(run.entry) for run in runs))
+                for action in self.on_close:
+                    action()
+                self.reporter.log.flush()
+                self._wait(LAST_WAIT, self._has_told_all)
+            finally:
+                self._close()
+
+    def cancel_runs(self) -> list[Attempt]:
+        with LOCK:
+            runs = [run for entry in list(self.runner.entries) for run in entry.runs[:]]
+            for run in runs:
+                self.runner.cut_short(run, Outcome.abandoned if run.claim else Outcome.cancelled)
+            return runs
+
+    def holds_process(self) -> bool:
+        with LOCK:
+            return self._holds_process and any(
+                not entry.unref
+                for entries in (self.runner.entries, self._completing.values())
+                for entry in entries
+            )
+
+    def forget(self) -> None:
+        """In a forked child: the threads are gone, and the runs belong to the parent."""
+        for entry in self.runner.entries:
+            for run in entry.runs:
+                run.retry_in = run.claim = None
+                for token in ("unbegun", "unreported"):
+                    with suppress(AttributeError):
+                        delattr(run, token)
+            entry.active, entry.engine, entry.loop, entry.repeats = False, None, None, None
+            entry.runs, entry.waiters = [], ()
+        self.is_halted = True
+        self.closed = Future()
+        self.closed.set_result(None)
+
+    def _completion(self, entry: Entry) -> tuple[Future[None], Call]:
+        """A future, and the call that runs `on_complete`, once for each start, and then settles it."""
+        done = _promise()
+        callback = entry.on_complete if entry.owes_on_complete else None
+        entry.owes_on_complete = False
+        self._completing[done] = entry
+
+        def settle() -> None:
+            with LOCK:
+                del self._completing[done]
+            done.set_result(None)
+
+        return done, partial(
+            self.reporter.call, entry, "on_complete", callback, None, settle
+        ) if callback else settle
+
+    def _stop_jobs_of_closed_loops(self) -> None:
+        if self.lanes and (closed := self.lanes.sweep()):
+            for entry in list(self.runner.entries):
+                if entry.active and entry.awaits and entry.loop in closed:
+                    self.reporter.warn(
+                        entry, "loop", "has stopped, as the event loop that it was started in has closed"
+                    )
+                    self.halt(entry)
+
+    def _has_told_all(self) -> bool:
+        waiting = any(
+            errand.lane.loop.is_running() and not errand.cancelled for errand in self.lanes.errands()
+        )
+        return not waiting and all(pool.is_idle() for pool in self.reporter.pools)
+
+    def _wait(self, timeout: float, condition: Callable[[], bool]) -> None:
+        deadline, pause = clock.SYSTEM.monotonic() + timeout, 0.0002
+        self.reporter.flush()
+        while not condition() and (left := deadline - clock.SYSTEM.monotonic()) > 0:
+            time.sleep(min(pause := min(2 * pause, 0.02), left))
+            self.reporter.flush()
+
+    def _close(self) -> None:
+        with LOCK:
+            for part in (*self.runner.pools, *self.reporter.pools, self.timer, self.runner.real_timer):
+                part.close()
+            ENGINES.pop(self, None)
+            self.closed.set_result(None)
+
+
+def shut_down_now(engines: Sequence[Engine]) -> None:
+    """Cancel everything, with no grace and no `on_complete`."""
+    for engine in engines:
+        engine.begin_shutdown(0, on_complete=False)
+        engine.cancel_runs()
+    for engine in engines:
+        engine.finish_shutdown()
+
+
+def _can_end(entry: Entry) -> bool:
+    return not entry.awaits or entry.loop is None or entry.loop.is_running()
+
+
+def _promise() -> Future[None]:
+    future: Future[None] = Future()
+    future.set_running_or_notify_cancel()  # so that a cancelled `await` cannot cancel it
+    return future
+
+
+@cache
+def _watch_the_process() -> None:
+    def real() -> list[Engine]:
+        return [engine for engine in list(ENGINES) if not engine.is_virtual]
+
+    on_exit(lambda: any(engine.holds_process() for engine in real()), lambda: shut_down_now(real()))
+
+
+def _forget_engines() -> None:
+    for engine in ENGINES:
+        engine.forget()
+    ENGINES.clear()
+    LOCK._at_fork_reinit()  # type: ignore[attr-defined]
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=_forget_engines)

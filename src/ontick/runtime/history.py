@@ -1,0 +1,43 @@
+"""The latest finished runs, in bounded memory."""
+
+from collections import Counter
+from itertools import islice
+from threading import Lock
+
+from ontick.run import Run
+
+KEPT = 10_000
+KEPT_PER_JOB = 1_000
+
+
+class History:
+    """The room is shared evenly between jobs, so that a frequent one does not push out a rare one."""
+
+    def __init__(self) -> None:
+        self._runs: list[Run] = []
+        self._thin_at = 2 * KEPT_PER_JOB
+        self._thinning = Lock()
+
+    def add(self, run: Run) -> None:
+        self._runs.append(run)
+        if len(self._runs) > self._thin_at and self._thinning.acquire(blocking=False):
+            try:
+                self._thin()
+            finally:
+                self._thinning.release()
+
+    def latest(self, name: str | None, limit: int) -> list[Run]:
+        """Newest first."""
+        return list(islice((run for run in self._runs[::-1] if name in (None, run.job)), limit))
+
+    def _thin(self) -> None:
+        runs = self._runs[:]
+        counts = Counter([run.job for run in runs])
+        share = min(KEPT_PER_JOB, KEPT // len(counts)) or 1
+        kept = []
+        for run in runs:
+            counts[run.job] = left = counts[run.job] - 1
+            if left < share:
+                kept.append(run)
+        self._runs[: len(runs)] = kept = kept[-KEPT:]  # other threads may have added to the end
+        self._thin_at = 2 * max(len(kept), KEPT_PER_JOB)

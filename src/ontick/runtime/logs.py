@@ -1,0 +1,103 @@
+"""Log records for runs that did not succeed, without a flood from a job that fails every second."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+
+from ontick.durations import to_text
+from ontick.run import Outcome, Run
+from ontick.runtime.entry import Attempt, Entry
+from ontick.runtime.threads import LOCK
+from ontick.runtime.timer import Alarm, Timer
+from ontick.ticks.function import Call
+
+log = logging.getLogger("ontick")
+
+QUIET_FOR = 60.0
+
+
+class JobLog:
+    """Logs the first of each kind of trouble that a job has, then a count of its repeats each minute."""
+
+    def __init__(self, timer: Timer, aside: Callable[[Call], None]) -> None:
+        self._timer, self._aside = timer, aside
+        self._summaries: dict[tuple[Entry, object], tuple[Alarm, Call]] = {}
+
+    def about_run(self, run: Attempt) -> Call | None:
+        final = run.error is not None and run.retry_in is None
+        level = logging.ERROR if final else logging.WARNING
+        return self.about(run.entry, run.outcome, level, partial(_describe, run), run.error, run)
+
+    def about(
+        self,
+        entry: Entry,
+        topic: str | None,
+        level: int,
+        what: Callable[[], str],
+        error: BaseException | None,
+        run: Run | None,
+    ) -> Call | None:
+        """The call that logs it, or None if it only adds to a count."""
+        kind = (topic, level, type(error))
+        now = self._timer.clock.monotonic()
+        with LOCK:
+            repeats = entry.repeats = entry.repeats or {}
+            quiet_until, count = repeats.get(kind, (now, 0))
+            if now >= quiet_until and not count:
+                repeats[kind] = (now + QUIET_FOR, 0)
+                return partial(_write, entry, level, what, error, run, 0)
+            repeats[kind] = (quiet_until, count + 1)
+            if summary := self._summaries.get((entry, kind)):
+                alarm = summary[0]
+            else:
+                alarm = self._timer.call_later(quiet_until - now, partial(self._summarise, entry, kind))
+            self._summaries[entry, kind] = alarm, partial(_write, entry, level, what, None, run, count + 1)
+            return None
+
+    def flush(self) -> None:
+        with LOCK:
+            for entry, kind in list(self._summaries):
+                self._summarise(entry, kind)
+
+    def _summarise(self, entry: Entry, kind: object) -> None:
+        alarm, write = self._summaries.pop((entry, kind))
+        alarm.cancel()
+        (entry.repeats or {})[kind] = (self._timer.clock.monotonic() + QUIET_FOR, 0)
+        self._aside(write)
+
+
+def _write(
+    entry: Entry,
+    level: int,
+    what: Callable[[], str],
+    error: BaseException | None,
+    run: Run | None,
+    repeats: int,
+) -> None:
+    extra: dict[str, object] = {"job": entry.name, "repeats": repeats}
+    if run:
+        duration = None if run.duration is None else run.duration.total_seconds()
+        extra |= {
+            "outcome": run.outcome,
+            "scheduled_at": run.scheduled_at,
+            "attempt": run.attempt,
+            "duration": duration,
+        }
+    count = f" (the latest of {repeats} like it since the last record)" if repeats else ""
+    log.log(level, "Job %r %s%s", entry.name, what(), count, exc_info=error, extra=extra)
+
+
+def _describe(run: Attempt) -> str:
+    tick = f"its tick of {run.scheduled_at}"
+    match run.outcome:
+        case Outcome.missed if run.last_scheduled_at.timestamp() > run.scheduled_at.timestamp():
+            return f"missed its ticks from {run.scheduled_at} through {run.last_scheduled_at}"
+        case Outcome.missed:
+            return f"missed {tick}"
+        case Outcome.overlapped:
+            return f"overlapped: it skips {tick}, as an earlier run is still in progress"
+        case Outcome.failed | Outcome.timed_out:
+            retry = "" if run.retry_in is None else f"; retrying in {to_text(run.retry_in)}"
+            return f"{run.outcome.replace('_', ' ')} in {tick}, attempt {run.attempt}{retry}"
+        case _:
+            return f"had {tick} {run.outcome}"

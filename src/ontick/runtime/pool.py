@@ -1,0 +1,192 @@
+"""A waiting line, most urgent first, and the threads that serve it."""
+
+import logging
+import threading
+import time
+from bisect import bisect_left, insort
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from heapq import heappop, heappush
+from itertools import count
+from math import inf
+from operator import attrgetter
+from typing import Generic, TypeVar
+
+from ontick.clock import SYSTEM
+from ontick.runtime.threads import LOCK, NEEDS_SPARES, spawn
+from ontick.runtime.timer import Timer
+
+log = logging.getLogger("ontick")
+Item = TypeVar("Item")
+
+WATCH_EVERY = 0.002
+IDLE_LIFE = 60.0
+
+
+class _Worker:
+    __slots__ = ("bell", "ceiling")
+
+    def __init__(self, ceiling: float) -> None:
+        self.ceiling = ceiling
+        self.bell = threading.Lock()
+        self.bell.acquire()
+
+
+class Pool(Generic[Item]):
+    """`ceilings` has an entry for each possible worker: the highest priority number that it takes.
+
+    Threads that compete for the interpreter only slow each other down, so one worker serves the line until
+    it stalls. Then more are roused, twice as many at each look. On a virtual clock there are no threads,
+    and the clock calls `serve_one`.
+    """
+
+    def __init__(self, name: str, handle: Callable[[Item], object], ceilings: Sequence[float], timer: Timer):
+        self._name, self._handle, self._timer = name, handle, timer
+        self._ceilings = sorted(ceilings)
+        self._batches: list[tuple[int, int, deque[Item]]] = []
+        self._order = count()
+        self._unstarted = list(self._ceilings)
+        self._idle: list[_Worker] = []
+        self._busy = 0
+        self._taken = 0
+        self._to_rouse = 0
+        self._watching = self._closed = False
+        self._spares = 8 if NEEDS_SPARES else 1
+
+    def size(self, priority: float) -> int:
+        """How many workers may take an item of this priority."""
+        return len(self._ceilings) - bisect_left(self._ceilings, priority)
+
+    def start(self) -> None:
+        """Start the threads that must exist before the main script ends."""
+        with LOCK:
+            while self._unstarted and self._busy + len(self._idle) < self._spares and self._start_worker(-1):
+                pass
+
+    def submit(self, items: Iterable[Item], priority: int = 0) -> None:
+        batch = deque(items)
+        with LOCK:
+            alone = self._next_priority() is None and len(batch) == 1
+            heappush(self._batches, (priority, next(self._order), batch))
+            if not self._watching and self._rouse() and not alone:
+                self._watch(1)
+
+    def serve_one(self, ceiling: float = inf) -> bool:
+        """Handle the most urgent item at or below the ceiling, if there is one."""
+        try:
+            priority, _, batch = self._batches[0]
+            if priority > ceiling:
+                return False
+            item = batch.popleft()
+        except IndexError:
+            with LOCK:
+                return self._next_priority() is not None
+        self._taken += 1  # a lost update does no harm: only a change is looked for
+        self._handle(item)
+        return True
+
+    @property
+    def backlog(self) -> int:
+        """Roughly how many submissions are waiting."""
+        return len(self._batches)
+
+    def is_idle(self) -> bool:
+        with LOCK:
+            return not self._busy and self._next_priority() is None
+
+    def close(self) -> None:
+        """Let each thread end as soon as it is idle."""
+        with LOCK:
+            self._closed = True
+            while self._idle:
+                self._wake(-1)
+
+    def _next_priority(self) -> int | None:
+        while self._batches and not self._batches[0][2]:
+            heappop(self._batches)
+        return self._batches[0][0] if self._batches else None
+
+    def _rouse(self) -> bool:
+        """Put one more worker on the line: the most reserved that may serve it, so the rest stay free."""
+        priority = self._next_priority()
+        if priority is None:
+            return False
+        idle = bisect_left(self._idle, priority, key=_ceiling)
+        unstarted = bisect_left(self._unstarted, priority)
+        fits_best = unstarted < len(self._unstarted) and (
+            idle == len(self._idle) or self._unstarted[unstarted] < self._idle[idle].ceiling
+        )
+        if fits_best and self._start_worker(unstarted):
+            return True
+        return idle < len(self._idle) and self._wake(idle)
+
+    def _wake(self, index: int) -> bool:
+        self._busy += 1
+        self._idle.pop(index).bell.release()
+        return True
+
+    def _start_worker(self, index: int) -> bool:
+        worker = _Worker(self._unstarted[index])
+        if self._timer.clock is not SYSTEM or not spawn(self._name, partial(self._work, worker)):
+            return False
+        del self._unstarted[index]
+        self._busy += 1
+        return True
+
+    def _watch(self, step: int) -> None:
+        self._watching = True
+        look = partial(self._look, step, self._taken, SYSTEM.monotonic(), time.process_time())
+        self._timer.call_later(WATCH_EVERY, look)
+
+    def _look(self, step: int, taken: int, since: float, cpu: float) -> None:
+        self._watching = False
+        if self._next_priority() is None:
+            self._to_rouse = 0
+            return
+        # A line that moves while the processor is busy would move no faster with more threads.
+        moving = self._busy and self._taken != taken
+        if moving and time.process_time() - cpu > (SYSTEM.monotonic() - since) / 2:
+            self._watch(1)
+        elif self._rouse():
+            self._to_rouse = step - 1  # by the workers, one after another, as starting a thread takes time
+            self._watch(min(2 * step, len(self._ceilings)))
+
+    def _work(self, worker: _Worker) -> None:
+        serve_one, ceiling = self.serve_one, worker.ceiling
+        while True:
+            with LOCK:
+                if self._to_rouse:
+                    self._to_rouse -= 1
+                    self._rouse()
+            try:
+                while serve_one(ceiling):
+                    pass
+            except BaseException:
+                log.exception("A worker met an error, and carries on")
+            if not self._rest(worker):
+                return
+
+    def _rest(self, worker: _Worker) -> bool:
+        """Wait until there is work. False means that the thread should end."""
+        with LOCK:
+            priority = self._next_priority()
+            if priority is not None and priority <= worker.ceiling:
+                return True
+            self._busy -= 1
+            self._to_rouse = 0
+            if self._closed:
+                insort(self._unstarted, worker.ceiling)
+                return False
+            # In front of its equals, so that the same few threads get the work and the others retire.
+            self._idle.insert(bisect_left(self._idle, worker.ceiling, key=_ceiling), worker)
+        while not worker.bell.acquire(timeout=IDLE_LIFE):
+            with LOCK:
+                if worker in self._idle and len(self._idle) > self._spares:
+                    self._idle.remove(worker)
+                    insort(self._unstarted, worker.ceiling)
+                    return False
+        return True
+
+
+_ceiling = attrgetter("ceiling")

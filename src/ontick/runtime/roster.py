@@ -1,0 +1,214 @@
+"""A scheduler's jobs, by name, and the engine that runs them while it is started."""
+
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import Future
+from itertools import count
+from typing import TYPE_CHECKING
+
+from ontick.errors import CronError, did_you_mean
+from ontick.run import Run
+from ontick.runtime.around import Around
+from ontick.runtime.engine import Engine
+from ontick.runtime.entry import Entry
+from ontick.runtime.history import History
+from ontick.runtime.home import Home
+from ontick.runtime.job import CronJob
+from ontick.runtime.reporter import Listener
+from ontick.runtime.threads import LOCK, running_loop
+from ontick.schedule.zones import Zone
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+
+class Roster(Home):
+    """Keeps everything in memory. A store's roster extends it."""
+
+    def __init__(
+        self,
+        time_zone: Zone | None,
+        ceilings: Sequence[float] | None,
+        queues: Collection[str] | None,
+        around: Around | None,
+    ) -> None:
+        super().__init__()
+        self.time_zone, self.queues = time_zone, queues
+        self.declared: dict[str, CronJob] = {}
+        self.listeners: list[Listener] = []
+        self.last_engine: Engine | None = None
+        self._ceilings, self._around = ceilings, around
+        self._history = History()
+        self._numbers = count(2)
+        self._loop: AbstractEventLoop | None = None
+        self._stopped: set[Entry] = set()  # by their own `stop()`, so they stay so when the scheduler starts
+        self._run_on_init: set[Entry] = set()
+
+    @property
+    def running(self) -> Engine | None:
+        """The engine, while the scheduler is started."""
+        engine = self.last_engine
+        return engine if engine and not engine.is_halted else None
+
+    def open(self, prepare: Callable[[Engine], object]) -> Engine:
+        """Start the scheduler."""
+        with LOCK:
+            if self.running:
+                return self.running
+            engine = self.last_engine = self.engine()
+            self._loop = running_loop()
+            engine.open()
+            prepare(engine)
+            for job in list(self.declared.values()):
+                self._launch(job._entry)
+            return engine
+
+    def name_for(self, on_tick: object, label: str, replace: bool) -> str:
+        """The name for a job that was given none."""
+        if replace or label not in self.declared:
+            return label
+        return next(name for number in self._numbers if (name := f"{label}-{number}") not in self.declared)
+
+    def learn_task(self, name: str) -> None:
+        """Hear that this process can now run a task."""
+
+    def store_contact(self) -> tuple[float | None, bool]:
+        """When the store last answered, and whether that is recent enough."""
+        return None, True
+
+    def add(self, job: CronJob, *, replace: bool, start: bool, run_on_init: bool) -> None:
+        entry = job._entry
+        self.check(entry)
+        with LOCK:
+            old = self.declared.get(entry.name)
+            if old and not replace:
+                raise CronError(
+                    f"there is already a job named {entry.name!r}; pass replace=True to replace it"
+                )
+            self.adopt(job, old)
+            self.declared[entry.name], entry = job, job._entry
+            self._let_go(entry)
+            if not start:
+                self._stopped.add(entry)
+            if run_on_init:
+                self._run_on_init.add(entry)
+            self._launch(entry)
+
+    def adopt(self, job: CronJob, old: CronJob | None) -> None:
+        """A job that replaces another takes over its pause and its runs, so it cannot overlap them."""
+        job._home, job._name = self, job._entry.name
+        if old:
+            kept = old._entry
+            if kept.active and kept.engine:
+                kept.engine.timetable.remove(kept)
+                kept.engine.runner.retire(kept)
+            kept.swap_definitions(job._entry)
+            old._entry, job._entry = job._entry, kept
+
+    def check(self, entry: Entry) -> None:
+        """Refuse a job that could never run."""
+        self.refuse_past(entry, entry.cron_time, entry.timeline)
+        if self.serves(entry) and self._ceilings and entry.policy.priority > max(self._ceilings):
+            raise CronError(
+                f"no worker would take job {entry.name!r}: its priority is {entry.policy.priority}, and "
+                f"worker_priorities reserves them all for {max(self._ceilings):g} or below"
+            )
+
+    def serves(self, entry: Entry) -> bool:
+        return self.queues is None or entry.policy.queue in self.queues
+
+    def get(self, name: str) -> CronJob | None:
+        return self.declared.get(name)
+
+    def jobs(self) -> list[CronJob]:
+        return list(self.declared.values())
+
+    def remove(self, name: str) -> None:
+        with LOCK:
+            job = self._known(name)
+            del self.declared[name]
+        self.stop(job._entry)
+        self._let_go(job._entry)
+
+    def pause(self, name: str, paused: bool) -> None:
+        with LOCK:
+            entry = self._known(name)._entry
+            if entry.paused != paused and entry.active and (engine := self.running):
+                if paused:
+                    engine.timetable.remove(entry)
+                else:
+                    if entry.cron_time.real_date:  # a pause owes no ticks
+                        entry.last_due = engine.clock.time()
+                    engine.timetable.add(entry)
+            entry.paused = paused
+
+    def trigger(self, name: str) -> None:
+        with LOCK:
+            entry = self._known(name)._entry
+            engine = self.running
+            if engine is None:
+                raise CronError(f"job {name!r} cannot be triggered, as its scheduler is not running")
+            if not self.serves(entry):
+                raise CronError(
+                    f"job {name!r} is in queue {entry.policy.queue!r}, which this scheduler does not run"
+                )
+            entry.engine, entry.loop = engine, entry.loop if entry.active else self.loop()
+            engine.runner.fire(entry, here=False)
+
+    def history(self, name: str | None, limit: int) -> list[Run]:
+        runs = self._history.latest(name, limit)
+        job = self.declared.get(name) if name and not runs and limit else None
+        return [job.last_run] if job and job.last_run else runs
+
+    def start(self, entry: Entry) -> None:
+        with LOCK:
+            job = self.declared.get(entry.name)
+            if job is None or job._entry is not entry:
+                raise CronError(
+                    f"job {entry.name!r} was removed from its scheduler, or replaced; add it again"
+                )
+            if not entry.active:
+                self.refuse_past(entry, entry.cron_time, entry.timeline)
+                self._stopped.discard(entry)
+                self._launch(entry)
+
+    def stop(self, entry: Entry) -> tuple[Engine, Future[None]]:
+        with LOCK:
+            if (job := self.declared.get(entry.name)) and job._entry is entry:
+                self._stopped.add(entry)
+        return super().stop(entry)
+
+    def loop(self) -> "AbstractEventLoop | None":
+        """The loop for a job that starts now: the one the scheduler was started in, else the caller's."""
+        return self._loop if self._loop and not self._loop.is_closed() else running_loop()
+
+    def engine(self) -> Engine:
+        return self.running or super().engine()
+
+    def _new_engine(self) -> Engine:
+        return Engine(self._ceilings, self._around, self._history, self.listeners)
+
+    def _launch(self, entry: Entry) -> None:
+        if (engine := self.running) and self.serves(entry) and entry not in self._stopped:
+            entry.loop = self.loop()
+            engine.start(entry)
+            if entry in self._run_on_init:
+                self._run_on_init.remove(entry)
+                if not entry.paused:
+                    self._fire_on_init(engine, entry)
+
+    def _fire_on_init(self, engine: Engine, entry: Entry) -> None:
+        engine.runner.fire(entry, here=False)
+
+    def _let_go(self, entry: Entry) -> None:
+        self._stopped.discard(entry)
+        self._run_on_init.discard(entry)
+
+    def _known(self, name: str) -> CronJob:
+        if name not in self.declared:
+            raise unknown_job(name, self.declared)
+        return self.declared[name]
+
+
+def unknown_job(name: str, names: Collection[str]) -> CronError:
+    hint = did_you_mean(name, names) if isinstance(name, str) and len(names) <= 1000 else ""
+    return CronError(f"there is no job named {name!r}{hint}")

@@ -1,0 +1,40 @@
+"""Running an engine until the process is told to stop."""
+
+import signal
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from queue import Empty, SimpleQueue
+
+from ontick.runtime.engine import Engine
+
+
+def run_until_signalled(start: Callable[[], Engine], grace: float) -> None:
+    """The first SIGINT or SIGTERM begins a shutdown, and a second ends its grace."""
+    engine: Engine | None = None
+    signals = 0
+    bell: SimpleQueue[None] = SimpleQueue()
+
+    def handle(*_: object) -> None:
+        nonlocal signals
+        signals += 1
+        bell.put(None)
+        if signals > 1 and engine and engine.is_halted:
+            engine.begin_shutdown(0)
+
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                stack.callback(signal.signal, number, signal.signal(number, handle) or signal.SIG_DFL)
+        engine = start()
+        engine.on_halt.append(lambda: bell.put(None))
+        try:
+            while not (signals or engine.is_halted):
+                with suppress(Empty):
+                    bell.get(timeout=0.5)  # on Windows a signal does not end the wait
+        finally:
+            if not engine.is_halted:
+                engine.begin_shutdown(grace)
+            if signals > 1:
+                engine.begin_shutdown(0)
+            engine.finish_shutdown()

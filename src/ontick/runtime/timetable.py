@@ -1,0 +1,103 @@
+"""The timetable in memory. Jobs with the same schedule and policy share one search and one alarm."""
+
+from collections import defaultdict
+from functools import partial
+from math import inf
+
+from ontick.runtime.due import first_due, settle
+from ontick.runtime.entry import Attempt, Entry
+from ontick.runtime.logs import log
+from ontick.runtime.policy import Policy
+from ontick.runtime.runner import Runner
+from ontick.runtime.timer import CORRECTION, CORRECTION_NOTICE, Alarm, Timer
+from ontick.schedule import Timeline
+
+
+class _Group:
+    __slots__ = ("due", "entries", "last_due", "policy", "timeline")
+
+    def __init__(self, timeline: Timeline, policy: Policy, due: float, last_due: float) -> None:
+        self.timeline, self.policy, self.due, self.last_due = timeline, policy, due, last_due
+        self.entries: dict[Entry, None] = {}
+
+
+class MemoryTimetable:
+    def __init__(self, timer: Timer, runner: Runner) -> None:
+        self._timer, self._runner = timer, runner
+        self._group_of: dict[Entry, _Group] = {}
+        self._open: dict[tuple[Timeline, Policy], _Group] = {}
+        self._slots: dict[float, tuple[Alarm, dict[_Group, None]]] = {}
+        timer.on_correction = self._follow_correction
+
+    def add(self, entry: Entry) -> None:
+        now = self._timer.clock.time()
+        if entry.cron_time.real_date:
+            after = entry.last_due  # a date that has just passed is a late tick like any other
+        else:  # after a step back, starting again must not repeat a tick
+            after = entry.last_due if now < entry.last_due <= now + CORRECTION else now
+        due = first_due(entry.timeline, entry.policy, after)
+        if due is None:
+            self._runner.retire(entry)
+            return
+        key = (entry.timeline, entry.policy)
+        group = self._open.get(key)
+        if group is None or group.due != due:
+            group = self._open[key] = _Group(*key, due, entry.last_due)
+            self._place(group)
+        group.entries[entry] = None
+        self._group_of[entry] = group
+
+    def remove(self, entry: Entry) -> None:
+        if (group := self._group_of.get(entry)) and group.due <= self._timer.clock.time():
+            self._fire(group.due)  # due, but the timer has not come round yet: it must be accounted for
+        if group := self._group_of.pop(entry, None):
+            entry.last_due = max(entry.last_due, group.last_due)
+            del group.entries[entry]
+            if not group.entries:
+                self._close(group)
+
+    def _place(self, group: _Group) -> None:
+        slot = self._slots.get(group.due)
+        if slot is None:
+            slot = self._slots[group.due] = self._timer.call_at(group.due, partial(self._fire, group.due)), {}
+        slot[1][group] = None
+
+    def _close(self, group: _Group) -> None:
+        if self._open.get(key := (group.timeline, group.policy)) is group:
+            del self._open[key]
+        if slot := self._slots.get(group.due):
+            alarm, groups = slot
+            groups.pop(group, None)
+            if not groups:
+                alarm.cancel()
+                del self._slots[group.due]
+
+    def _fire(self, instant: float) -> None:
+        alarm, groups = self._slots.pop(instant)
+        alarm.cancel()
+        now = max(self._timer.clock.time(), instant)
+        ready: defaultdict[int, list[Attempt]] = defaultdict(list)
+        for group in groups:
+            timeline, policy = group.timeline, group.policy
+            due = settle(timeline, policy, instant, now, now - policy.threshold / 1000)
+            # Copied, as a signal handler may stop a job while `remove` has the main thread in here.
+            entries = tuple(group.entries)
+            self._runner.admit(entries, timeline.zone, policy, due, ready[policy.priority])
+            group.last_due = due.instants[-1] if due.instants else due.missed[1] if due.missed else instant
+            if due.following is None:
+                for entry in entries:
+                    group.due = inf
+                    self.remove(entry)
+                    self._runner.retire(entry)
+            else:
+                group.due = due.following
+                self._place(group)
+        for priority, runs in ready.items():
+            self._runner.enqueue(runs, priority)
+
+    def _follow_correction(self) -> None:
+        self._runner.reporter.aside(partial(log.warning, CORRECTION_NOTICE))
+        for entry in list(self._group_of):
+            self.remove(entry)
+            entry.last_due = -inf
+            self.add(entry)

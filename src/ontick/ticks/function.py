@@ -1,0 +1,103 @@
+"""Turning what users pass as a callback into something that is called with no arguments."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeAlias, TypeGuard
+
+from ontick.errors import CronError
+
+Callback: TypeAlias = Callable[..., object] | str | Mapping[str, Any]
+Call: TypeAlias = Callable[[], object]
+
+
+def to_callable(callback: Callback, role: str) -> Callable[..., object]:
+    """Read the text and mapping forms of a callback. `role` is the argument's name, for errors."""
+    if callable(callback):
+        return callback
+    if isinstance(callback, Mapping) and "sql" in callback:
+        from ontick.ticks.sql import SqlCommand
+
+        return SqlCommand.parse(callback)
+    if isinstance(callback, str | Mapping):
+        from ontick.ticks.shell import ShellCommand
+
+        return ShellCommand.parse(callback)
+    hint = (
+        "; pass the function itself, without calling it" if callback is None or is_awaitable(callback) else ""
+    )
+    raise CronError(f"{role} must be a function, a command or SQL, not {type(callback).__name__}{hint}")
+
+
+def count_parameters(function: Callable[..., object], role: str, offered: Sequence[str]) -> int:
+    """How many of the `offered` arguments a function requires."""
+    import inspect
+
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # some built-ins do not say
+        return 0
+    required = [
+        p for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+    ]
+    if len(required) > len(offered) or any(p.kind is p.KEYWORD_ONLY for p in required):
+        raise CronError(
+            f"{role} {label(function)} requires ({', '.join(p.name for p in required)}), but is given "
+            f"at most ({', '.join(offered)}), by position; bind the rest with functools.partial"
+        )
+    return len(required)
+
+
+def bind(function: Callable[..., object], role: str, context: object, on_complete: Call | None) -> Call:
+    """Give a callback as many of (context, on_complete) as it requires."""
+    refuse_generator(function, role)
+    count = count_parameters(function, role, ("context", "on_complete"))
+    return partial(function, *(context, on_complete)[:count]) if count else function
+
+
+def refuse_generator(function: Callable[..., object], role: str) -> None:
+    import inspect
+
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise CronError(
+            f"{role} is a generator ({label(function)}), so calling it would run none of its code"
+        )
+
+
+def is_coroutine_function(function: Callable[..., object]) -> bool:
+    import inspect
+
+    return inspect.iscoroutinefunction(function)
+
+
+def is_awaitable(value: object) -> TypeGuard[Awaitable[object]]:
+    return hasattr(type(value), "__await__")
+
+
+def is_command(function: object) -> bool:
+    """Whether this is one of ontick's own ticks, such as a `ShellCommand`."""
+    return type(function).__module__.startswith("ontick.ticks.")
+
+
+def label(function: Callable[..., object]) -> str:
+    """What to call a job that was given no name."""
+    if isinstance(function, partial):
+        return label(function.func)
+    return str(function) if is_command(function) else getattr(function, "__name__", type(function).__name__)
+
+
+def in_turn(*calls: Call) -> object:
+    """Call each when the one before has ended. From the first coroutine on, the result is a coroutine."""
+    result = None
+    for index, call in enumerate(calls, 1):
+        result = call()
+        if is_awaitable(result) and calls[index:]:
+            return _then(result, calls[index:])
+    return result
+
+
+async def _then(first: Awaitable[object], rest: Sequence[Call]) -> object:
+    import asyncio
+
+    await first
+    result = await asyncio.to_thread(in_turn, *rest)
+    return await result if is_awaitable(result) else result
