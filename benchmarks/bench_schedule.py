@@ -3,7 +3,7 @@
 import random
 import time
 from datetime import datetime, timedelta
-from itertools import islice
+from itertools import count, cycle, islice
 from statistics import geometric_mean
 from zoneinfo import ZoneInfo
 
@@ -95,6 +95,12 @@ def distinct_rounds(rounds=5, size=5000):
     return [calls[n::rounds] for n in range(rounds)]
 
 
+def scattered_rounds(rounds=5, size=500):
+    """Each start is far from all the others, so nothing that was learnt of the zone or the calendar helps."""
+    starts = (STARTS[0] + n * timedelta(days=20, seconds=12_345) for n in count())
+    return [list(islice(zip(cycle(EXPRESSIONS), starts), size)) for _ in range(rounds)]
+
+
 def result(work, times, factors=None):
     ours = times.pop("ontick")
     if factors is None:
@@ -111,6 +117,7 @@ def measure():
     yield result(
         "parse + next, 5,000 distinct expressions", race(NEXT, distinct_rounds()), {"croniter-rs": 1}
     )
+    yield result("parse + next, from days never asked about", race(NEXT, scattered_rounds()))
     each = {name: total / 1000 for name, total in over_expressions(ITERATE, STARTS[20:21], 5).items()}
     yield result("1,000 runs from `iter_from`, each", each, {"croniter-rs": 2})
     yield result("parse + previous", over_expressions(PREVIOUS), usual)

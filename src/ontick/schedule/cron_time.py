@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import islice
-from math import floor, nextafter
+from math import floor, inf, nextafter
 from typing import NamedTuple, overload
 
 from ontick import clock as time_source
@@ -13,7 +13,7 @@ from ontick.errors import CronError
 from ontick.schedule.parser import Days, parse
 from ontick.schedule.pattern import Pattern
 from ontick.schedule.rules import MICROSECONDS, Every, Once, Rule, Timeline
-from ontick.schedule.wall_clock import EARLIEST, EPOCH, WallClock
+from ontick.schedule.wall_clock import EPOCH, WallClock
 from ontick.schedule.zones import Zone, clock_of, given_clock, system_clock
 
 MAX_COUNT = 1_000_000
@@ -112,7 +112,7 @@ class CronTime:
     def get_timeout(self) -> float:
         """Milliseconds until the next run."""
         now, run = self._upcoming(self._clock or system_clock())
-        return round((run - now) * 1000, 3)
+        return round((run - now) * 1000.0, 3)
 
     def get_next_date_from(self, start: datetime, time_zone: Zone | None = None) -> datetime:
         """The first run strictly after `start`."""
@@ -139,7 +139,7 @@ class CronTime:
         """Whether a run falls in the same second as `moment`."""
         clock, instant = self._locate(moment, None)
         second = floor(instant)
-        run = self._rule.beyond(clock, nextafter(second, EARLIEST), 1)
+        run = self._rule.beyond(clock, nextafter(second, -inf), 1)
         return run is not None and run < second + 1
 
     def describe(self) -> str:
@@ -180,7 +180,7 @@ class CronTime:
         return (self._clock is None) == (other._clock is None) and timeline_of(self) == timeline_of(other)
 
     def __hash__(self) -> int:
-        return hash(None if self.real_date else self._rule)
+        return hash(timeline_of(self) if self.real_date else self._rule)
 
     def __reduce__(self) -> tuple[object, ...]:
         return partial(type(self), days=self._days), (self._source, self._time_zone, self._utc_offset)
@@ -199,7 +199,7 @@ class CronTime:
         """The instant that predictions start from, and the first run after it."""
         now = time_source.now()
         if self.real_date:  # one that is due this very moment is not yet past
-            now = nextafter(now, EARLIEST)
+            now = nextafter(now, -inf)
         run = self._rule.beyond(clock, now, 1)
         if run is None:
             raise CronError(f"the date {self} is in the past, so it will never run")

@@ -11,7 +11,7 @@ from ontick.schedule.rules import Every, Rule
 
 _NTH = {"1": "first", "2": "second", "3": "third", "4": "fourth", "5": "fifth"}
 _LENGTHS = {"day": 86_400_000, "hour": 3_600_000, "minute": 60_000, "second": 1000, "millisecond": 1}
-_MOST_CLOCK_TIMES = 6
+_MOST_LISTED = 6
 
 
 def describe(rule: Rule) -> str:
@@ -49,19 +49,21 @@ def _pattern(pattern: Pattern) -> str:
 @lru_cache(maxsize=1024)
 def _times(seconds: Field, minutes: Field, hours: Field) -> tuple[str, bool]:
     """The times of day, and whether they are few enough to be named one by one."""
-    if len(hours.values) * len(minutes.values) * len(seconds.values) > _MOST_CLOCK_TIMES:
+    if len(hours.values) * len(minutes.values) * len(seconds.values) > _MOST_LISTED:
         return _beat(seconds, minutes, hours), False
     times = product(hours.values, minutes.values, [None] if seconds.values == (0,) else seconds.values)
     return f"at {_join([_clock(*time) for time in times])}", True
 
 
 def _beat(seconds: Field, minutes: Field, hours: Field) -> str:
-    if seconds.values == minutes.values == (0,):
-        if every := _every(hours):
+    if seconds.values == (0,) and len(minutes.values) == 1:
+        if minutes.values == (0,) and (every := _every(hours)):
             return every
-        if len(hours.values) == hours.values[-1] - hours.values[0] + 1:
-            return f"every hour from {_clock(hours.values[0], 0)} to {_clock(hours.values[-1], 0)}"
-        return f"at {_join([_clock(hour, 0) for hour in hours.values])}"
+        first, *_, last = times = [_clock(hour, minutes.values[0]) for hour in hours.values]
+        if not (step := _step(hours.values)):
+            return f"at {_join(times)}"
+        if not hours.is_full:
+            return f"every {_count(step, 'hour').removeprefix('1 ')} from {first} to {last}"
     of_hours = "" if hours.is_full else f" {_windows(hours)}"
     at_minutes = _numbered(minutes) + (of_hours or " of every hour")
     if seconds.values == (0,):
@@ -83,7 +85,15 @@ def _every(field: Field) -> str:
     return f"every {unit.name}" if field.is_full else f"every {values[1]} {unit.name}s"
 
 
+def _step(values: Sequence[int]) -> int:
+    """The distance between values, if it is always the same and there are too many to list; else 0."""
+    gaps = {b - a for a, b in pairwise(values)}
+    return gaps.pop() if len(gaps) == 1 and len(values) > _MOST_LISTED else 0
+
+
 def _numbered(field: Field) -> str:
+    if (step := _step(field.values)) > 1:
+        return f"every {_ordinal(step)} {field.unit.name} from {field.values[0]} to {field.values[-1]}"
     return f"{field.unit.name}{'s' * (len(field.values) > 1)} {_join(_ranges(field.values, str))}"
 
 
@@ -119,6 +129,9 @@ def _of_month(weekdays: DayField) -> str:
 
 
 def _dates(field: DayField) -> str:
+    if (step := _step(field.values)) > 1 and not field.specials:
+        first, last = _ordinal(field.values[0]), _ordinal(field.values[-1])
+        return f"every {_ordinal(step)} day from the {first} to the {last}"
     parts = _ranges(field.values, _ordinal)
     for special in field.specials:
         if special.startswith("L-"):

@@ -29,6 +29,8 @@ class ExpressionError(CronError):
 class Field:
     """The plain values of a field, and the parts such as `L` or `5#2` whose day varies with the month."""
 
+    __slots__ = ("is_full", "mask", "specials", "unit", "values")
+
     def __init__(self, unit: "Unit", values: set[int], specials: set[str]) -> None:
         self.unit = unit
         self.values = tuple(sorted(values))
@@ -42,6 +44,8 @@ class Field:
 
 class TimeField(Field):
     """Seconds, minutes or hours. Its tables are indexed by direction: 1 is forward and -1 is backward."""
+
+    __slots__ = ("entry", "nearest")
 
     def __init__(self, unit: "Unit", values: set[int], specials: set[str]) -> None:
         super().__init__(unit, values, specials)
@@ -59,6 +63,8 @@ class TimeField(Field):
 
 class DayField(Field):
     """Dates, months or weekdays, with the days that it allows in each shape of year."""
+
+    __slots__ = ("years",)
 
     def __init__(self, unit: "Unit", values: set[int], specials: set[str]) -> None:
         super().__init__(unit, values, specials)
@@ -156,6 +162,8 @@ class Unit:
         for other in (MONTH, WEEKDAY):
             if text in other.names:
                 return f"{text!r} is a {other.name}; {ORDER}"
+        if "tz=" in text:
+            return ZONE_APART
         if text == "?":
             return "'?' is for the date and weekday fields; write '*'"
         kind = f"a {self.name} name or " if self.names else ""
@@ -164,6 +172,7 @@ class Unit:
         )
 
 
+ZONE_APART = "give the zone as time_zone, apart from the expression"
 ORDER = "the fields are: second (optional), minute, hour, date, month, weekday"
 
 SECOND = Unit("second", 0, 59, seconds=1)

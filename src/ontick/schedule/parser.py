@@ -8,8 +8,7 @@ from typing import Literal, TypeAlias
 
 from ontick.durations import to_seconds
 from ontick.errors import CronError, did_you_mean
-from ontick.schedule import fields
-from ontick.schedule.fields import ORDER, UNITS, DayField, ExpressionError, TimeField, Unit
+from ontick.schedule.fields import DATE, ORDER, UNITS, ZONE_APART, DayField, ExpressionError, TimeField, Unit
 from ontick.schedule.memo import Memo
 from ontick.schedule.pattern import DaySet
 from ontick.schedule.rules import MICROSECONDS, Every, Once, Rule
@@ -118,8 +117,8 @@ def _why_not(phrase: str, count: int) -> str:
         return f"did you mean '@{phrase}'?"
     if every := re.fullmatch(r"(?:every )?([0-9]+) ?(ms|(?!mo|mil)[smhdw])[a-z]*", phrase):
         return f"did you mean '@every {every[1]}{every[2]}'?"
-    if re.match(r"(cron_)?tz=", phrase):
-        return "give the zone as time_zone, apart from the expression"
+    if "tz=" in phrase:
+        return ZONE_APART
     year = " (there is no year field)" if count == 7 else ""
     return f"it needs 5 or 6 fields and has {count}{year}; {ORDER}"
 
@@ -143,7 +142,7 @@ def _never_runs(text: str) -> ExpressionError:
     else:
         reason = f"month {month!r} has no such date; for the last day of a month, write 'L'"
     message = f"invalid date field {date!r}: the schedule would never run, as {reason}"
-    return ExpressionError(message, _spans(text)[-3], fields.DATE.name)
+    return ExpressionError(message, _spans(text)[-3], DATE.name)
 
 
 def find_faults(text: str, days: Days = "either") -> list[ExpressionError]:

@@ -11,7 +11,7 @@ from operator import and_, or_
 from ontick.errors import CronError
 from ontick.schedule.fields import NONE, DayField, Field, TimeField
 from ontick.schedule.memo import Memo
-from ontick.schedule.years import DAY, EVERY_DAY, YEAR_AROUND
+from ontick.schedule.years import DAY, EVERY_DAY, YEAR_AROUND, YearMasks
 
 
 class DaySet:
@@ -25,7 +25,7 @@ class DaySet:
         self.weekdays = weekdays
         self.either = either and not (dates.is_full or weekdays.is_full)
         in_any_month = map(or_ if self.either else and_, dates.years, weekdays.years)
-        self.years = tuple(map(and_, in_any_month, months.years))
+        self.years: YearMasks = tuple(map(and_, in_any_month, months.years))
         self.is_full = self.years == EVERY_DAY
         if not any(self.years):
             raise CronError("no such day exists")

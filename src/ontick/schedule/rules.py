@@ -1,11 +1,12 @@
 """The three kinds of schedule, and `Timeline`, which places one in a zone. Instants are epoch seconds."""
 
 from collections.abc import Hashable, Iterator
-from datetime import datetime, tzinfo
+from datetime import UTC, datetime, tzinfo
 from typing import NamedTuple, TypeAlias
 
+from ontick.errors import CronError
 from ontick.schedule.search import Recurrence
-from ontick.schedule.wall_clock import EARLIEST, LATEST, WallClock
+from ontick.schedule.wall_clock import EARLIEST, LATEST, WallClock, within_calendar
 
 MICROSECONDS = 1_000_000
 
@@ -18,6 +19,7 @@ class Every(NamedTuple):
 
     def beyond(self, clock: WallClock, start: float, step: int) -> float | None:
         period, origin = self
+        start = within_calendar(start)
         nearest = round(start * MICROSECONDS)
         run = nearest + ((origin or 0) - nearest) % (period * step)
         if (run / MICROSECONDS - start) * step <= 0:
@@ -37,6 +39,8 @@ class Once:
     __slots__ = ("moment",)
 
     def __init__(self, moment: datetime) -> None:
+        if not EARLIEST <= moment.replace(tzinfo=UTC).timestamp() <= LATEST:
+            raise CronError(f"the date {moment} is outside 0001-01-08 to 9999-12-24")
         self.moment = moment
 
     def beyond(self, clock: WallClock, start: float, step: int) -> float | None:

@@ -7,7 +7,15 @@ from math import ceil, floor
 
 from ontick.schedule.fields import TimeField
 from ontick.schedule.pattern import Pattern
-from ontick.schedule.wall_clock import DELTA, EARLIEST, LATEST, LONGEST_CHANGE, SPREAD, WallClock
+from ontick.schedule.wall_clock import (
+    DELTA,
+    EARLIEST,
+    LATEST,
+    LONGEST_CHANGE,
+    SPREAD,
+    WallClock,
+    within_calendar,
+)
 from ontick.schedule.years import DAY
 
 # If the offset is the same at these two wall times, counted from a midnight, no change touches that day.
@@ -44,7 +52,8 @@ class Recurrence(Pattern):
                 return instant  # the second after a gap stands in for every wall time in it
             instant = last + 1 if step > 0 else first - 1
             wall = None
-        return None
+        edge = within_calendar(instant)  # a search from off the calendar, as from datetime.min, can enter it
+        return self.beyond(clock, edge - step, step) if (edge - instant) * step > 0 else None
 
     def _keeps_beat(self, hour_after: int) -> bool:
         """Whether it runs in both passes of a repeat that ends in the given hour."""

@@ -1,6 +1,6 @@
 """Expressions from crontab files and pg_cron, which combine the date and the weekday as Vixie cron does."""
 
-from ontick.schedule.cron_time import CronTime
+from ontick.schedule.cron_time import CronTime, validate_cron_expression
 from ontick.schedule.parser import split
 from ontick.schedule.zones import Zone
 
@@ -17,7 +17,6 @@ def vixie_cron_time(text: str, time_zone: Zone | None = None) -> CronTime:
     *times, date, month, weekday = words
     if date[0] in "*?" or weekday[0] in "*?":
         return CronTime(text, time_zone, days="both")
-    cron_time = CronTime(text, time_zone)
-    if "*" in cron_time.to_json()[3::2]:
-        return CronTime(" ".join([*times, "*", month, "*"]), time_zone)
-    return cron_time
+    any_month, any_day = f"* * {date} * {weekday}", " ".join([*times, "*", month, "*"])
+    is_valid = validate_cron_expression(any_month) and validate_cron_expression(any_day)
+    return CronTime(any_day if is_valid and "*" in CronTime(any_month).to_json()[3::2] else text, time_zone)

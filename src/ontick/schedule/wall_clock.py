@@ -4,6 +4,7 @@ A `tzinfo` does not list its changes, so they are found by asking it for offsets
 """
 
 from datetime import UTC, datetime, timedelta, tzinfo
+from math import floor
 from typing import TypeAlias
 
 from ontick.schedule.memo import Memo
@@ -32,6 +33,10 @@ Stretch: TypeAlias = tuple[int, int, int, int, int]
 DELTA: Memo[float, timedelta] = Memo(lambda seconds: timedelta(0, seconds), limit=16384)
 
 
+def within_calendar(instant: float) -> float:
+    return min(max(instant, EARLIEST), LATEST)
+
+
 class WallClock:
     """What searches need to know of a zone."""
 
@@ -52,24 +57,28 @@ class WallClock:
 
     def instant(self, moment: datetime) -> float:
         """Seconds since the epoch. A naive moment is a reading of this clock."""
-        if moment.tzinfo is self.zone and (offset := self.zone.utcoffset(moment)) is not None:
+        # Twice as fast as timestamp(), but the subclasses of pandas and pendulum subtract differently.
+        zone = self.zone
+        if (
+            moment.tzinfo is zone
+            and type(moment) is datetime
+            and (offset := zone.utcoffset(moment)) is not None
+        ):
             return (moment - self.epoch - offset).total_seconds()
-        if moment.utcoffset() is None:
-            return self._when_it_shows(moment)
-        return (moment - EPOCH).total_seconds()
+        return self._when_it_shows(moment) if moment.utcoffset() is None else moment.timestamp()
 
     def _when_it_shows(self, naive: datetime) -> float:
         """`fold` picks the pass of a repeat, and a time in a gap gives the end of the gap."""
-        reading = naive.replace(tzinfo=UTC) - EPOCH
-        wall = reading.days * DAY + reading.seconds
+        reading = naive.replace(tzinfo=UTC).timestamp()
+        wall = floor(reading)
         passes = []
-        for first, last, offset, change, _ in self.stretches[min(max(wall, EARLIEST), LATEST) // DAY]:
+        for first, last, offset, change, _ in self.stretches[int(within_calendar(wall)) // DAY]:
             if first - change <= wall - offset < first:
                 return first
             if first <= wall - offset <= last:
                 passes.append(offset)
         offset = passes[-naive.fold] if passes else offset
-        return (reading - timedelta(0, offset)).total_seconds()
+        return reading - offset
 
     def _offset(self, instant: int) -> int:
         reading = self.zone.fromutc(self.epoch + timedelta(0, instant)) - self.epoch  # of wall times

@@ -55,12 +55,11 @@ def clock_of(zone: Zone) -> WallClock:
     try:
         return _CLOCKS[zone] or system_clock()
     except TypeError:  # dateutil's zones cannot be hashed; each entry keeps its zone, and so its id, alive
-        if id(zone) not in _CLOCKS_BY_ID:
+        if (entry := _CLOCKS_BY_ID.get(id(zone))) is None:
             if len(_CLOCKS_BY_ID) >= 1024:
                 _CLOCKS_BY_ID.clear()
             entry = _CLOCKS_BY_ID[id(zone)] = zone, _adopt(zone)
-            return entry[1]
-        return _CLOCKS_BY_ID[id(zone)][1]
+        return entry[1]
 
 
 def system_clock() -> WallClock:
