@@ -1,0 +1,80 @@
+"""The `ontick` command: arguments in, text out."""
+
+import io
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from ontick.cli.output import Exit
+from ontick.errors import CronError
+
+# A command's module is imported when it is called, so `ontick next` pays for no other.
+_COMMANDS = {
+    "pgcron": "pgcron:pgcron",
+}
+_DRIVERS = ("psycopg", "sqlalchemy", "sqlite3")
+
+
+class _Failure(click.ClickException):
+    def __init__(self, message: str, exit_code: Exit) -> None:
+        super().__init__(message.strip())
+        self.exit_code = exit_code  # type: ignore[misc]
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module, name = _COMMANDS[cmd_name].split(":")
+        command: click.Command = getattr(import_module(f"ontick.cli.{module}"), name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        """Report what is no bug of ours in a line or two, with no traceback."""
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")
+        try:
+            return super().invoke(ctx)
+        except CronError as error:
+            raise _Failure(str(error), Exit.BAD_INPUT) from None
+        except KeyboardInterrupt:
+            ctx.exit(Exit.INTERRUPTED)
+        except BrokenPipeError:  # as under `| head`, which click ends quietly
+            raise
+        except Exception as error:
+            from_driver = type(error).__module__.partition(".")[0] in _DRIVERS
+            if not (from_driver or isinstance(error, ModuleNotFoundError | OSError)):
+                raise
+            # SQLAlchemy's own text adds the statement and its parameters.
+            raise _Failure(str(getattr(error, "orig", None) or error), Exit.UNAVAILABLE) from None
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(package_name="ontick", message="ontick %(version)s")
+def main() -> None:
+    """Explain schedules, run crontabs and job files, and inspect jobs and their history.
+
+    \b
+    Examples:
+      ontick next "30 9 * * mon-fri"
+      ontick check crontab
+      ontick run jobs.toml
+
+    \b
+    Shell completion (or zsh_source, fish_source):
+      eval "$(_ONTICK_COMPLETE=bash_source ontick)"
+
+    \b
+    Exit codes:
+      1  a check found something wrong
+      2  bad arguments or input
+      3  a database, file or extra is unavailable
+    """

@@ -1,0 +1,102 @@
+"""What the commands share in how they print: tables, JSON, colour and exit codes.
+
+Everything goes through `click.echo`, which drops colour unless it is writing to a terminal.
+"""
+
+import os
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+from enum import IntEnum
+from typing import NamedTuple
+
+import click
+
+from ontick.durations import to_text
+
+
+class Exit(IntEnum):
+    FOUND_FAULTS = 1
+    BAD_INPUT = 2
+    UNAVAILABLE = 3
+    INTERRUPTED = 130
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+class Coloured(NamedTuple):
+    """A table cell in a colour."""
+
+    value: object
+    colour: str | None
+
+
+def paint(text: str, colour: str | None) -> str:
+    """`colour` is one of click's, or "bold" or "dim"."""
+    if not (text and colour) or os.environ.get("NO_COLOR"):
+        return text
+    if colour in ("bold", "dim"):
+        return click.style(text, bold=colour == "bold" or None, dim=colour == "dim" or None)
+    return click.style(text, fg=colour)
+
+
+def note(text: str) -> None:
+    """Say something that is not data, and so stays out of a pipe."""
+    click.echo(text, err=True)
+
+
+def print_json(data: object) -> None:
+    """Dates become ISO 8601, durations seconds, and whatever else JSON lacks its text."""
+    import json
+
+    click.echo(json.dumps(data, indent=2, default=to_json))
+
+
+def to_json(value: object) -> object:
+    if isinstance(value, datetime):
+        return value.isoformat()
+    return value.total_seconds() if isinstance(value, timedelta) else str(value)
+
+
+def print_table(headings: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
+    """Print aligned columns. A cell is any value, or a `Coloured`; None is a dash."""
+    table = [[cell if isinstance(cell, Coloured) else Coloured(cell, None) for cell in row] for row in rows]
+    if headings:
+        table.insert(0, [Coloured(heading.upper(), "bold") for heading in headings])
+    texts = [[to_cell(cell.value) for cell in row] for row in table]
+    widths = [max(map(width_of, column)) for column in zip(*texts, strict=True)]
+    lines = (
+        "  ".join(
+            paint(text, cell.colour) + " " * (width - width_of(text))
+            for cell, text, width in zip(*row, widths, strict=True)
+        ).rstrip()
+        for row in zip(table, texts, strict=True)
+    )
+    if table:
+        click.echo("\n".join(lines))
+
+
+def to_cell(value: object) -> str:
+    """A value on one line, with nothing in it that a terminal would act on."""
+    if value is None:
+        return "-"
+    if isinstance(value, datetime):
+        return value.isoformat(" ", "seconds")
+    if isinstance(value, timedelta):
+        return to_text(max(value.total_seconds(), 0))
+    text = str(value)
+    return text if text.isprintable() else printable(" ".join(text.split()))
+
+
+def printable(text: str) -> str:
+    """The text, of the same length, with a space for each character that has no picture."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def width_of(text: str) -> int:
+    """How many columns of a terminal the text takes."""
+    if text.isascii():
+        return len(text)
+    from unicodedata import combining, east_asian_width
+
+    return sum(0 if combining(each) else 2 if east_asian_width(each) in "WF" else 1 for each in text)
