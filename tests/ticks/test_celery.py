@@ -14,8 +14,9 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from ontick import CronError, Run
+from ontick import CronError, CronJob, Outcome, Run
 from ontick.run import CURRENT
+from ontick.testing import VirtualClock
 from tests.support import run_python, wait_until
 
 celery = pytest.importorskip("celery")
@@ -97,7 +98,7 @@ def app(broker):
 
 
 def tick(task, job="job", at=NOON):
-    token = CURRENT.set(Run(job, at))
+    token = CURRENT.set(Run(job, at, "host"))
     try:
         return task()
     finally:
@@ -133,6 +134,27 @@ def test_a_task_object_keeps_its_own_options_unless_overruled(app):
     assert result_of(app, tick(CeleryTask(add, [2, 3], queue="celery"))) == 5
 
 
+def test_a_job_sends_each_of_its_ticks(app):
+    task = CeleryTask("add", [20, 22], app=app)
+    with VirtualClock(NOON) as clock:
+        job = CronJob("@hourly", task, start=True, time_zone="Asia/Tokyo", name="sum")
+        clock.advance(hours=2)
+        job.stop()
+    ids = [task.id_for("sum", NOON + timedelta(hours=hours)) for hours in (1, 2)]
+    assert job.last_run.result == ids[-1]
+    assert [result_of(app, task_id) for task_id in ids] == [42, 42]
+
+
+def test_an_unreachable_broker_is_a_failed_run_whose_log_has_no_password(caplog):
+    errors = []
+    with socket_path() as path:
+        job = CronJob("@hourly", CeleryTask("add", app=new_app(url_of(path))), error_handler=errors.append)
+        job.fire_on_tick()
+    assert job.last_run.outcome == Outcome.failed
+    assert [type(error) for error in errors] == [ConnectionError]
+    assert PASSWORD not in caplog.text
+
+
 def test_celery_runs_a_tick_twice_if_it_is_sent_twice(app):
     task = CeleryTask("add", [3, 3], app=app)
     [task_id] = {tick(task), tick(task)}
@@ -165,17 +187,11 @@ def test_hosts_agree_on_the_id_and_different_work_never_shares_one():
 
 def test_a_broker_that_is_down_fails_the_send_until_it_is_back():
     with socket_path() as path:
-        task = CeleryTask("add", [1, 1], app=new_app(url_of(path)))
+        task = CeleryTask("add", [1, 1], app=new_app(url_of(path), backend=url_of(path)))
         for _ in range(2):
-            failure_of(task)
+            assert "connecting to" in failure_of(task)
             with redis_at(path):
                 assert tick(task) == task.id_for("job", NOON)
-
-
-def test_a_broker_is_tried_before_the_result_backend():
-    with socket_path() as path:
-        app = new_app(url_of(path), backend=url_of(path))
-        assert "No such file" in failure_of(CeleryTask("add", app=app))
 
 
 def test_a_second_broker_is_tried_if_the_first_is_down():

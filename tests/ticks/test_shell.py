@@ -44,7 +44,7 @@ def lines():
 
 @pytest.fixture
 def this_run():
-    token = CURRENT.set(run := Run("job", datetime.now(UTC)))
+    token = CURRENT.set(run := Run("job", datetime.now(UTC), "host"))
     yield run
     CURRENT.reset(token)
 

@@ -45,8 +45,11 @@ def test_any_quoted_words_come_back(words):
 
 @pytest.mark.parametrize(
     "line",
-    ["a | b", "a|b", "a >b", "a 2>&1", "a <b", "a && b", "a&&b", "a || b", "a; b", "a &", "a `b`", "a $(b)", "a\nb", "A=1 b"],
-)  # fmt: skip
+    [
+        *("a | b", "a|b", "a >b", "a 2>&1", "a <b", "a `b`", "a $(b)", "A=1 b"),
+        *("a && b", "a&&b", "a || b", "a; b", "a &", "a\nb"),
+    ],
+)
 def test_shell_syntax_is_refused_with_a_hint(line):
     with pytest.raises(CronError, match="shell=True"):
         ShellCommand(line)

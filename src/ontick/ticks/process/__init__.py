@@ -77,24 +77,26 @@ def run(
     sink = SINK.get()
     stdout = None if sink is None else Lines("stdout", sink)
     stderr = Tail(Process.to_own_stderr(must_end) if sink is None else Lines("stderr", sink))
-    try:
-        process = Process(argv, cwd, env, input, stdout, stderr)
-    except OSError as error:
-        raise CommandError(f"{label} could not be started: {_why_not_started(error, cwd)}") from error
+    process: Process | None = None
 
-    cut_short = True
-    try:
-        # The hook only asks. This thread does the waiting, so any number of commands end side by side.
-        with on_cancel(process.terminate):
+    # The hook only asks, and this thread does the waiting, so any number of commands end side by side.
+    # A shutdown waits for as long as this block lasts, so it spans the whole life of the group.
+    with on_cancel(lambda: process.terminate() if process else None):
+        try:
+            process = Process(argv, cwd, env, input, stdout, stderr)
+        except OSError as error:
+            raise CommandError(f"{label} could not be started: {_why_not_started(error, cwd)}") from error
+        cut_short = True
+        try:
             while process.exit_code() is None and not must_end():
                 process.relay(min(_GLANCE, deadline - SYSTEM.monotonic()))
-        cut_short = process.exit_code() is None or is_cancelled()
-    finally:
-        try:
-            if cut_short:
-                _end(process)
+            cut_short = process.exit_code() is None or is_cancelled()
         finally:
-            process.release()
+            try:
+                if cut_short:
+                    _end(process)
+            finally:
+                process.release()
 
     code, tail = process.exit_code(), stderr.text()
     if cut_short and timeout and not is_cancelled():
