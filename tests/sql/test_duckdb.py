@@ -77,3 +77,15 @@ def test_a_closed_connection_fails_the_tick(connection):
     for _ in range(2):
         with pytest.raises(duckdb.ConnectionException, match="closed"):
             command()
+
+
+def test_a_function_that_hands_out_one_connection_neither_closes_it_nor_takes_its_rows(connection):
+    command = SqlCommand("SELECT 1", lambda: connection)
+    connection.execute("SELECT 'mine'")
+    with pytest.raises(CronError, match="pass the connection itself"):
+        command()
+    assert connection.fetchall() == [("mine",)]
+    command()
+    connection.execute("SELECT 'mine'")
+    assert command().rows == [(1,)]
+    assert connection.fetchall() == [("mine",)]

@@ -154,3 +154,17 @@ def test_pg_cron_statements_and_the_tick_after_a_restart(new_cluster):
                 assert others == [[("postgres", '"$user", public')]] * 4
                 assert lent == [("pg_monitor", "cron, public")]
         engine.dispose()
+
+
+def test_a_forked_child_keeps_off_its_parents_connection(postgres_url):
+    source = """
+        import os, sys, psycopg, ontick
+        connection = psycopg.connect(sys.argv[1])
+        command = ontick.SqlCommand("SELECT pg_backend_pid() = %s", connection, [connection.info.backend_pid])
+        if not os.fork():
+            print(command().rows)
+            os._exit(0)
+        os.wait()
+        print(command().rows)
+    """
+    assert run_python(source, postgres_url).stdout == "[(False,)]\n[(True,)]\n"

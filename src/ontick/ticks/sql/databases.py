@@ -1,7 +1,12 @@
-"""The kinds of thing that can be given as `database`, and how a tick gets a connection from each."""
+"""The kinds of thing that can be given as `database`, and how a tick gets a connection from each.
+
+Every engine's module has `run_at` for a URL, `run_on` for a connection that is ours to close,
+`run_borrowed` for one from a pool, and `lend` for one that a function keeps handing out.
+"""
 
 import sys
 from collections.abc import Callable
+from contextlib import closing
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
@@ -63,6 +68,7 @@ class _FunctionRunner:
     def __init__(self, function: Callable[[], Any]) -> None:
         self._function = function
         self._opens_new: bool | None = None
+        self._lent: tuple[object, Runner] | None = None
 
     def __call__(self, script: Script) -> SqlResult:
         connection = self._function()
@@ -78,12 +84,14 @@ class _FunctionRunner:
             self._opens_new = second is not connection
             if self._opens_new:
                 second.close()
-        try:
-            result: SqlResult = _module(engine).run_on(connection, script, is_ours=self._opens_new)
+        if self._opens_new:
+            with closing(connection):
+                result: SqlResult = _module(engine).run_on(connection, script)
             return result
-        finally:
-            if self._opens_new:
-                connection.close()
+        lent = self._lent
+        if not lent or lent[0] is not connection:
+            lent = self._lent = connection, _module(engine).lend(connection)
+        return lent[1](script)
 
 
 class _SqlAlchemyRunner:

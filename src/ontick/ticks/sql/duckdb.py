@@ -68,9 +68,9 @@ class Settings(NamedTuple):
 class Lent:
     """Runs on cursors, as the user's connection may be busy, in a transaction or holding a result."""
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+    def __init__(self, connection: duckdb.DuckDBPyConnection, settings: Settings | None = None) -> None:
         self._connection = connection
-        self._settings = Settings(*read_row(connection, SETTINGS))
+        self._settings = settings or Settings(*read_row(connection, SETTINGS))
         self._idle: list[duckdb.DuckDBPyConnection] = []
 
     def __call__(self, script: Script) -> SqlResult:
@@ -126,9 +126,17 @@ def run_at(url: ParsedUrl, directory: Path, script: Script) -> SqlResult:
         return DuckDbSession(connection).run(script)
 
 
-def run_on(connection: Any, script: Script, *, is_ours: bool) -> SqlResult:
-    return DuckDbSession(connection).run(script) if is_ours else Lent(connection)(script)
-
-
-def run_borrowed(connection: Any, script: Script) -> SqlResult:
+def run_on(connection: Any, script: Script) -> SqlResult:
     return DuckDbSession(connection).run(script)
+
+
+run_borrowed = run_on
+
+
+def lend(connection: duckdb.DuckDBPyConnection) -> Lent:
+    try:  # not read_row(), which on a tick's thread could take a row that the user is about to fetch
+        return Lent(connection, Settings(*connection.sql(f"SELECT {SETTINGS}").fetchall()[0]))
+    except duckdb.ResourceInUseException:
+        raise CronError(
+            "the function returned a DuckDB connection that is in use; pass the connection itself"
+        ) from None

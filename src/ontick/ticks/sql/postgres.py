@@ -4,10 +4,11 @@ psycopg's cursors either hold a whole result in memory or, in `stream()`, take o
 return rows. So statements go through its libpq wrapper, which also leaves `autocommit` out of the matter.
 """
 
+import os
 import re
 import socket
-from collections.abc import Generator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Generator, Mapping
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +26,8 @@ with needs_extra("postgres"):
 
 _ROWS = (ExecStatus.TUPLES_OK, ExecStatus.TUPLES_CHUNK, ExecStatus.SINGLE_TUPLE)
 _PROCEDURAL = ("CALL", "DO")
-_KEPT_SETTINGS = ("session_authorization", "role", "search_path", "TimeZone", "default_transaction_read_only")
-_READ_SETTINGS = "SELECT " + ", ".join(f"current_setting('{name}')" for name in _KEPT_SETTINGS)
-_APPLY_SETTINGS = "SELECT " + ", ".join(f"set_config('{name}', %s, false)" for name in _KEPT_SETTINGS)
+_REPORTED_SETTINGS = ("session_authorization", "TimeZone", "default_transaction_read_only")
+_READ_SETTINGS = "SELECT current_setting('role'), current_setting('search_path')"
 
 
 class PostgresSession(Session):
@@ -40,8 +40,7 @@ class PostgresSession(Session):
         r"|REINDEX ?(?:\([^)]*\) ?)?(?:SCHEMA|DATABASE|SYSTEM)|REINDEX\b.*\bCONCURRENTLY"
         r"|ALTER DATABASE \S+ SET TABLESPACE|CLUSTER(?: VERBOSE)?$)\b",
         needs_client=r"COPY\b.*\b(?:FROM|TO) STD(?:IN|OUT)\b",
-        open_block=r"CREATE (?:OR REPLACE )?(?:FUNCTION|PROCEDURE)\b(?!.*(?:;|ATOMIC) ?END$)"
-        r".*\bBEGIN ATOMIC\b.*",
+        opens_block=r"CREATE (?:OR REPLACE )?(?:FUNCTION|PROCEDURE)\b.*\bBEGIN ATOMIC\b(?! END$)",
     )
 
     def __init__(self, connection: psycopg.Connection[Any], *, is_ours: bool = False) -> None:
@@ -172,12 +171,17 @@ class Twin:
 
     def __init__(self, parameters: dict[str, Any], password: str | None) -> None:
         self._parameters = {"connect_timeout": 10, **parameters, "password": password or None}
-        self.settings: tuple[str, ...] | None = None
+        self.settings: dict[str, str | None] = {}
+
+    def note(self, reported: Callable[[str], str | None], role: str, search_path: str) -> None:
+        settings = {name: reported(name) for name in _REPORTED_SETTINGS}
+        self.settings = settings | {"role": role, "search_path": search_path}
 
     def __call__(self, script: Script) -> SqlResult:
-        url = ParsedUrl("postgresql://")
-        with connect(url, autocommit=True, **self._parameters) as connection:
-            connection.execute(_APPLY_SETTINGS, self.settings)
+        with closing(connect("postgresql://", autocommit=True, **self._parameters)) as connection:
+            for name, value in self.settings.items():
+                if value is not None:
+                    connection.execute("SELECT set_config(%s, %s, false)", [name, value])
             return PostgresSession(connection, is_ours=True).run(script)
 
 
@@ -188,6 +192,7 @@ class Lent:
         if connection.closed:
             raise CronError("the PostgreSQL connection is closed")
         self._connection = connection
+        self._process = os.getpid()
         self._twin = Twin(connection.info.get_parameters(), connection.info.password)
         if connection.lock.acquire(blocking=False):
             try:
@@ -197,6 +202,8 @@ class Lent:
                 connection.lock.release()
 
     def __call__(self, script: Script) -> SqlResult:
+        if os.getpid() != self._process:  # after a fork the socket is still the parent's
+            return self._twin(script)
         connection = self._connection
         while not connection.lock.acquire(timeout=0.1):  # the lock under which psycopg runs the user's SQL
             raise_if_cancelled()
@@ -217,7 +224,7 @@ class Lent:
         """Also finds out whether the server is still there, before any of the script is at stake."""
         with suppress(psycopg.OperationalError):
             if result := PostgresSession(self._connection).query(_READ_SETTINGS):
-                self._twin.settings = result.rows[0]
+                self._twin.note(self._connection.info.parameter_status, *result.rows[0])
 
 
 def run_borrowed(connection: Any, script: Script) -> SqlResult | None:
@@ -265,20 +272,18 @@ def _run_beside_psycopg2(connection: Any, script: Script) -> SqlResult | None:
         return None
     connection.rollback()
     twin = Twin(connection.info.dsn_parameters, connection.info.password)
-    twin.settings = settings
+    twin.note(connection.info.parameter_status, *settings)
     return twin(script)
 
 
 def run_at(url: ParsedUrl, directory: Path, script: Script) -> SqlResult:
-    connection = connect(url, autocommit=True)
-    try:
+    with closing(connect(url, autocommit=True)) as connection:
         return PostgresSession(connection, is_ours=True).run(script)
-    finally:
-        connection.close()
 
 
-def run_on(connection: psycopg.Connection[Any], script: Script, *, is_ours: bool) -> SqlResult:
-    if not is_ours:
-        return Lent(connection)(script)
+def run_on(connection: psycopg.Connection[Any], script: Script) -> SqlResult:
     connection.commit()  # what the function that opened it had set up
     return PostgresSession(connection, is_ours=True).run(script)
+
+
+lend = Lent

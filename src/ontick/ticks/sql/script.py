@@ -29,8 +29,8 @@ class Dialect(NamedTuple):
     """A parameter, with its `name` or its `number` if it has one."""
     alone: str
     """The start of a statement that cannot run inside a transaction."""
-    open_block: str = "(?!)"
-    """The whole of a statement so far, if a semicolon here would be inside its body."""
+    opens_block: str = "(?!)"
+    """The start of a statement whose body holds statements of its own, up to an END."""
     needs_client: str = "(?!)"
     """The start of a statement that would wait for the client to send or take data."""
 
@@ -100,18 +100,24 @@ def plan(sql: str, params: Params | None, dialect: Dialect) -> list[list[Stateme
 
 def split(sql: str, dialect: Dialect) -> Iterator[Statement]:
     code = blank(sql, dialect.text)
-    start = depth = 0
+    start = after_semicolon = depth = 0
+    in_block = False
     for mark in re.finditer(r"[();]|\Z", code):
         if mark[0] in ("(", ")"):
             depth = max(0, depth + (1 if mark[0] == "(" else -1))
         elif not (mark[0] and depth):
-            part = code[start : mark.start()]
-            words = " ".join(part.upper().split())
-            if mark[0] and re.fullmatch(dialect.open_block, words):
-                continue
-            if words:
-                yield Statement(sql[start : mark.start()], part, words)
-            start = mark.end()
+            words = _words(code[after_semicolon : mark.start()])
+            in_block = words != "END" if in_block else bool(re.match(dialect.opens_block, words))
+            after_semicolon = mark.end()
+            if not (mark[0] and in_block):
+                part = code[start : mark.start()]
+                if part.strip():
+                    yield Statement(sql[start : mark.start()], part, _words(part))
+                start = mark.end()
+
+
+def _words(code: str) -> str:
+    return " ".join(code.upper().split())
 
 
 def blank(sql: str, text: str) -> str:

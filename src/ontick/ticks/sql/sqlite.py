@@ -1,6 +1,7 @@
 """SQL ticks on SQLite."""
 
 import sqlite3
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -8,7 +9,7 @@ from urllib.parse import urlencode
 from ontick.errors import CronError, did_you_mean
 from ontick.ticks.sql.result import SqlResult, drain
 from ontick.ticks.sql.script import BEGIN, SQLITE_TEXT, Dialect, Statement
-from ontick.ticks.sql.session import Script, Session, busy_connection
+from ontick.ticks.sql.session import Runner, Script, Session, busy_connection
 from ontick.ticks.sql.url import ParsedUrl
 
 
@@ -19,7 +20,7 @@ class SqliteSession(Session):
         # Inside a transaction SQLite refuses some of these pragmas, and ignores the others in silence.
         alone=r"(?:VACUUM|DETACH|PRAGMA (?:\S+\.)?"
         r"(?:FOREIGN_KEYS|JOURNAL_MODE|SYNCHRONOUS|TEMP_STORE|WAL_CHECKPOINT))\b",
-        open_block=r"CREATE (?:TEMP |TEMPORARY )?TRIGGER\b(?!.*; ?END$).*",
+        opens_block=r"CREATE (?:TEMP |TEMPORARY )?TRIGGER\b",
     )
 
     def __init__(self, connection: sqlite3.Connection) -> None:
@@ -81,13 +82,9 @@ def run_at(url: ParsedUrl, directory: Path, script: Script) -> SqlResult:
         connection.close()
 
 
-def run_on(connection: Any, script: Script, *, is_ours: bool) -> SqlResult:
+def run_on(connection: Any, script: Script) -> SqlResult:
     """Run on an open connection, with the driver's own implicit transactions switched off meanwhile."""
-    # From Python 3.12, autocommit=False keeps a transaction open at all times.
-    switch = ("autocommit", True) if getattr(connection, "autocommit", None) is False else None
-    name, value = switch or ("isolation_level", None)
-    if connection.in_transaction and not is_ours:
-        raise busy_connection()
+    name, value = ("autocommit", True) if _is_always_in_transaction(connection) else ("isolation_level", None)
     previous = getattr(connection, name)
     setattr(connection, name, value)  # also commits what the function that opened it had set up
     try:
@@ -97,7 +94,21 @@ def run_on(connection: Any, script: Script, *, is_ours: bool) -> SqlResult:
 
 
 def run_borrowed(connection: Any, script: Script) -> SqlResult:
-    if getattr(connection, "autocommit", None) is False:
-        connection.rollback()  # as the pool will on taking it back, so the open transaction holds no work
-        return run_on(connection, script, is_ours=True)
-    return run_on(connection, script, is_ours=False)
+    if not _is_always_in_transaction(connection):
+        return _run_if_idle(connection, script)
+    connection.rollback()  # as the pool does on taking one back, so that transaction holds no work
+    return run_on(connection, script)
+
+
+def lend(connection: sqlite3.Connection) -> Runner:
+    return partial(_run_if_idle, connection)
+
+
+def _run_if_idle(connection: sqlite3.Connection, script: Script) -> SqlResult:
+    if connection.in_transaction:
+        raise busy_connection()
+    return run_on(connection, script)
+
+
+def _is_always_in_transaction(connection: sqlite3.Connection) -> bool:
+    return getattr(connection, "autocommit", None) is False  # a mode that came with Python 3.12

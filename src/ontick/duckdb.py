@@ -1,0 +1,229 @@
+"""`cron()`, `cron_jobs()`, `cron_delete()` and `cron_runs()` inside DuckDB, with no extension."""
+
+import itertools
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime, tzinfo
+from functools import partial
+from typing import Any, Self
+
+from ontick import CronError, CronJob, CronTime, Outcome, Run, Scheduler, SqlCommand
+from ontick.errors import needs_extra
+from ontick.ticks.sql import SqlResult
+from ontick.ticks.sql.duckdb import SETTINGS, Settings, explain_missing_table, read_row
+
+with needs_extra("duckdb"):
+    import duckdb
+    import numpy  # noqa: F401  (DuckDB needs it to call Python, and would not say how to get it)
+
+__all__ = ["DuckDbCron", "install"]
+
+_JOBS = """STRUCT(job_id VARCHAR, query VARCHAR, schedule VARCHAR, next_run VARCHAR, status VARCHAR,
+    last_run VARCHAR, last_result VARCHAR)[]"""
+_RUNS = """STRUCT(job_id VARCHAR, scheduled_at TIMESTAMPTZ, started_at TIMESTAMPTZ, finished_at TIMESTAMPTZ,
+    outcome VARCHAR, row_count BIGINT, error VARCHAR)[]"""
+# TEMP, as any other macro would be saved in the user's file. A function cannot query the connection that
+# calls it, so the macro `cron` passes that connection's settings along.
+_MACROS = {
+    "MACRO cron": f"cron(query, schedule) AS ontick_cron(query, schedule, {SETTINGS})",
+    "MACRO TABLE cron_jobs": "cron_jobs() AS TABLE SELECT unnest(ontick_jobs(), recursive := true)",
+    "MACRO TABLE cron_runs": "cron_runs() AS TABLE SELECT unnest(ontick_runs(), recursive := true)",
+}
+_HISTORY = 1000
+_LONGEST_WAIT = 10
+
+# DuckDB keeps a bare pointer to a Python function, so a query still using one that was freed kills the
+# process. These few small objects are therefore never freed.
+_IMMORTAL: list[object] = []
+
+
+def install(connection: duckdb.DuckDBPyConnection, *, time_zone: str | tzinfo = "UTC") -> "DuckDbCron":
+    """Give `connection` the cron functions. Its jobs run until it, or the handle returned, is closed."""
+    return DuckDbCron(connection, time_zone)
+
+
+class _Task:
+    __slots__ = ("job", "last_result", "last_run", "query", "schedule")
+
+    def __init__(self, job: CronJob, query: str, schedule: str) -> None:
+        self.job, self.query, self.schedule = job, query, schedule
+        self.last_run: datetime | None = None
+        self.last_result: str | None = None
+
+
+class DuckDbCron:
+    """The cron functions of one database, and the scheduler behind them."""
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection, time_zone: str | tzinfo) -> None:
+        _check(connection)
+        CronTime("@daily", time_zone)  # refuses a bad zone now, rather than at the first job
+        self._connection = connection
+        self._time_zone = time_zone
+        self._settings = Settings(*read_row(connection, SETTINGS))
+        self._tasks: dict[str, _Task] = {}
+        self._numbers = itertools.count()
+        self._ticks_running = 0
+        self._is_closed = False
+        self._changed = threading.Condition()
+        self.scheduler = Scheduler(time_zone=time_zone)
+        self.scheduler.add_listener(self._note)
+        # A connection closes its cursors, and refuses to close while one is busy. With the cursor between
+        # them gone, this one is beyond its reach.
+        self._owner = connection.cursor().cursor()
+        self._functions = self._create_functions()
+        self.share(connection)
+        _call_on_close(connection, self.close)
+        self.scheduler.start()
+
+    def share(self, cursor: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:
+        """Give the functions to a cursor, or to another connection to the same database, and return it."""
+        return cursor.execute(";".join(f"CREATE OR REPLACE TEMP MACRO {text}" for text in _MACROS.values()))
+
+    def close(self) -> None:
+        """End the jobs, cancelling any query in progress, and take the functions away."""
+        with self._changed:
+            if self._is_closed:
+                return
+            self._is_closed = True
+        self.scheduler.stop(grace="0s")
+        with self._changed:  # stop() does not wait when called from a tick or an event loop
+            self._changed.wait_for(lambda: not self._ticks_running, _LONGEST_WAIT)
+            self._tasks.clear()
+        with suppress(duckdb.Error):  # the connection may be closed, or in use
+            for macro in _MACROS:
+                kind, _, name = macro.rpartition(" ")
+                self._connection.sql(f"DROP {kind} IF EXISTS temp.main.{name}")
+        with suppress(duckdb.Error):  # the database may have been invalidated by a fatal error
+            for name in self._functions:
+                self._owner.remove_function(name)
+        with suppress(duckdb.ResourceInUseException):
+            self._owner.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _create_functions(self) -> list[str]:
+        this = weakref.proxy(self)
+        functions: dict[str, tuple[Callable[..., object], int, str]] = {
+            "cron": (lambda query, when: this._add(query, when, this._settings), 2, "VARCHAR"),
+            "cron_delete": (lambda job_id: this._delete(job_id), 1, "BOOLEAN"),
+            "ontick_cron": (lambda query, when, a, b: this._add(query, when, Settings(a, b)), 4, "VARCHAR"),
+            "ontick_jobs": (lambda: this._jobs(), 0, _JOBS),
+            "ontick_runs": (lambda: this._runs(), 0, _RUNS),
+        }
+        for name, (function, arity, returns) in functions.items():
+            _IMMORTAL.append(function)
+            # Without side_effects, EXPLAIN would schedule a job and equal rows would share one.
+            self._owner.create_function(
+                name,
+                function,
+                [duckdb.sqltype("VARCHAR")] * arity,
+                duckdb.sqltype(returns),
+                side_effects=True,
+            )
+        return list(functions)
+
+    def _add(self, query: str, schedule: str, settings: Settings) -> str:
+        try:
+            when = CronTime(schedule, self._time_zone, days="both")
+        except CronError as error:
+            raise CronError(f"Error scheduling cron task: Invalid cron expression: {error}") from None
+        command = SqlCommand(query, lambda: self.share(settings.open_cursor(self._owner)))
+        with self._changed:
+            if self._is_closed:
+                raise CronError("Error scheduling cron task: the cron functions have been closed")
+            job_id = f"task_{next(self._numbers)}"
+            job = self.scheduler.add(when, partial(self._tick, command), name=job_id)
+            self._tasks[job_id] = _Task(job, query, schedule)
+        return job_id
+
+    def _delete(self, job_id: str) -> bool:
+        with self._changed:
+            if not self._tasks.pop(job_id, None):
+                raise CronError(f"Error deleting cron task: Task with ID {job_id!r} does not exist")
+        self.scheduler.remove(job_id)
+        return True
+
+    def _tick(self, command: SqlCommand) -> SqlResult:
+        with self._changed:
+            self._ticks_running += 1
+        try:
+            return command()
+        except duckdb.Error as error:
+            explain_missing_table(error)
+            raise
+        finally:
+            with self._changed:
+                self._ticks_running -= 1
+                self._changed.notify_all()
+
+    def _note(self, run: Run) -> None:
+        with self._changed:
+            task = self._tasks.get(run.job)
+            if task and run.started_at:
+                task.last_run = run.finished_at
+                task.last_result = "Success" if run.outcome is Outcome.succeeded else f"Error: {run.error}"
+
+    def _jobs(self) -> list[dict[str, Any]]:
+        with self._changed:
+            return [
+                {
+                    "job_id": job_id,
+                    "query": task.query,
+                    "schedule": task.schedule,
+                    "next_run": _ctime(task.job.next_date()),
+                    "status": "Active" if task.job.is_active and not task.job.is_paused else "Inactive",
+                    "last_run": _ctime(task.last_run),
+                    "last_result": task.last_result,
+                }
+                for job_id, task in self._tasks.items()
+            ]
+
+    def _runs(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "job_id": run.job,
+                "scheduled_at": run.scheduled_at,
+                "started_at": run.started_at,
+                "finished_at": run.finished_at,
+                "outcome": str(run.outcome),
+                "row_count": run.result.row_count if isinstance(run.result, SqlResult) else None,
+                "error": None if run.error is None else str(run.error),
+            }
+            for run in self.scheduler.history(limit=_HISTORY)
+        ]
+
+
+def _ctime(moment: datetime | None) -> str | None:
+    return moment.ctime() if moment else None
+
+
+def _check(connection: duckdb.DuckDBPyConnection) -> None:
+    if not isinstance(connection, duckdb.DuckDBPyConnection):
+        raise CronError(
+            f"install() needs a connection from duckdb.connect(), not {type(connection).__name__}"
+        )
+    if read_row(connection, "txid_current()") == read_row(connection, "txid_current()"):
+        raise CronError("the connection has a transaction open; commit it before install()")
+    taken = "count(*) FROM duckdb_functions() WHERE function_name IN ('cron', 'cron_delete')"
+    if read_row(connection, f"{taken} AND function_type = 'scalar'")[0]:
+        raise CronError(
+            "this database already has the cron functions; give them to another connection "
+            "with share() on the handle that install() returned"
+        )
+
+
+def _call_on_close(connection: duckdb.DuckDBPyConnection, callback: Callable[[], None]) -> None:
+    """DuckDB has no close hook, but a connection lets go of its Python functions as it closes."""
+
+    def canary() -> None: ...
+
+    connection.begin()
+    connection.create_function(f"ontick_{id(canary)}", canary, [], duckdb.sqltype("BOOLEAN"))
+    connection.rollback()  # SQL can no longer call it, yet the connection still holds it
+    weakref.finalize(canary, callback).atexit = False  # at exit the engine cancels running ticks itself
