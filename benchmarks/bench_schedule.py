@@ -1,4 +1,4 @@
-"""Parsing and searching, in a zone with daylight saving, as geometric means over dense and sparse schedules."""
+"""Parsing and searching in a zone with daylight saving: geometric means over dense and sparse schedules."""
 
 import random
 import time
@@ -61,7 +61,7 @@ ITERATE = {
 
 
 def race(contenders, rounds):
-    """Each contender's least CPU time for a call, in µs. A round is a list of calls; they take turns at it."""
+    """Each contender's least CPU time for a call, in µs. They take turns at each round, a list of calls."""
     best = dict.fromkeys(contenders, float("inf"))
     for number, calls in enumerate(rounds):
         for name, work in contenders.items():

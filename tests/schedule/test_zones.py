@@ -65,6 +65,11 @@ def test_a_bad_zone(arguments, message):
         CronTime("@daily", *arguments)
 
 
+def test_the_label_of_one_fixed_offset_does_not_leak_into_another():
+    CronTime("@daily", timezone(timedelta(minutes=77), "Mine"))
+    assert CronTime("@daily", utc_offset=77).send_at().tzname() == "UTC+01:17"
+
+
 def test_a_zone_and_an_offset_rule_each_other_out():
     with pytest.raises(ExclusiveParametersError):
         CronTime("@daily", "UTC", 0)

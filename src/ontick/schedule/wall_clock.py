@@ -81,8 +81,8 @@ class WallClock:
         return reading - offset
 
     def _offset(self, instant: int) -> int:
-        reading = self.zone.fromutc(self.epoch + timedelta(0, instant)) - self.epoch  # of wall times
-        return reading.days * DAY + reading.seconds - instant
+        utc = self.epoch + timedelta(0, instant)
+        return int((self.zone.fromutc(utc) - utc).total_seconds())
 
     def _changes(self, start: int, end: int, before: int, after: int) -> list[tuple[int, int, int]]:
         """Each change after `start` and up to `end`, as (instant, offset before, offset after)."""
@@ -98,17 +98,18 @@ class WallClock:
         middle = day * DAY
         start, end = middle - _PROBE, middle + _PROBE
         early, then, late = self._offset(start), self._offset(middle), self._offset(end)
+        kept = start + LONGEST_CHANGE  # the first day may lie in a repeat whose change came before `start`
+        if early == then == late:
+            return ((kept, end, early, 0, 0),)
         changes = self._changes(start, middle, early, then) + self._changes(middle, end, then, late)
         openings = [(start, early, 0, 0)]
         for instant, before, after in changes:
             openings = [opening for opening in openings if opening[0] < instant]
             openings.append((instant, after, after - before, (instant + before) % DAY // 3600))
             openings.append((instant + max(1, before - after), after, 0, 0))
-        # The first day is dropped: it may lie in a repeat whose change came before `start`.
-        start += LONGEST_CHANGE
         stretches = []
         for first, offset, change, hour in reversed(openings):
-            if max(first, start) <= end:
-                stretches.append((max(first, start), end, offset, change, hour))
+            if max(first, kept) <= end:
+                stretches.append((max(first, kept), end, offset, change, hour))
             end = min(end, first - 1)
         return tuple(reversed(stretches))

@@ -43,10 +43,10 @@ def pick_days(dates: Callable[[int, int], Iterable[int]], months: Iterable[int] 
 
 
 def _year_around(day: int) -> tuple[int, int, int]:
-    today = date.fromordinal(_EPOCH + day % _CYCLE)
-    new_year = date(today.year, 1, 1)
-    first = day - (today - new_year).days
-    length = (date(today.year + 1, 1, 1) - new_year).days
+    ordinal = _EPOCH + day % _CYCLE
+    year = date.fromordinal(ordinal).year
+    first = day - (ordinal - date(year, 1, 1).toordinal())
+    length = 365 + (year % 4 == 0 and (year % 100 != 0 or year % 400 == 0))
     return first, length, (length - 365) * 7 + (first + 4) % 7
 
 

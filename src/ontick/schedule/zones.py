@@ -101,7 +101,9 @@ def _adopt(zone: object) -> WallClock:
     """Zones of pytz and dateutil become the standard library's where they have a name or a fixed offset."""
     if not isinstance(zone, tzinfo):
         raise CronError(f"time_zone must be a name, such as 'Europe/Paris', or a tzinfo, not {zone!r}")
-    if not isinstance(zone, ZoneInfo | timezone):
+    if isinstance(zone, timezone):  # equal offsets share a clock, so it must not bear one caller's label
+        return WallClock(timezone(zone.utcoffset(None)))
+    if not isinstance(zone, ZoneInfo):
         if name := _iana_name(zone):
             return clock_of(name)
         if (offset := zone.utcoffset(None)) is not None:
