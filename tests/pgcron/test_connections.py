@@ -64,7 +64,7 @@ def test_a_url_may_name_a_driver(server):
 @pytest.mark.parametrize("password", ["hunter2", "hunter2%zz", "hunter2 x"])
 def test_no_error_shows_the_password(project, password):
     url = f"postgresql://app:{password}@/db?host={project}"
-    with pytest.raises(CronError) as caught:
+    with pytest.raises((CronError, psycopg.OperationalError)) as caught:
         PgCron(url).jobs()
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
 

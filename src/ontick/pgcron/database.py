@@ -51,8 +51,8 @@ class Database:
             with connect(self._source, autocommit=True) as connection:
                 return _fetch(connection, sql)
         except psycopg.Error as error:
-            message = f"{self._source}: {error}"
-        raise CronError(message)  # out here, as the driver's error holds the password
+            failure = type(error)(str(error))
+        raise failure  # a copy, raised out here, as the original holds the password in its `pgconn`
 
     def _on_connection(self, sql: str) -> Rows:
         return _fetch(self._source, sql)

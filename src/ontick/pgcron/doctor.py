@@ -214,7 +214,7 @@ def _last_run(database: Database, server: Server) -> Check:
     if rows[0][0] != "connection failed":
         return Check("connection", "ok", "the last run reached the database")
     fix = (
-        f"Let {server.role} connect to cron.host with no password (pg_hba.conf, or the server's .pgpass). Or:\n"
+        f"Let {server.role} connect to cron.host unprompted (pg_hba.conf, or the server's .pgpass). Or:\n"
         + _configure("cron.use_background_workers", "on")
     )
     return Check("connection", "failed", "the last run could not connect", fix)

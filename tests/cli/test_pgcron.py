@@ -1,0 +1,126 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.pgcron.support import AWKWARD, Server, python, write
+
+pytest.importorskip("sqlglot")
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("DATABASE_URL", raising=False)
+    monkeypatch.delenv("DJANGO_SETTINGS_MODULE", raising=False)
+
+
+@pytest.fixture
+def server(cluster, monkeypatch):
+    with Server(cluster) as server:
+        monkeypatch.setenv("DATABASE_URL", server.app_url)
+        yield server
+
+
+def pgcron(*args, code=0, **environment):
+    # -P keeps the working directory off the import path, as it is for the installed command.
+    command = [sys.executable, "-P", "-c", "from ontick.cli import main; main()", "pgcron", *args]
+    result = subprocess.run(command, capture_output=True, encoding="utf-8", env=os.environ | environment)
+    assert result.returncode == code, result.stderr
+    assert "Traceback" not in result.stderr
+    return result
+
+
+def test_from_a_new_file_to_no_drift(server):
+    path = Path(pgcron("generate", "purge").stdout.strip())
+    assert path == Path("db/cron/purge_v01.sql")
+    assert "purge_v01.sql: the command of 'purge' is empty" in pgcron("sync", code=2).stderr
+    write()
+    assert pgcron("diff", code=1).stdout == "purge is not on the server\n"
+    assert pgcron("sync").stdout == "NAME   VERSION  SCHEDULE\npurge  1        0 3 * * *\n"
+    assert pgcron("diff").stdout == ""
+
+    write(version=2, schedule="@daily").parent.rename("jobs")
+    assert json.loads(pgcron("diff", "--directory", "jobs", "--json", code=1).stdout) == [
+        {"name": "purge", "kind": "schedule", "expected": "@daily", "actual": "0 3 * * *"}
+    ]
+    assert json.loads(pgcron("sync", "--directory", "jobs", "--json").stdout) == [
+        {"name": "purge", "version": 2, "schedule": "@daily"}
+    ]
+    assert server.jobs() == [("purge", "@daily", "SELECT 1")]
+
+
+def test_a_dump_is_exact_in_any_locale(server):
+    job = ("purge", "@daily", AWKWARD + "\x1b[31m")
+    server.execute("SELECT cron.schedule(%s, %s, %s)", job)
+    script = pgcron("dump", "--database", server.url, PYTHONIOENCODING="latin-1").stdout
+    server.execute("DELETE FROM cron.job")
+    server.psql(script)
+    assert server.jobs() == [job]
+
+
+def test_runs(server):
+    [(job_id,)] = server.execute("SELECT cron.schedule('purge', '0 0 30 2 *', 'SELECT 1')")
+    server.execute(
+        "INSERT INTO cron.job_run_details (jobid, username, status, return_message, start_time, end_time)"
+        " VALUES (%s, 'postgres', 'succeeded', 'DELETE 3', '2027-01-01 03:00Z', '2027-01-01 03:00:02Z'),"
+        " (99, 'postgres', 'failed', 'connection failed', NULL, NULL)",
+        [job_id],
+    )
+    assert pgcron("runs", "--database", server.url, PGTZ="UTC").stdout.splitlines() == [
+        "JOB     STARTED                    DURATION  STATUS     MESSAGE",
+        "job 99  -                          -         failed     connection failed",
+        "purge   2027-01-01 03:00:00+00:00  2s        succeeded  DELETE 3",
+    ]
+    [run] = json.loads(pgcron("runs", "purge", "--json", "--database", server.url, PGTZ="UTC").stdout)
+    assert (run["status"], run["started_at"]) == ("succeeded", "2027-01-01T03:00:00+00:00")
+
+
+def test_doctor_disable_and_enable(server):
+    write()
+    pgcron("sync")
+    assert {check["status"] for check in json.loads(pgcron("doctor", "--json").stdout)} == {"ok", "unknown"}
+    assert "must be owner" in pgcron("disable", "--force", code=3).stderr
+    assert "--force" in pgcron("disable", "--database", server.url, code=2).stderr
+    pgcron("disable", "--database", server.url, "--force")
+    assert "pg_cron is not installed" in pgcron("sync", code=2).stderr
+    assert "CREATE EXTENSION pg_cron;" in pgcron("doctor", code=1).stdout
+    pgcron("enable", "--database", server.url)
+    assert server.jobs() == []
+
+
+def test_a_database_that_is_not_given_or_not_there(tmp_path):
+    pytest.importorskip("psycopg")
+    assert "DATABASE_URL" in pgcron("doctor", code=2).stderr
+    error = pgcron("doctor", "--database", f"postgresql://app:hunter2@/db?host={tmp_path}", code=3).stderr
+    assert "connection" in error
+    assert "hunter2" not in error
+
+
+def test_generate_for_alembic():
+    pytest.importorskip("alembic")
+    python("-m", "alembic", "init", "migrations")
+    _, migration = pgcron("generate", "purge", "--alembic").stdout.splitlines()
+    assert "op.create_cron_job('purge', version=1)" in Path(migration).read_text()
+    Path("alembic.ini").rename("other.ini")
+    _, migration = pgcron("generate", "purge", "--drop", "--alembic-config", "other.ini").stdout.splitlines()
+    assert "op.drop_cron_job('purge', revert_to_version=1)" in Path(migration).read_text()
+
+
+def test_generate_for_django():
+    pytest.importorskip("django")
+    Path("shop").mkdir()
+    Path("shop/__init__.py").touch()
+    Path("settings.py").write_text("INSTALLED_APPS = ['shop']")
+    assert "set DJANGO_SETTINGS_MODULE" in pgcron("generate", "purge", "--django", "shop", code=2).stderr
+    settings = {"DJANGO_SETTINGS_MODULE": "settings"}
+    assert "No installed app" in pgcron("generate", "purge", "--django", "shp", code=2, **settings).stderr
+    assert list(
+        map(Path, pgcron("generate", "purge", "--django", "shop", **settings).stdout.splitlines())
+    ) == [
+        Path("db/cron/purge_v01.sql"),
+        Path("shop/migrations/0001_create_cron_job_purge.py"),
+    ]
