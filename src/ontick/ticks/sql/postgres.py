@@ -52,8 +52,9 @@ class PostgresSession(Session):
         if batch[0] is BEGIN and batch[-1] is COMMIT and any(each.verb in _PROCEDURAL for each in batch):
             return self._run_with_procedures(batch)
         if len(batch) > 1 and not any(statement.params for statement in batch):
+            raise_if_cancelled()
             # One round trip. The line break ends any comment that closes a statement.
-            batch = [BEGIN._replace(text="\n;".join(statement.text for statement in batch))]
+            return self.query("\n;".join([statement.text for statement in batch]))
         return super().run_batch(batch)
 
     def _run_with_procedures(self, batch: list[Statement]) -> SqlResult | None:

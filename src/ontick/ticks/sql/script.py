@@ -41,19 +41,16 @@ class Statement(NamedTuple):
     """`text` with comments and quoted text blanked out, each character still in its place."""
     words: str
     """`code` in capitals with single spaces, for matching."""
+    verb: str
     params: Params | None = None
-
-    @property
-    def verb(self) -> str:
-        return re.split(r"\W", self.words.lstrip("( "), maxsplit=1)[0]
 
     @property
     def only_touches_rows(self) -> bool:
         return self.verb in _ONLY_ROWS
 
 
-BEGIN = Statement("BEGIN", "BEGIN", "BEGIN")
-COMMIT = Statement("COMMIT", "COMMIT", "COMMIT")
+BEGIN = Statement("BEGIN", "BEGIN", "BEGIN", "BEGIN")
+COMMIT = Statement("COMMIT", "COMMIT", "COMMIT", "COMMIT")
 
 
 def plan(sql: str, params: Params | None, dialect: Dialect) -> list[list[Statement]]:
@@ -111,8 +108,9 @@ def split(sql: str, dialect: Dialect) -> Iterator[Statement]:
             after_semicolon = mark.end()
             if not (mark[0] and in_block):
                 part = code[start : mark.start()]
-                if part.strip():
-                    yield Statement(sql[start : mark.start()], part, _words(part))
+                if words := _words(part):
+                    verb = re.split(r"\W", words.lstrip("( "), maxsplit=1)[0]
+                    yield Statement(sql[start : mark.start()], part, words, verb)
                 start = mark.end()
 
 
