@@ -19,7 +19,7 @@ from ontick.runtime.policy import flag, identifier, whole_number
 from ontick.runtime.reporter import Listener
 from ontick.runtime.roster import Roster
 from ontick.runtime.signals import run_until_signalled
-from ontick.runtime.threads import running_loop
+from ontick.runtime.threads import may_block, running_loop
 from ontick.runtime.workers import WorkerPriority, worker_ceilings
 from ontick.schedule.zones import Zone, resolve_zone
 from ontick.ticks.function import Callback, count_parameters
@@ -146,6 +146,13 @@ class Scheduler:
     def unregister(self, name: str) -> None:
         """Delete a registered job."""
         self._catalog.unregister(name)
+
+    def reload(self) -> None:
+        """Read the config provider now. In a signal handler or an event loop this returns at once."""
+        if (engine := self._roster.running) and not may_block():
+            engine.reporter.aside(self._catalog.refresh)
+        else:
+            self._catalog.refresh()
 
     @property
     def config_provider(self) -> ConfigProvider:

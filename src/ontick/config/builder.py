@@ -22,17 +22,15 @@ class Builder:
         self.allows_commands = allow_stored_commands
         self._time_zone = time_zone
 
-    def check_payload(self, config: JobConfig) -> None:
-        """Check the payload against its task, if this process has that task."""
+    def check(self, config: JobConfig) -> None:
+        """Check a config on its way to the store. This process need not have its task."""
+        self._check_trust(config)
         if config.task is not None and config.task in self.tasks:
-            _with_payload(self.tasks[config.task], config.payload, f"task {config.task!r}")
+            self._tick(config)
 
     def build(self, config: JobConfig, *, trusted: bool) -> CronJob:
-        if config.needs_trust and not (trusted or self.allows_commands):
-            raise CronError(
-                f"job {config.name!r} has a stored command, SQL or import path, "
-                "which runs only under Scheduler(allow_stored_commands=True)"
-            )
+        if not trusted:
+            self._check_trust(config)
         options = config.options()
         if config.time_zone is None and config.utc_offset is None:
             options["time_zone"] = self._time_zone
@@ -42,6 +40,13 @@ class Builder:
         job = CronJob(on_tick=self._tick(config), **options)
         job._config = config
         return job
+
+    def _check_trust(self, config: JobConfig) -> None:
+        if config.needs_trust and not self.allows_commands:
+            raise CronError(
+                f"job {config.name!r} has a stored command, SQL or import path, "
+                "which runs only under Scheduler(allow_stored_commands=True)"
+            )
 
     def _tick(self, config: JobConfig) -> Callback:
         if config.on_tick is not None:

@@ -5,15 +5,15 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, fields, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Self, TypeAlias
 
-from ontick.durations import Duration, to_seconds, to_text
+from ontick.durations import Duration, to_text
 from ontick.errors import CronError
 from ontick.runtime.job import Schedule, to_cron_time
 from ontick.runtime.options import read_options
-from ontick.runtime.policy import Missed, OnCrash, flag, identifier, make_policy
-from ontick.schedule import Days, timeline_of
+from ontick.runtime.policy import Missed, OnCrash, Policy, flag, identifier, make_policy
+from ontick.schedule import CronTime, Days, timeline_of
 from ontick.schedule.zones import Zone, zone_name
 from ontick.ticks.function import label, to_callable
 
@@ -93,6 +93,15 @@ class JobConfig:
         options = {key: getattr(self, key) for key in _PASSED_ON}
         return options | {key: _date(getattr(self, key), key) for key in ("start_at", "end_at")}
 
+    def timing(self, default_zone: Zone | None) -> tuple[CronTime, Policy]:
+        """The schedule and the run policy, in the given zone unless the config names one."""
+        zone = default_zone if self.time_zone is None and self.utc_offset is None else self.time_zone
+        cron_time = to_cron_time(self.cron_time, zone, self.utc_offset, self.days)
+        options = self.options()
+        return cron_time, make_policy(
+            timeline_of(cron_time).zone, **{key: options[key] for key in Policy._fields}
+        )
+
     @property
     def tick(self) -> str:
         """What it runs, in a few words that hold no secret."""
@@ -112,10 +121,8 @@ class JobConfig:
         return f"<JobConfig {self.name!r} at {self.cron_time!r}: {self.tick}>"
 
     def _plain_timing(self) -> dict[str, Any]:
-        cron_time = to_cron_time(self.cron_time, self.time_zone, self.utc_offset, self.days)
+        cron_time, _ = self.timing(None)
         zone = timeline_of(cron_time).zone
-        options = self.options()
-        make_policy(zone, **{key: options[key] for key in options.keys() - _NOT_POLICY})
         plain = {
             "cron_time": cron_time.source if isinstance(cron_time.source, str) else str(cron_time),
             "time_zone": None if cron_time.time_zone is None else zone_name(zone),
@@ -123,9 +130,10 @@ class JobConfig:
             "days": cron_time.days,
         }
         for key in ("time_limit", "retry_delay", "jitter"):
-            if not isinstance(options[key], str | None):
-                plain[key] = to_text(to_seconds(options[key], key, allow_zero=True))
-        return plain | {key: options[key].isoformat() for key in ("start_at", "end_at") if options[key]}
+            if isinstance(duration := getattr(self, key), timedelta):
+                plain[key] = to_text(duration.total_seconds())
+        dates = {key: _date(getattr(self, key), key) for key in ("start_at", "end_at")}
+        return plain | {key: date.isoformat() for key, date in dates.items() if date}
 
     def _plain_ticks(self) -> dict[str, Any]:
         if (self.task is None) == (self.on_tick is None):
@@ -151,7 +159,6 @@ class JobConfig:
 
 
 _DEFAULTS = {field.name: field.default for field in fields(JobConfig)}
-_NOT_POLICY = {"cron_time", "time_zone", "utc_offset", "days", "name", "context"}
 _PASSED_ON = _DEFAULTS.keys() - {
     *("on_tick", "task", "payload", "on_complete", "error_handler"),
     *("start", "run_on_init", "unref_timeout"),

@@ -77,13 +77,9 @@ class Roster(Home):
 
     def add(self, job: CronJob, *, replace: bool, start: bool, run_on_init: bool) -> None:
         entry = job._entry
-        self.check(entry)
         with LOCK:
+            self.check_new(entry, replace)
             old = self.declared.get(entry.name)
-            if old and not replace:
-                raise CronError(
-                    f"there is already a job named {entry.name!r}; pass replace=True to replace it"
-                )
             self.adopt(job, old)
             self.declared[entry.name], entry = job, job._entry
             self._let_go(entry)
@@ -103,6 +99,16 @@ class Roster(Home):
                 kept.engine.runner.retire(kept)
             kept.swap_definitions(job._entry)
             old._entry, job._entry = job._entry, kept
+
+    def check_new(self, entry: Entry, replace: bool) -> None:
+        self.check(entry)
+        if entry.name in self.declared and not replace:
+            raise CronError(f"there is already a job named {entry.name!r}; pass replace=True to replace it")
+
+    def is_declared(self, entry: Entry) -> bool:
+        """False for a job that was removed or replaced."""
+        job = self.declared.get(entry.name)
+        return job is not None and job._entry is entry
 
     def check(self, entry: Entry) -> None:
         """Refuse a job that could never run."""
@@ -151,7 +157,8 @@ class Roster(Home):
                 raise CronError(
                     f"job {name!r} is in queue {entry.policy.queue!r}, which this scheduler does not run"
                 )
-            entry.engine, entry.loop = engine, entry.loop if entry.active else self.loop()
+            engine.adopt(entry)
+            entry.loop = entry.loop if entry.active else self.loop()
             engine.runner.fire(entry, here=False)
 
     def history(self, name: str | None, limit: int) -> list[Run]:
@@ -161,8 +168,7 @@ class Roster(Home):
 
     def start(self, entry: Entry) -> None:
         with LOCK:
-            job = self.declared.get(entry.name)
-            if job is None or job._entry is not entry:
+            if not self.is_declared(entry):
                 raise CronError(
                     f"job {entry.name!r} was removed from its scheduler, or replaced; add it again"
                 )
@@ -173,7 +179,7 @@ class Roster(Home):
 
     def stop(self, entry: Entry) -> tuple[Engine, Future[None]]:
         with LOCK:
-            if (job := self.declared.get(entry.name)) and job._entry is entry:
+            if self.is_declared(entry):
                 self._stopped.add(entry)
         return super().stop(entry)
 

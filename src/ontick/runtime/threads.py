@@ -1,19 +1,25 @@
 """The runtime's one lock, its threads, and the places in which it must not make a caller wait."""
 
+import logging
+import os
 import signal
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable
+from functools import partial, wraps
 from types import FrameType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ParamSpec
 
 from ontick.run import current_run
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
+Arguments = ParamSpec("Arguments")
+
 # Guards every timetable, alarm and pool. No user code runs under it, and a tick that meets no other run of
-# its job never takes it. It is re-entrant because a signal handler may interrupt the thread that holds it.
+# its job never takes it.
 LOCK = threading.RLock()
 
 # These releases refuse new threads once the main script has ended, so spares are started beforehand.
@@ -33,6 +39,56 @@ def spawn(name: str, target: Callable[[], object]) -> bool:
     return True
 
 
+def in_forked_child(action: Callable[[], object]) -> None:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=action)
+
+
+# A fork waits for the lock, so that the child inherits no half-made change.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release)
+    in_forked_child(LOCK._at_fork_reinit)  # type: ignore[attr-defined]
+
+_postponed: deque[Callable[[], None]] = deque()
+
+
+def signal_safe(method: Callable[Arguments, None]) -> Callable[Arguments, None]:
+    """For the public calls that a signal handler or a finalizer may make.
+
+    Those can interrupt their own thread half-way through a change under the lock. The call is then left to
+    another thread, which makes it as soon as that change is complete.
+    """
+
+    @wraps(method)
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
+        if LOCK._is_owned():  # type: ignore[attr-defined]
+            _postponed.append(partial(method, *args, **kwargs))
+            if len(_postponed) > 1 or spawn("postponed", _make_postponed_calls):
+                return
+            _postponed.clear()
+        method(*args, **kwargs)
+
+    return call
+
+
+def _make_postponed_calls() -> None:
+    with LOCK:
+        calls = list(_postponed)
+        _postponed.clear()
+    for call in calls:
+        try:
+            call()
+        except Exception:
+            logging.getLogger("ontick").exception("A call from a signal handler failed")
+
+
+def host_name() -> str:
+    """This process, as a `Run` names it."""
+    from platform import node
+
+    return f"{node()}:{os.getpid()}"
+
+
 def running_loop() -> "AbstractEventLoop | None":
     # Looked up this way so that a program without asyncio never imports it.
     get_running_loop = getattr(sys.modules.get("asyncio"), "_get_running_loop", None)
@@ -42,9 +98,11 @@ def running_loop() -> "AbstractEventLoop | None":
 def may_block() -> bool:
     """False in a tick, a listener, an event loop or a signal handler, where waiting could deadlock."""
     thread = threading.current_thread()
-    if isinstance(thread, _OwnThread) or current_run() or running_loop():
+    if current_run() or running_loop():
         return False
-    return thread is not threading.main_thread() or not _in_signal_handler()
+    if thread is threading.main_thread():  # after a fork, that may be one that was ours
+        return not _in_signal_handler()
+    return not isinstance(thread, _OwnThread)
 
 
 def _in_signal_handler() -> bool:

@@ -1,0 +1,157 @@
+"""Taking the ticks that are waiting, and what becomes of a claim when its run ends or its process dies."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from sqlalchemy import bindparam, delete, func, or_, select, update
+
+from ontick.errors import CronError
+from ontick.run import Outcome
+from ontick.runtime.policy import Policy
+from ontick.store import history, processes
+from ontick.store.database import Transaction
+from ontick.store.history import Record
+from ontick.store.sql import among, batch
+from ontick.store.tables import claims, jobs
+from ontick.store.timing import read_timing
+
+MOST_RERUNS = 3
+
+
+class Waiting(NamedTuple):
+    """A claim that nobody holds."""
+
+    id: int
+    job: str
+    priority: int
+    scheduled_at: int
+    run_at: int
+    late: bool
+    attempt: int
+    crashes: int
+
+
+class Ending(NamedTuple):
+    """What to write when a claim's run has an outcome, is over, or both."""
+
+    id: int
+    record: Record | None
+    is_over: bool
+    again_in: int | None  # microseconds until it may be claimed again; None if it is done with
+    attempt: int  # the number of that attempt
+    crashes: int
+
+
+_earlier = claims.alias("earlier")
+_first_of_job = select(func.min(_earlier.c.id)).where(_earlier.c.job == claims.c.job).scalar_subquery()
+_ready = (
+    claims.c.process.is_(None),
+    claims.c.priority <= bindparam("least_urgent"),
+    claims.c.run_at <= bindparam("until"),
+    ~among(claims.c.job, "crowded"),
+    or_(~claims.c.in_turn, claims.c.id == _first_of_job),
+    select(jobs.c.priority)
+    .where(jobs.c.name == claims.c.job, processes.CAN_RUN)
+    .scalar_subquery()
+    .is_not(None),
+)
+LOCK_WAITING = (
+    select(*(claims.c[name] for name in Waiting._fields))
+    .where(*_ready)
+    .order_by(claims.c.priority, claims.c.id)
+    .limit(bindparam("limit"))
+    .with_for_update(skip_locked=True, of=claims)
+)
+EARLIEST_WAITING = select(func.min(claims.c.run_at)).where(*_ready).scalar_subquery()
+
+_BY_IDS = among(claims.c.id, "ids")
+_TAKE = update(claims).where(_BY_IDS).values(process=bindparam("me"), claimed_at=bindparam("now"))
+_ONE = update(claims).where(claims.c.id == bindparam("claim"))
+_PUT_BACK = update(claims).where(_BY_IDS).values(process=None)
+_DELETE = delete(claims).where(_BY_IDS)
+_HELD_BY = (
+    select(claims, select(jobs.c.timing).where(jobs.c.name == claims.c.job).scalar_subquery().label("timing"))
+    .where(among(claims.c.process, "processes"))
+    .with_for_update(of=claims)
+)
+_CANCEL_STRAYS = (
+    delete(claims)
+    .where(
+        claims.c.process.is_(None),
+        select(jobs.c.priority).where(jobs.c.name == claims.c.job).scalar_subquery().is_(None),
+    )
+    .returning(claims.c.job, claims.c.scheduled_at, claims.c.attempt)
+)
+
+
+def take(tx: Transaction, me: str, waiting: Sequence[Waiting]) -> None:
+    if waiting:
+        tx.run(_TAKE, ids=batch(claim.id for claim in waiting), me=me, now=tx.now)
+
+
+def may_rerun(policy: Policy, crashes: int) -> bool:
+    """Whether a run that was abandoned is tried again, after `crashes` earlier ones."""
+    return policy.on_crash == "rerun" and crashes < MOST_RERUNS
+
+
+def end(tx: Transaction, endings: Sequence[Ending]) -> list[Record]:
+    """The caller must hold the claims: by the lease that it has just renewed, or by their locks."""
+    done, noted, again = [], [], []
+    for claim, _, is_over, again_in, attempt, crashes in endings:
+        if not is_over:
+            noted.append({"claim": claim, "again": again_in is not None})
+        elif again_in is None:
+            done.append(claim)
+        else:
+            values = {"process": None, "again": None, "attempt": attempt, "crashes": crashes}
+            again.append({"claim": claim, "run_at": tx.now + again_in, **values})
+    tx.run_each(_ONE, noted)
+    tx.run_each(_ONE, again)
+    if done:
+        tx.run(_DELETE, ids=batch(done))
+    records = [ending.record for ending in endings if ending.record]
+    history.write(tx, records)
+    return records
+
+
+def abandon(tx: Transaction, hosts: Mapping[str, str]) -> list[Record]:
+    """Remove processes, given with their hosts, and let others have what they were running."""
+    if not hosts:
+        return []
+    endings = []
+    for claim in tx.all(_HELD_BY, processes=batch(hosts)):
+        again, record = claim.again, None
+        if again is None:
+            at, host = claim.scheduled_at, hosts[claim.process]
+            record = Record(
+                claim.job, at, at, claim.attempt, Outcome.abandoned, claim.claimed_at, tx.now, host
+            )
+            with suppress(CronError):
+                again = claim.timing and may_rerun(read_timing(claim.timing).policy, claim.crashes)
+        endings.append(
+            Ending(claim.id, record, True, 0 if again else None, claim.attempt + 1, claim.crashes + 1)
+        )
+    processes.remove(tx, hosts)
+    return end(tx, endings)
+
+
+def reconcile(tx: Transaction, me: str, believed: Collection[tuple[int, int]]) -> dict[int, bool]:
+    """After a commit that may or may not have happened, compare the (id, attempt) pairs that a process holds.
+
+    Claims that it never heard of are put back. For the rest, returns whether the outcome is in history.
+    """
+    found = tx.all(_HELD_BY, processes=batch([me]))
+    held = {claim.id: claim.again is not None for claim in found if (claim.id, claim.attempt) in believed}
+    tx.run(_PUT_BACK, ids=batch(claim.id for claim in found if claim.id not in held))
+    return held
+
+
+def cancel_strays(tx: Transaction, host: str, name: str | None = None) -> list[Record]:
+    """Cancel the waiting ticks of a job that has been removed, or of all such jobs."""
+    found = tx.all(_CANCEL_STRAYS if name is None else _CANCEL_STRAYS.where(claims.c.job == name))
+    records = [
+        Record(job, at, at, attempt, Outcome.cancelled, None, tx.now, host) for job, at, attempt in found
+    ]
+    history.write(tx, records)
+    return records
