@@ -242,6 +242,28 @@ class Scheduler:
     async def __aexit__(self, *_: object) -> None:
         await self.astop()
 
+    def _configure(
+        self,
+        *,
+        queues: Iterable[str] | None,
+        worker_count: int | None,
+        worker_priorities: Iterable[WorkerPriority] | None,
+        grace: Duration | None,
+        around: Wrapper,
+    ) -> None:
+        """Lay the settings of `ontick run` over those from the code. None leaves one as it is."""
+        roster = self._roster
+        if roster.running:
+            raise CronError("the scheduler is already running; leave it to `ontick run` to start it")
+        if queues is not None:
+            roster.queues = frozenset(identifier(queue, "a queue") for queue in queues)
+        if grace is not None:
+            self._grace = to_seconds(grace, "grace", allow_zero=True)
+        roster._ceilings = worker_ceilings(worker_count, worker_priorities) or roster._ceilings
+        roster._around = Around([around, *(roster._around.factories if roster._around else ())])
+        for job in roster.declared.values():
+            roster.check(job._entry)
+
     def _current(self) -> Roster:
         """The roster, brought up to date with the provider unless polling does that."""
         if not self._roster.running:
