@@ -12,6 +12,13 @@ from ontick.errors import CronError
 
 # A command's module is imported when it is called, so `ontick next` pays for no other.
 _COMMANDS = {
+    "next": "next:next_runs",
+    "check": "check:check",
+    "agenda": "agenda:agenda",
+    "run": "run:run",
+    "jobs": "store:jobs",
+    "history": "store:history",
+    "migrate": "store:migrate",
     "pgcron": "pgcron:pgcron",
 }
 _DRIVERS = ("psycopg", "sqlalchemy", "sqlite3")
@@ -42,7 +49,8 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except CronError as error:
-            raise _Failure(str(error), Exit.BAD_INPUT) from None
+            is_outage = type(error).__name__ == "StoreError"  # importing it would load SQLAlchemy
+            raise _Failure(str(error), Exit.UNAVAILABLE if is_outage else Exit.BAD_INPUT) from None
         except KeyboardInterrupt:
             ctx.exit(Exit.INTERRUPTED)
         except BrokenPipeError:  # as under `| head`, which click ends quietly

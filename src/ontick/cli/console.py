@@ -1,0 +1,176 @@
+"""The output of `ontick run`: what jobs print, what is logged and how runs end, each line with its job."""
+
+import io
+import json
+import logging
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from threading import RLock
+from typing import Any, TextIO
+
+import ontick
+from ontick.cli.output import paint, plural, to_cell, to_json
+from ontick.run import Outcome, Run, current_run
+from ontick.ticks.process.output import Lines, output_to
+from ontick.ticks.shell import CommandError
+from ontick.ticks.sql.result import SqlResult
+
+_STREAMS = ("stdout", "stderr")
+_COLOURS = {"info": "dim", "warning": "yellow", "error": "red", "critical": "red"}
+_RUN_FIELDS = ("outcome", "scheduled_at", "attempt", "duration", "repeats")
+_PACKAGE = Path(ontick.__file__).parent
+_WIDEST_NAME = 30
+
+
+class Console(logging.Handler):
+    """As text, only what jobs write to their stdout goes to ours. As JSON, everything does."""
+
+    def __init__(self, *, as_json: bool, quiet: bool) -> None:
+        super().__init__()
+        self._as_json, self._quiet = as_json, quiet
+        self._streams: dict[str, TextIO] = {"stdout": sys.stdout, "stderr": sys.stderr}
+        self._terminals = {stream for stream in self._streams.values() if stream.isatty()}
+        self._writing = RLock()
+        self._width = len("ontick")
+        self._unfinished: dict[Run | None, dict[str, Lines]] = {None: self._cutters(None)}
+
+    @contextmanager
+    def capturing(self) -> Iterator[None]:
+        """Take over `sys.stdout` and `sys.stderr`, so that what a function prints gets its job's name."""
+        sys.stdout, sys.stderr = (
+            io.TextIOWrapper(
+                _Tap(partial(self._printed, name), self._streams[name]),
+                encoding="utf-8",
+                errors="backslashreplace",
+                write_through=True,
+            )
+            for name in _STREAMS
+        )
+        try:
+            yield
+        finally:
+            sys.stdout, sys.stderr = self._streams.values()
+            _finish(self._unfinished[None])
+
+    def make_room_for(self, names: list[str]) -> None:
+        self._width = min(max([self._width, *map(len, names)]), _WIDEST_NAME)
+
+    @contextmanager
+    def around(self, run: Run) -> Iterator[None]:
+        if run not in self._unfinished:  # a function that returns a coroutine is wrapped twice
+            self._unfinished[run] = self._cutters(run.job)
+            self.progress(run.job, "started", scheduled_at=run.scheduled_at, attempt=run.attempt)
+        with output_to(partial(self._output, run.job)):
+            yield
+
+    def finished(self, run: Run) -> None:
+        """The library logs every outcome but success."""
+        _finish(self._unfinished.pop(run, {}))
+        if run.outcome is Outcome.succeeded:
+            count = run.result.row_count if isinstance(run.result, SqlResult) else None
+            rows = "" if count is None or count < 0 else f", {plural(count, 'row')}"
+            fields = {field: getattr(run, field) for field in _RUN_FIELDS[:-1]}
+            self.progress(run.job, f"succeeded in {to_cell(run.duration)}{rows}", **fields)
+
+    def progress(self, job: str | None, message: str, **fields: object) -> None:
+        if not self._quiet:
+            self._write(job, message, level="info", **fields)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            run = current_run()
+            job = getattr(record, "job", None) if record.name == "ontick" else None
+            message = record.getMessage().removeprefix(f"Job {job!r} ")
+            fields = {
+                field: getattr(record, field) for field in _RUN_FIELDS if job and hasattr(record, field)
+            }
+            if record.exc_info and (error := record.exc_info[1]):
+                fields["error"] = _explain(error)
+            self._write(job or (run.job if run else None), message, level=record.levelname.lower(), **fields)
+        except Exception:
+            self.handleError(record)
+
+    def _cutters(self, job: str | None) -> dict[str, Lines]:
+        return {name: Lines(name, partial(self._output, job)) for name in _STREAMS}
+
+    def _printed(self, stream: str, data: bytes) -> None:
+        run = current_run()
+        with self._writing:
+            if cutters := self._unfinished.get(run):
+                cutters[stream](data)
+            else:  # a thread that has outlived its run
+                cutters = self._cutters(run.job if run else None)
+                cutters[stream](data.removesuffix(b"\n"))
+                _finish(cutters)
+
+    def _output(self, job: str | None, stream: str, line: str) -> None:
+        self._write(job, line, stream=stream)
+
+    def _write(self, job: str | None, message: str, **fields: Any) -> None:
+        now = datetime.now().astimezone()
+        if self._as_json:
+            stream = self._streams["stdout"]
+            time = now.isoformat(timespec="milliseconds")
+            text = (
+                json.dumps({"time": time, "job": job, "message": message, **fields}, default=to_json) + "\n"
+            )
+        else:
+            stream = self._streams[fields.get("stream", "stderr")]
+            text = self._as_text(now, job or "ontick", message, fields, stream in self._terminals)
+        with self._writing, suppress(OSError):  # jobs go on when nobody reads their output
+            stream.write(text)
+            stream.flush()
+
+    def _as_text(self, now: datetime, job: str, message: str, fields: dict[str, Any], in_colour: bool) -> str:
+        time, name = now.isoformat(" ", "seconds")[:19], job.ljust(self._width)
+        level = fields.get("level")
+        if level not in (None, "info"):
+            message = f"{level}: {message}"
+        if "error" in fields:
+            message += ("\n" if "\n" in fields["error"] else ": ") + fields["error"]
+        lines = message.splitlines() or [""]
+        if in_colour:
+            time, name = paint(time, "dim"), paint(name, "cyan")
+            lines = [paint(line, _COLOURS.get(level or "")) for line in lines]
+        return "".join(f"{time} {name} {':' if level else '|'} {line}\n" for line in lines)
+
+
+class _Tap(io.RawIOBase):
+    """Hands on what is written to it. A child process that is given it writes to the real stream."""
+
+    name = "<ontick>"
+
+    def __init__(self, receive: Callable[[bytes], None], real: TextIO) -> None:
+        self._receive, self._real = receive, real
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return self._real.fileno()
+
+    def write(self, data: Any) -> int:
+        if data:
+            self._receive(bytes(data))
+        return len(data)
+
+
+def _finish(cutters: dict[str, Lines]) -> None:
+    for cutter in cutters.values():
+        cutter(b"")
+
+
+def _explain(error: BaseException) -> str:
+    """A traceback only for the user's own Python code. A command's stderr has been printed already."""
+    trace = error.__traceback__
+    while trace and (path := Path(trace.tb_frame.f_code.co_filename)).is_relative_to(_PACKAGE):
+        is_ours = path.parent.name == "sql" or path.name == "shell.py"
+        trace = None if is_ours else trace.tb_next
+    if trace:
+        return "".join(traceback.format_exception(type(error), error, trace)).rstrip()
+    return str(error.args[0]) if isinstance(error, CommandError) else f"{type(error).__name__}: {error}"

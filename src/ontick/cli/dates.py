@@ -1,0 +1,54 @@
+"""Dates as people type them."""
+
+import re
+from contextlib import suppress
+from datetime import datetime, tzinfo
+from functools import partial
+
+from ontick import clock
+from ontick.errors import CronError
+from ontick.schedule.zones import to_timestamp
+
+_ADVICE = "write it as in 2027-03-04 09:00"
+
+
+def read_date(text: str | None, zone: tzinfo) -> datetime:
+    """The moment in `zone`, which also holds for text with no offset. None is now."""
+    now = datetime.fromtimestamp(clock.now(), zone)
+    if text is None or text.strip().lower() == "now":
+        return now
+    try:
+        return datetime.fromtimestamp(to_timestamp(_parse(text.strip(), now), zone), zone)
+    except CronError:
+        raise
+    except (ValueError, ArithmeticError, OSError):
+        raise CronError(f"{text!r} cannot be read as a date; {_ADVICE}") from None
+
+
+def _parse(text: str, now: datetime) -> datetime:
+    with suppress(ValueError):
+        return datetime.fromisoformat(text)
+    from dateutil import parser
+
+    # dateutil follows POSIX, where UTC+3 is three hours behind UTC.
+    parse = partial(parser.parse, re.sub(r"(?i)(?:utc|gmt)(?=[+-])", "", text), tzinfos=_offset)
+    one, other = parse(default=datetime(2000, 1, 1)), parse(default=datetime(2004, 3, 3))
+    has_year, has_month = one.year == other.year, one.month == other.month
+    default = datetime(now.year, 1, 1) if has_year or has_month else datetime(now.year, now.month, now.day)
+    readings = {parse(default=default)}
+    if not re.search(r"(?<![\d:./-])\d{4}[./ -]\d", text) or re.search(r"\d[./ -]\d\d?[./ -]\d{4}", text):
+        for order in ({"dayfirst": True}, {"yearfirst": True}):
+            with suppress(ValueError):
+                readings.add(parse(default=default, **order))
+    if len(readings) > 1:
+        choices = " or ".join(sorted(f"{reading:%Y-%m-%d}" for reading in readings))
+        raise CronError(f"the date {text!r} is ambiguous: it could be {choices}; write the one you mean")
+    return readings.pop()
+
+
+def _offset(name: str | None, seconds: int | None) -> int | None:
+    if name and seconds is None:
+        raise CronError(
+            f"{name!r} can stand for several zones; give an offset such as -05:00, or --time-zone"
+        )
+    return seconds

@@ -1,0 +1,73 @@
+"""`ontick next`."""
+
+from datetime import datetime
+from itertools import islice
+
+import click
+
+from ontick.cli.dates import read_date
+from ontick.cli.output import Coloured, json_option, note, paint, print_json, print_table
+from ontick.schedule import CronTime, Days, moved_from, timeline_of
+
+
+@click.command("next")
+@click.argument("expression", nargs=-1, required=True, metavar="EXPRESSION")
+@click.option("-z", "--time-zone", metavar="ZONE", help="Such as Europe/Paris. The default is the system's.")
+@click.option("-n", "--count", type=click.IntRange(0, 100_000), default=5, metavar="N", help="How many runs.")
+@click.option("--after", metavar="DATE", help="Start from this date instead of now.")
+@click.option(
+    "--days",
+    type=click.Choice(["either", "both"]),
+    default="either",
+    help="Whether either or both of the date and the weekday must match.",
+)
+@json_option
+def next_runs(
+    expression: tuple[str, ...],
+    time_zone: str | None,
+    count: int,
+    after: str | None,
+    days: Days,
+    as_json: bool,
+) -> None:
+    """Explain a schedule and list its coming runs.
+
+    \b
+    Examples:
+      ontick next "*/15 9-17 * * mon-fri"
+      ontick next "30 2 * * *" --time-zone America/New_York --after "12 March 2027"
+    """
+    if len(expression) > 1:
+        raise click.UsageError('put the expression in quotes, as in: ontick next "0 9 * * *"')
+    cron_time = CronTime(expression[0], time_zone, days=days)
+    zone = timeline_of(cron_time).zone
+    runs = list(islice(cron_time.iter_from(read_date(after, zone)), count))
+    zone_label = getattr(zone, "key", None) or datetime.now(zone).tzname()
+    if as_json:
+        listed = [
+            {"at": run, "moved_from": moved_from(cron_time, run), "is_repeated_time": _is_repeated(run)}
+            for run in runs
+        ]
+        about = {"expression": expression[0], "description": cron_time.describe(), "time_zone": zone_label}
+        print_json(about | {"hints": cron_time.hints(), "runs": listed})
+        return
+    click.echo(f"{paint(cron_time.describe(), 'bold')} ({zone_label})")
+    print_table(
+        None, ((f"{run:%a}", run, run.tzname(), Coloured(_mark(cron_time, run), "yellow")) for run in runs)
+    )
+    if len(runs) < count:
+        note("It has no more runs.")
+    for hint in cron_time.hints():
+        note(f"{paint('hint', 'yellow')}: {hint}")
+
+
+def _mark(cron_time: CronTime, run: datetime) -> str:
+    if skipped := moved_from(cron_time, run):
+        return f"moved from {skipped:%H:%M}, which the clocks skip"
+    if _is_repeated(run):
+        return f"the {'second' if run.fold else 'first'} {run:%H:%M}, as the clocks go back"
+    return ""
+
+
+def _is_repeated(run: datetime) -> bool:
+    return run.replace(fold=0).utcoffset() != run.replace(fold=1).utcoffset()

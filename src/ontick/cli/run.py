@@ -1,0 +1,134 @@
+"""`ontick run`."""
+
+import signal
+import time
+from math import inf
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from ontick.cli.init import serve_as_init
+from ontick.cli.output import plural
+from ontick.cli.targets import import_scheduler, is_import_path, open_provider, user_column_option
+from ontick.durations import to_seconds
+
+if TYPE_CHECKING:
+    from ontick.cli.console import Console
+    from ontick.scheduler import Scheduler
+
+_SET_IN_CODE = ("store", "database", "time_zone", "allow_stored_commands", "overlap", "user_column")
+
+
+def _priorities(ctx: click.Context, param: click.Parameter, text: str | None) -> list[int | None] | None:
+    if text is None:
+        return None
+    try:
+        return [None if word.strip().lower() == "any" else int(word) for word in text.split(",")]
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a list such as 10,30,any") from None
+
+
+@click.command()
+@click.argument("target", required=False, type=click.Path())
+@click.option(
+    "--store", metavar="URL", envvar="ONTICK_STORE", show_envvar=True, help="Keep jobs and history here."
+)
+@click.option("--allow-stored-commands", is_flag=True, help="Run commands, SQL and functions from the store.")
+@click.option("--database", metavar="URL", help="Where pg_cron definitions are run.")
+@click.option("--queue", "queues", metavar="NAME", multiple=True, help="Run only this queue. Repeatable.")
+@click.option("--worker-count", type=int, metavar="N", help="The most ticks to run at once.")
+@click.option(
+    "--worker-priorities", metavar="LIST", callback=_priorities, help="Reserve workers, as in 10,30,any."
+)
+@click.option("-z", "--time-zone", metavar="ZONE", help="For jobs that name no zone.")
+@click.option("--overlap", is_flag=True, help="Let a crontab's job start while it is still running.")
+@user_column_option
+@click.option("--grace", metavar="DURATION", help="How long a shutdown waits for ticks. The default is 25s.")
+@click.option("--for", "duration", metavar="DURATION", help="Shut down after this long, such as 10s.")
+@click.option(
+    "--log-format", type=click.Choice(["text", "json"]), default="text", help="json: an object a line."
+)
+@click.option("-q", "--quiet", is_flag=True, help="Print only the output of jobs, and trouble.")
+def run(target: str | None, duration: str | None, log_format: str, quiet: bool, **options: Any) -> None:
+    """Run a crontab, a job file or a Scheduler.
+
+    TARGET is a crontab, a .toml or .json job file, a directory of pg_cron definitions, or module:attribute
+    naming a Scheduler. With a store it may be left out. An edited file is reloaded within seconds, or at
+    once on SIGHUP. SIGTERM or Ctrl-C lets running ticks finish, and a second one cancels them.
+
+    A crontab's MAILTO is not acted on.
+
+    \b
+    Examples:
+      ontick run crontab
+      ontick run jobs.toml --store sqlite:///jobs.db --log-format json
+      ontick run db/cron --database postgresql://localhost/app
+      ontick run app.jobs:scheduler --queue mail --worker-count 4
+    """
+    seconds = inf if duration is None else to_seconds(duration, "--for")
+    serve_as_init()
+    import logging
+    from threading import Thread
+
+    from ontick.cli.console import Console
+
+    console = Console(as_json=log_format == "json", quiet=quiet)
+    scheduler: Scheduler | None = None
+    if hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, lambda *_: scheduler.reload() if scheduler else None)
+    with console.capturing():
+        logger = logging.getLogger("ontick")
+        logger.setLevel(logging.WARNING if quiet else logging.INFO)
+        logger.addHandler(console)
+        scheduler, names = _scheduler(target, console, **options)
+        # Only now, so as not to forestall an application that sets up logging as it is imported.
+        logger.removeHandler(console)
+        logging.basicConfig(handlers=[console])
+        console.make_room_for(names)
+        scheduler.add_listener(console.finished)
+        console.progress(None, f"starting with {plural(len(names), 'job')} from {target or 'the store'}")
+        Thread(target=_watch, args=(scheduler, console, seconds), name="ontick-run", daemon=True).start()
+        scheduler.run()
+        console.progress(None, "stopped")
+
+
+def _scheduler(target: str | None, console: "Console", **options: Any) -> tuple["Scheduler", list[str]]:
+    """The scheduler, and the names of its jobs."""
+    from ontick.scheduler import Scheduler
+
+    provider = None
+    if target and is_import_path(target):
+        for name in _SET_IN_CODE:
+            if click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE:
+                raise click.UsageError(
+                    f"--{name.replace('_', '-')} cannot be given to a Scheduler made in code"
+                )
+        scheduler = import_scheduler(target)
+    else:
+        if target:
+            provider = open_provider(
+                target, **{key: options[key] for key in ("database", "user_column", "overlap")}
+            )
+        elif not options["store"]:
+            raise click.UsageError("give a TARGET, or a --store whose jobs to run")
+        settings = {key: options[key] for key in ("store", "time_zone", "allow_stored_commands")}
+        scheduler = Scheduler(config_provider=provider, **settings)
+    workers = {key: options[key] for key in ("worker_count", "worker_priorities", "grace")}
+    # Read here, a broken file ends the command; the scheduler would log it and wait for a better one.
+    configs = provider.get_configs() if provider else None
+    scheduler._configure(queues=options["queues"] or None, around=console.around, **workers)
+    return scheduler, [job.name or "" for job in (scheduler.jobs if configs is None else configs)]
+
+
+def _watch(scheduler: "Scheduler", console: "Console", seconds: float) -> None:
+    """Stop the scheduler when it has run for long enough, and say so when a signal stops it first."""
+    while not scheduler.status().running:
+        time.sleep(0.01)
+    deadline = time.monotonic() + seconds
+    while scheduler.status().running:
+        if (left := deadline - time.monotonic()) <= 0:
+            scheduler.stop()
+            return
+        time.sleep(min(left, 0.5))
+    console.progress(None, "stopping when running ticks end; signal again to cancel them")

@@ -1,0 +1,92 @@
+"""From a name on the command line to the provider or the `Scheduler` that it stands for."""
+
+import os
+import pkgutil
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from ontick.errors import CronError
+
+if TYPE_CHECKING:
+    from ontick.config.file_provider import FileProvider
+    from ontick.scheduler import Scheduler
+
+# For reading pg_cron definitions that will not be run.
+NO_DATABASE = "sqlite:///:memory:"
+
+user_column_option = click.option(
+    "--user-column/--no-user-column",
+    default=None,
+    help="Whether a crontab has a user before each command, as /etc/crontab does.",
+)
+
+
+def open_provider(
+    target: str, *, database: str | None = NO_DATABASE, user_column: bool | None = None, overlap: bool = False
+) -> "FileProvider":
+    from ontick.config.crontab import CrontabProvider
+    from ontick.config.job_file import SUFFIXES, JobFileProvider
+
+    path = Path("/dev/stdin" if target == "-" else target)
+    suffix = path.suffix.lower()
+    if not (path.is_dir() or suffix in SUFFIXES):
+        if suffix == ".py":
+            raise CronError(
+                f"name the Scheduler in {path} as module:attribute, such as {path.stem}:scheduler"
+            )
+        if suffix in (".yaml", ".yml", ".sql"):
+            raise CronError(f"{path} is not a crontab, a .toml or .json file, or a directory of definitions")
+        return CrontabProvider(path, user_column=user_column, overlap=overlap)
+    if overlap:
+        raise click.UsageError("--overlap is for a crontab; a job file says wait_for_completion = false")
+    if not path.is_dir():
+        _import_from(path.parent, Path())
+        return JobFileProvider(path, tasks=False)
+    if not any(child.suffix.lower() == ".sql" for child in path.iterdir()):
+        raise CronError(f"{path} is a directory with no pg_cron definitions (<job>_v01.sql) in it")
+    if database is None:
+        raise click.UsageError("a directory of pg_cron definitions needs --database")
+    from ontick.pgcron.provider import DefinitionsProvider
+
+    return DefinitionsProvider(path, database)
+
+
+def is_import_path(target: str) -> bool:
+    return bool(re.fullmatch(r"[\w.]{2,}:[\w.]+", target)) and not exists(target)
+
+
+def exists(target: str) -> bool:
+    return target == "-" or os.path.exists(target)  # noqa: PTH110  # `Path.exists` raises for a long name
+
+
+def import_scheduler(target: str) -> "Scheduler":
+    from ontick.scheduler import Scheduler
+
+    _import_from(Path())
+    try:
+        found = pkgutil.resolve_name(target)
+    except Exception as error:
+        raise CronError(
+            f"{target} cannot be imported: {type(error).__name__}: {error}{_where(error)}"
+        ) from None
+    if not isinstance(found, Scheduler):
+        raise CronError(f"{target} is a {type(found).__name__}, not a Scheduler")
+    return found
+
+
+def _where(error: Exception) -> str:
+    """The last line of the user's own code that the error came through."""
+    import traceback
+
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [f" ({frame.filename}:{frame.lineno})" for frame in frames if frame.name == "<module>"]
+    return lines[-1] if lines else ""
+
+
+def _import_from(*directories: Path) -> None:
+    """Last on the path, so that a file which happens to be called `queue.py` hides no library."""
+    sys.path += [str(directory.absolute()) for directory in directories]

@@ -1,0 +1,52 @@
+"""Finding the line of a key in a job file, as `tomllib` and `json` keep no positions."""
+
+import json
+import re
+from bisect import bisect_right
+from typing import Literal, TypeAlias
+
+Table: TypeAlias = int | Literal["defaults"]  # a job is known by its index
+
+_TOML_JOB = re.compile(r"^[ \t]*\[\[[ \t]*jobs[ \t]*\]\]", re.MULTILINE)
+_JSON_JOBS = re.compile(r'\A\s*\[|"jobs"\s*:\s*\[')
+_BETWEEN = re.compile(r"[\s,]*")
+
+
+class Positions:
+    """For a text that has been parsed, and has `job_count` jobs."""
+
+    def __init__(self, text: str, job_count: int, *, is_json: bool) -> None:
+        self._text = text
+        self._line_ends = [found.end() for found in re.finditer("\n", text)]
+        starts = _json_starts(text) if is_json else [found.start() for found in _TOML_JOB.finditer(text)]
+        self._starts = [*starts, len(text)] if len(starts) == job_count else []
+
+    def line(self, table: Table | None, key: str | None) -> int | None:
+        """The line of a key, else that of its table. None for a layout that leaves it in doubt."""
+        start: int | None = None
+        end = len(self._text)
+        if isinstance(table, int):
+            if not self._starts:
+                return None
+            start, end = self._starts[table : table + 2]
+        elif table:
+            start = self._find(table, 0, end)
+        if key and (found := self._find(key, start or 0, end)) is not None:
+            start = found
+        return None if start is None else bisect_right(self._line_ends, start) + 1
+
+    def _find(self, key: str, start: int, end: int) -> int | None:
+        either_case = re.escape(key).replace("_", "_?")
+        pattern = rf"""(?im)(?:^|[{{,\[])[ \t]*["']?({either_case})["']?[ \t]*[=:.\]]"""
+        found = re.compile(pattern).search(self._text, start, end)
+        return found.start(1) if found else None
+
+
+def _json_starts(text: str) -> list[int]:
+    starts: list[int] = []
+    opening = _JSON_JOBS.search(text)
+    at, decoder = opening.end() if opening else len(text), json.JSONDecoder()
+    while (gap := _BETWEEN.match(text, at)) and text[gap.end() : gap.end() + 1] not in "]":
+        starts.append(gap.end())
+        at = decoder.raw_decode(text, gap.end())[1]
+    return starts
