@@ -1,5 +1,6 @@
 """The record of one attempt at one tick, and how the tick learns that it should end."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -129,3 +130,14 @@ def on_cancel(hook: Callable[[], object]) -> Iterator[None]:
     finally:
         with _hooks_lock:
             run._hooks = tuple(other for other in run._hooks if other is not hook)
+
+
+def _leave_the_tick() -> None:
+    """A process that a tick forks is not itself in a tick."""
+    global _hooks_lock
+    _hooks_lock = RLock()
+    CURRENT.set(None)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_the_tick)

@@ -19,10 +19,10 @@ from ontick.runtime.policy import flag, identifier, whole_number
 from ontick.runtime.reporter import Listener
 from ontick.runtime.roster import Roster
 from ontick.runtime.signals import run_until_signalled
-from ontick.runtime.threads import may_block, running_loop
+from ontick.runtime.threads import may_block, running_loop, signal_safe
 from ontick.runtime.workers import WorkerPriority, worker_ceilings
 from ontick.schedule.zones import Zone, resolve_zone
-from ontick.ticks.function import Callback, count_parameters
+from ontick.ticks.function import Callback, check_takes
 
 if TYPE_CHECKING:
     from sqlalchemy import Engine as SqlEngine
@@ -165,18 +165,22 @@ class Scheduler:
     def get(self, name: str) -> CronJob | None:
         return self._current().get(name)
 
+    @signal_safe
     def remove(self, name: str) -> None:
         """Stop a job and forget it, without waiting for a running tick. A registered one is unregistered."""
         roster = self._current()
         (self._catalog.unregister if self._catalog.has(name) else roster.remove)(name)
 
+    @signal_safe
     def pause(self, name: str) -> None:
         """Hold a job until `resume`. It owes no ticks for that time."""
         self._current().pause(name, True)
 
+    @signal_safe
     def resume(self, name: str) -> None:
         self._current().pause(name, False)
 
+    @signal_safe
     def trigger(self, name: str) -> None:
         """Have a job run once now, even while it is paused. This does not wait for it."""
         self._current().trigger(name)
@@ -187,9 +191,7 @@ class Scheduler:
 
     def add_listener(self, listener: Listener) -> None:
         """Call `listener(run)` for each run that ends in this process, in order, on another thread."""
-        if not callable(listener):
-            raise CronError(f"a listener must be a function, not {type(listener).__name__}")
-        count_parameters(listener, "listener", ("run",))
+        check_takes(listener, "a listener", "run")
         self._roster.listeners.append(listener)
 
     def status(self) -> Status:
@@ -209,6 +211,7 @@ class Scheduler:
         """Start running jobs, in the background. This does not keep the process alive."""
         self._start()
 
+    @signal_safe
     def stop(self, grace: Duration | None = None) -> None:
         """Start nothing new, let running ticks finish, and cancel those that outlast the grace.
 

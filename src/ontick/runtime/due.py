@@ -1,7 +1,7 @@
 """Which ticks a job owes at a given time: the rules for late ticks, `start_at` and `end_at`."""
 
 from collections.abc import Sequence
-from random import random
+from math import inf
 from typing import NamedTuple
 
 from ontick.runtime.policy import Policy
@@ -50,7 +50,9 @@ def settle(timeline: Timeline, policy: Policy, due: float, now: float, late_befo
     return Due(instants[::-1], late, None, following)
 
 
-def jitter(policy: Policy, due: Due) -> float:
+def jitter(policy: Policy, due: Due, now: float = -inf) -> float:
     """A random delay, which ends before the following tick so that it cannot take that tick's place."""
-    room = policy.jitter if due.following is None else min(policy.jitter, due.following - due.instants[-1])
-    return random() * room
+    from random import random
+
+    room = inf if due.following is None else due.following - max(now, due.instants[-1])
+    return random() * min(policy.jitter, room)

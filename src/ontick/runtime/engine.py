@@ -1,26 +1,25 @@
 """An engine is one timer and one worker pool. This is its life, and that of the jobs on it."""
 
-import os
-import platform
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
-from contextlib import suppress
 from functools import cache, partial
+from itertools import chain
 from math import inf
 from threading import Lock
 
 from ontick import clock
+from ontick.errors import CronError
 from ontick.run import Outcome, current_run
 from ontick.runtime.around import Around
 from ontick.runtime.entry import Attempt, Entry, Timetable
 from ontick.runtime.history import History
-from ontick.runtime.loops import Lanes, background_loop
+from ontick.runtime.loops import Lanes, background_loop, is_turning
 from ontick.runtime.overlap import holding_workers
 from ontick.runtime.process import on_exit
 from ontick.runtime.reporter import Listener, Reporter
 from ontick.runtime.runner import Runner
-from ontick.runtime.threads import LOCK, NEEDS_SPARES, may_block, spawn
+from ontick.runtime.threads import LOCK, NEEDS_SPARES, host_name, in_forked_child, may_block, spawn
 from ontick.runtime.timer import Timer
 from ontick.runtime.timetable import MemoryTimetable
 from ontick.ticks.function import Call, is_command
@@ -54,6 +53,7 @@ class Engine:
         self.on_close: list[Call] = []  # called when its ticks have ended; may wait
         self.is_halted = False
         self.closed: Future[None] = _promise()
+        self.is_in_run = False  # `Scheduler.run()` is waiting for it, in a thread that holds the process
         self._holds_process = holds_process
         self._completing: dict[Future[None], Entry] = {}
         self._deadline = inf
@@ -67,20 +67,27 @@ class Engine:
         """Start the timer, and the threads that could not be started later."""
         if self in ENGINES:
             return
+        if not (self.is_virtual or self.timer.start()):
+            raise CronError("no job can start, as Python can start no more threads")
         ENGINES[self] = None
-        self.runner.host = f"{platform.node()}:{os.getpid()}"
+        self.runner.host = host_name()
         if self.is_virtual:
             return
         _watch_the_process()
-        self.timer.start()
         if NEEDS_SPARES:
             background_loop()
             for pool in (*self.runner.pools, *self.reporter.pools):
                 pool.start()
 
+    def adopt(self, entry: Entry) -> None:
+        """Make this the job's engine. What the job remembers of another clock's time means nothing here."""
+        if entry.engine and entry.engine.clock is not self.clock:
+            entry.last_due, entry.repeats = -inf, None
+        entry.engine = self
+
     def attach(self, entry: Entry) -> None:
         """Make a job active here. Call it under the lock."""
-        entry.engine = self
+        self.adopt(entry)
         entry.active = entry.owes_on_complete = True
         self.runner.entries[entry] = None
         if entry.awaits and entry.loop:
@@ -113,8 +120,7 @@ class Engine:
         """Wait for what `stop` returned, unless it depends on a loop that nobody is running."""
         while not done.done() and not wait([done], 0.05).done:
             self.reporter.flush()
-            idle_loop = entry.loop and not (entry.loop.is_running() or entry.loop.is_closed())
-            if idle_loop and not holding_workers(entry.runs[:]):
+            if _has_idle_loop(entry) and not holding_workers(entry.runs[:]):
                 return
 
     def halt(self, entry: Entry) -> None:
@@ -130,7 +136,7 @@ class Engine:
         """Shut down, waiting where that is safe. Returns whether `closed` is sure to follow."""
         self.begin_shutdown(grace)
         self.reporter.flush()
-        if may_block() or (self.is_virtual and not (self.runner.entries or self.lanes.errands())):
+        if may_block() or (self.is_virtual and not (self.runner.in_progress() or self.lanes.errands())):
             self.finish_shutdown()
             return True
         return not self.is_virtual and spawn("shutdown", self.finish_shutdown)
@@ -148,26 +154,23 @@ class Engine:
                 was_active = entry.active
                 self.halt(entry)
                 if on_complete and was_active and entry.on_complete:
-                    self.runner.when_over(
-                        entry, entry.runs[:], partial(self.reporter.aside, self._completion(entry)[1])
-                    )
+                    runs = [run for run in entry.runs[:] if run.runner is self.runner]
+                    _, complete = self._completion(entry)
+                    self.runner.when_over(entry, runs, partial(self.reporter.aside, complete))
 
     def finish_shutdown(self) -> None:
         """Let running ticks end, cancel those that outlast the grace, and close."""
         if self.closed.done() or not self._finishing.acquire(blocking=False):
             self.closed.result()
             return
-        entries = self.runner.entries
         try:
-            self._wait(
-                inf, lambda: not (entries or self._completing) or clock.SYSTEM.monotonic() >= self._deadline
-            )
+            self._wait(inf, lambda: self._has_finished() or clock.SYSTEM.monotonic() >= self._deadline)
         finally:  # also on Ctrl-C
             try:
-                runs = self.cancel_runs()
+                runs = [run for run in self.cancel_runs() if _can_end(run)]
                 # A thread may be watching `is_cancelled`, or be about to start a command.
-                self._wait(0.25, lambda: not entries)
-                self._wait(LAST_WAIT, lambda: not any(run._hooks and _can_end(run.entry) for run in runs))
+                self._wait(0.25, lambda: not any(run in run.entry.runs for run in runs))
+                self._wait(LAST_WAIT, lambda: not any(run._hooks for run in runs))
                 for action in self.on_close:
                     action()
                 self.reporter.log.flush()
@@ -177,29 +180,24 @@ class Engine:
 
     def cancel_runs(self) -> list[Attempt]:
         with LOCK:
-            runs = [run for entry in list(self.runner.entries) for run in entry.runs[:]]
+            runs = self.runner.in_progress()
             for run in runs:
                 self.runner.cut_short(run, Outcome.abandoned if run.claim else Outcome.cancelled)
             return runs
 
     def holds_process(self) -> bool:
+        """Whether there is work to stay alive for. Coroutines whose loop is not running are not."""
+        if not self._holds_process:
+            return self.is_in_run
         with LOCK:
-            return self._holds_process and any(
-                not entry.unref
-                for entries in (self.runner.entries, self._completing.values())
-                for entry in entries
-            )
+            jobs = (entry for entry in self.runner.entries if not (entry.awaits and _has_idle_loop(entry)))
+            ending = (entry for entry in self._completing.values() if not _has_idle_loop(entry))
+            return any(not entry.unref for entry in chain(jobs, ending))
 
     def forget(self) -> None:
         """In a forked child: the threads are gone, and the runs belong to the parent."""
-        for entry in self.runner.entries:
-            for run in entry.runs:
-                run.retry_in = run.claim = None
-                for token in ("unbegun", "unreported"):
-                    with suppress(AttributeError):
-                        delattr(run, token)
-            entry.active, entry.engine, entry.loop, entry.repeats = False, None, None, None
-            entry.runs, entry.waiters = [], ()
+        for part in (self.runner, *self.runner.pools, *self.reporter.pools):
+            part.forget()
         self.is_halted = True
         self.closed = Future()
         self.closed.set_result(None)
@@ -216,9 +214,9 @@ class Engine:
                 del self._completing[done]
             done.set_result(None)
 
-        return done, partial(
-            self.reporter.call, entry, "on_complete", callback, None, settle
-        ) if callback else settle
+        if callback is None:
+            return done, settle
+        return done, partial(self.reporter.call, entry, "on_complete", callback, None, settle)
 
     def _stop_jobs_of_closed_loops(self) -> None:
         if self.lanes and (closed := self.lanes.sweep()):
@@ -229,10 +227,13 @@ class Engine:
                     )
                     self.halt(entry)
 
+    def _has_finished(self) -> bool:
+        with LOCK:
+            completing = any(not _has_idle_loop(entry) for entry in self._completing.values())
+            return not (completing or any(map(_can_end, self.runner.in_progress())))
+
     def _has_told_all(self) -> bool:
-        waiting = any(
-            errand.lane.loop.is_running() and not errand.cancelled for errand in self.lanes.errands()
-        )
+        waiting = any(is_turning(each.lane.loop) and not each.cancelled for each in self.lanes.errands())
         return not waiting and all(pool.is_idle() for pool in self.reporter.pools)
 
     def _wait(self, timeout: float, condition: Callable[[], bool]) -> None:
@@ -259,8 +260,12 @@ def shut_down_now(engines: Sequence[Engine]) -> None:
         engine.finish_shutdown()
 
 
-def _can_end(entry: Entry) -> bool:
-    return not entry.awaits or entry.loop is None or entry.loop.is_running()
+def _can_end(run: Attempt) -> bool:
+    return not run.on_loop or is_turning(run.entry.loop)
+
+
+def _has_idle_loop(entry: Entry) -> bool:
+    return entry.loop is not None and not (entry.loop.is_running() or entry.loop.is_closed())
 
 
 def _promise() -> Future[None]:
@@ -281,8 +286,6 @@ def _forget_engines() -> None:
     for engine in ENGINES:
         engine.forget()
     ENGINES.clear()
-    LOCK._at_fork_reinit()  # type: ignore[attr-defined]
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=_forget_engines)
+in_forked_child(_forget_engines)

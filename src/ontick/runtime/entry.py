@@ -1,6 +1,7 @@
 """What the engine knows of a job and of its runs, and what it asks of a store."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from math import inf
 from typing import TYPE_CHECKING, Protocol
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
     from ontick.runtime.engine import Engine
+    from ontick.runtime.runner import Runner
 
 
 class Entry:
@@ -24,6 +26,7 @@ class Entry:
         "active",
         "awaits",
         "call",
+        "changing_since",
         "cron_time",
         "engine",
         "error_handler",
@@ -62,9 +65,20 @@ class Entry:
         self.runs: list[Attempt] = []  # those in progress, waiting ones included, oldest first
         self.waiters: tuple[tuple[list[Attempt], Call], ...] = ()  # what to do when those runs are over
         self.last_due = -inf
+        self.changing_since = inf  # see `changing`
         self.last_date: datetime | None = None
         self.last_run: Run | None = None
         self.repeats: dict[object, tuple[float, int]] | None = None  # see `logs`
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """If the job leaves the timetable and returns in this block, a tick due in between is not lost."""
+        if self.active and self.engine:
+            self.changing_since = self.engine.clock.time()
+        try:
+            yield
+        finally:
+            self.changing_since = inf
 
     def swap_definitions(self, other: "Entry") -> None:
         """Exchange what the two jobs do and when, leaving each its state and its runs."""
@@ -102,9 +116,12 @@ class Attempt(Run):
         "owed",
         "parked",
         "retry_in",
+        "runner",
         "unbegun",
         "unreported",
     )
+
+    runner: "Runner"  # set when it is accepted. After a restart, a job's runs may have different ones.
 
     def __init__(self, entry: Entry, scheduled_at: datetime, host: str) -> None:
         Run.__init__(self, entry.name, scheduled_at, host)

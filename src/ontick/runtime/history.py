@@ -2,9 +2,9 @@
 
 from collections import Counter
 from itertools import islice
-from threading import Lock
 
 from ontick.run import Run
+from ontick.runtime.threads import LOCK
 
 KEPT = 10_000
 KEPT_PER_JOB = 1_000
@@ -16,15 +16,12 @@ class History:
     def __init__(self) -> None:
         self._runs: list[Run] = []
         self._thin_at = 2 * KEPT_PER_JOB
-        self._thinning = Lock()
 
     def add(self, run: Run) -> None:
         self._runs.append(run)
-        if len(self._runs) > self._thin_at and self._thinning.acquire(blocking=False):
-            try:
+        if len(self._runs) > self._thin_at:
+            with LOCK:
                 self._thin()
-            finally:
-                self._thinning.release()
 
     def latest(self, name: str | None, limit: int) -> list[Run]:
         """Newest first."""

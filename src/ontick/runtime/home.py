@@ -39,7 +39,7 @@ class Home:
 
     def reschedule(self, entry: Entry, cron_time: CronTime) -> None:
         timeline = timeline_of(cron_time, entry.policy.start_at)
-        with LOCK:
+        with LOCK, entry.changing():
             engine = entry.engine if entry.active and not entry.paused else None
             if engine:
                 self.refuse_past(entry, cron_time, timeline)
@@ -50,8 +50,9 @@ class Home:
 
     def fire(self, entry: Entry) -> None:
         with LOCK:
-            engine = entry.engine = self._engine_of(entry)
+            engine = self._engine_of(entry)
             engine.open()
+            engine.adopt(entry)
             if not entry.active:
                 entry.loop = running_loop()
         engine.runner.fire(entry, here=True)
@@ -63,9 +64,8 @@ class Home:
 
     def _engine_of(self, entry: Entry) -> Engine:
         engine = entry.engine
-        return (
-            engine if engine and (entry.active or entry.runs) and not engine.closed.done() else self.engine()
-        )
+        is_busy_there = engine and (entry.active or entry.runs) and not engine.closed.done()
+        return engine if engine and is_busy_there else self.engine()
 
     def _new_engine(self) -> Engine:
         return Engine(holds_process=True)

@@ -1,9 +1,8 @@
 """`CronJob`: a schedule, something to run, and the rules for running it."""
 
 from collections.abc import Callable, Mapping
-from datetime import datetime
-from functools import partial
-from typing import Any, Self, TypeAlias
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from ontick import clock
 from ontick.durations import Duration
@@ -14,18 +13,21 @@ from ontick.runtime.entry import Entry
 from ontick.runtime.home import DEFAULT_HOME, Home
 from ontick.runtime.options import read_options
 from ontick.runtime.policy import Missed, OnCrash, flag, identifier, make_policy, whole_number
-from ontick.runtime.threads import may_block
+from ontick.runtime.threads import may_block, signal_safe
 from ontick.schedule import CronTime, Days, timeline_of
 from ontick.schedule.zones import Zone
 from ontick.ticks.function import (
     Callback,
     bind,
-    count_parameters,
-    in_turn,
+    check_takes,
+    in_turn_after,
     is_coroutine_function,
     label,
     to_callable,
 )
+
+if TYPE_CHECKING:
+    from ontick.config.job_config import JobConfig
 
 Schedule: TypeAlias = CronTime | str | datetime
 
@@ -59,7 +61,7 @@ class CronJob:
         missed: Missed | None = None,
         time_limit: Duration | None = None,
         retries: int = 0,
-        retry_delay: Duration = "1s",
+        retry_delay: Duration = timedelta(seconds=1),
         jitter: Duration | None = None,
         start_at: datetime | None = None,
         end_at: datetime | None = None,
@@ -89,7 +91,7 @@ class CronJob:
         )
         self._name = None if name is None else identifier(name, "name")
         self._context = context
-        self._config: Any = None
+        self._config: JobConfig | None = None
         self._home: Home = DEFAULT_HOME
         complete = None
         if on_complete is not None:
@@ -100,9 +102,7 @@ class CronJob:
         entry.is_coroutine = entry.awaits = is_coroutine_function(tick)
         entry.unref = flag(unref_timeout, "unref_timeout")
         if error_handler is not None:
-            if not callable(error_handler):
-                raise CronError(f"error_handler must be a function, not {type(error_handler).__name__}")
-            count_parameters(error_handler, "error_handler", ("error",))
+            check_takes(error_handler, "error_handler", "exception")
             entry.error_handler = error_handler
         start = flag(start, "start")
         if flag(run_on_init, "run_on_init"):
@@ -119,10 +119,12 @@ class CronJob:
                 raise CronError(f"a job needs {required}")
         return cls(**options)
 
+    @signal_safe
     def start(self) -> None:
         """Start the job, if it is not active. A one-off date that is past raises `CronError`."""
         self._home.start(self._entry)
 
+    @signal_safe
     def stop(self) -> None:
         """Stop the job and call `on_complete`; with `wait_for_completion`, after the running tick.
 
@@ -136,10 +138,12 @@ class CronJob:
         """Like `stop()`, but awaits the running tick and `on_complete`. In a tick it returns at once."""
         import asyncio
 
-        _, done = self._home.stop(self._entry)
-        if not current_run():
-            await asyncio.wrap_future(done)
+        engine, done = self._home.stop(self._entry)
+        while not (done.done() or current_run()):
+            await asyncio.wait([asyncio.wrap_future(done)], timeout=0.01 if engine.is_virtual else None)
+            engine.reporter.flush()
 
+    @signal_safe
     def set_time(self, cron_time: Schedule) -> None:
         """Change the schedule. Text and datetimes are read in the job's zone, with its `days`."""
         old = self.cron_time
@@ -153,13 +157,9 @@ class CronJob:
         """Run this too on each tick, after the callbacks that the job has."""
         entry = self._entry
         call = bind(to_callable(callback, "callback"), "callback", self.context, entry.on_complete)
-        earlier = (
-            entry.call.args
-            if isinstance(entry.call, partial) and entry.call.func is in_turn
-            else [entry.call]
-        )
-        entry.call = partial(in_turn, *earlier, call)
+        entry.call = in_turn_after(entry.call, call)
 
+    @signal_safe
     def fire_on_tick(self) -> None:
         """Run the tick now, in this thread. A coroutine is handed to the job's loop."""
         self._home.fire(self._entry)
@@ -202,7 +202,7 @@ class CronJob:
         return self if self._context is None else self._context
 
     @property
-    def config(self) -> Any:
+    def config(self) -> "JobConfig | None":
         """The `JobConfig` that the job was registered with, or None for one declared in code."""
         return self._config
 

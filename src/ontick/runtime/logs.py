@@ -1,6 +1,7 @@
 """Log records for runs that did not succeed, without a flood from a job that fails every second."""
 
 import logging
+import traceback
 from collections.abc import Callable
 from functools import partial
 
@@ -13,11 +14,11 @@ from ontick.ticks.function import Call
 
 log = logging.getLogger("ontick")
 
-QUIET_FOR = 60.0
+QUIET_FOR = 50.0  # under a minute, so that a job that runs each minute is logged in full
 
 
 class JobLog:
-    """Logs the first of each kind of trouble that a job has, then a count of its repeats each minute."""
+    """Logs the first of each kind of trouble that a job has, then now and again a count of its repeats."""
 
     def __init__(self, timer: Timer, aside: Callable[[Call], None]) -> None:
         self._timer, self._aside = timer, aside
@@ -84,7 +85,10 @@ def _write(
             "duration": duration,
         }
     count = f" (the latest of {repeats} like it since the last record)" if repeats else ""
-    log.log(level, "Job %r %s%s", entry.name, what(), count, exc_info=error, extra=extra)
+    try:
+        log.log(level, "Job %r %s%s", entry.name, what(), count, exc_info=error, extra=extra)
+    except (Exception, SystemExit):  # from the user's own filter or handler
+        traceback.print_exc()
 
 
 def _describe(run: Attempt) -> str:
@@ -98,6 +102,7 @@ def _describe(run: Attempt) -> str:
             return f"overlapped: it skips {tick}, as an earlier run is still in progress"
         case Outcome.failed | Outcome.timed_out:
             retry = "" if run.retry_in is None else f"; retrying in {to_text(run.retry_in)}"
-            return f"{run.outcome.replace('_', ' ')} in {tick}, attempt {run.attempt}{retry}"
+            why = "".join(traceback.format_exception_only(run.error)).strip().partition("\n")[0]
+            return f"{run.outcome.replace('_', ' ')} in {tick}, attempt {run.attempt} ({why:.300}){retry}"
         case _:
             return f"had {tick} {run.outcome}"

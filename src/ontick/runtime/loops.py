@@ -5,12 +5,13 @@ import sys
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from contextvars import Context
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ontick.clock import SYSTEM
 from ontick.errors import CronError
 from ontick.run import CURRENT, Run
-from ontick.runtime.threads import LOCK, spawn
+from ontick.runtime.threads import LOCK, running_loop, spawn
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Task
@@ -61,8 +62,11 @@ class Lane:
         self._inbox.append(errand)
         if not self._woken:
             self._woken = True
-            with suppress(RuntimeError):  # the loop has closed, which `stranded` finds
-                self.loop.call_soon_threadsafe(self._start_tasks)
+            with suppress(RuntimeError):  # the loop has closed
+                self.loop.call_soon_threadsafe(self._start_tasks, context=Context())
+        if self.loop.is_closed():  # and a sweep may already have dropped this lane
+            with LOCK:
+                self.end(errand, None, self.cancellation())
 
     def stranded(self) -> list[Errand]:
         """The errands that will never end by themselves: a task cancelled before its first step runs none."""
@@ -129,6 +133,13 @@ class Lanes(dict["AbstractEventLoop", Lane]):
 
     def errands(self) -> list[Errand]:
         return [errand for lane in list(self.values()) for errand in list(lane.errands)]
+
+
+def is_turning(loop: "AbstractEventLoop | None") -> bool:
+    """Whether what was sent to a loop can go on while this thread waits. None is the background loop."""
+    if loop is None:
+        return True
+    return loop is not running_loop() and (loop.is_running() or loop is _background.get(os.getpid()))
 
 
 def is_cancellation(error: BaseException) -> bool:

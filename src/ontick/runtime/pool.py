@@ -6,6 +6,7 @@ import time
 from bisect import bisect_left, insort
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from contextvars import Context
 from functools import partial
 from heapq import heappop, heappush
 from itertools import count
@@ -83,7 +84,7 @@ class Pool(Generic[Item]):
             with LOCK:
                 return self._next_priority() is not None
         self._taken += 1  # a lost update does no harm: only a change is looked for
-        self._handle(item)
+        Context().run(self._handle, item)  # so that no item sees the context variables of the one before
         return True
 
     @property
@@ -101,6 +102,10 @@ class Pool(Generic[Item]):
             self._closed = True
             while self._idle:
                 self._wake(-1)
+
+    def forget(self) -> None:
+        """In a forked child: if the thread that forked is one of these, let it end and do nothing more."""
+        self._batches, self._closed = [], True
 
     def _next_priority(self) -> int | None:
         while self._batches and not self._batches[0][2]:

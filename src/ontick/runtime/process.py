@@ -16,21 +16,30 @@ from contextlib import suppress
 from opcode import opname
 from types import FrameType
 
+from ontick.runtime.threads import in_forked_child
+
 
 def on_exit(is_held: Callable[[], bool], shut_down: Callable[[], None]) -> None:
     """At exit, wait while `is_held()` if the script simply ended. Then call `shut_down()`."""
-    script = sys._current_frames().get(threading.main_thread().ident or 0)
-    while script and script.f_back:
-        script = script.f_back
+    script: FrameType | None = None
+
+    def find_script() -> None:
+        nonlocal script
+        script = sys._current_frames().get(threading.main_thread().ident or 0)
+        while script and script.f_back:
+            script = script.f_back
 
     def leave(*, last: bool) -> None:
-        if _returned(script) and not (sys.flags.interactive or hasattr(sys, "ps1")):
-            _wait(is_held, shut_down)
+        nonlocal script
+        if _returned(script) and not (sys.flags.interactive or hasattr(sys, "ps1")) and _wait(is_held):
             others = set(threading.enumerate()) - {threading.main_thread()}
             if not last and any(not thread.daemon for thread in others):
                 return  # the program goes on in those threads, and so may its jobs
+        script = None  # its variables may hold files that have yet to be closed
         shut_down()
 
+    find_script()
+    in_forked_child(find_script)
     atexit.register(leave, last=True)
     with suppress(RuntimeError):  # the first job was started by another thread, after the script had ended
         import concurrent.futures.process
@@ -43,21 +52,41 @@ def _returned(frame: FrameType | None) -> bool:
     return frame is not None and opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN_")
 
 
-def _wait(is_held: Callable[[], bool], shut_down: Callable[[], None]) -> None:
+def _wait(is_held: Callable[[], bool]) -> bool:
+    """False means that Ctrl-C, or whatever a signal handler raised, has ended the wait."""
     try:
         while is_held():
             time.sleep(0.05)
-    except BaseException as error:  # Ctrl-C, or whatever a signal handler raised
-        # Python has already chosen exit status 0 and would only print this error, so finish its work here.
-        status = 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
-        if isinstance(error, SystemExit) and isinstance(error.code, int | None):
+        return True
+    except KeyboardInterrupt:
+        status = 128 + signal.SIGINT
+    except SystemExit as error:
+        if isinstance(error.code, int | None):
             status = error.code or 0
-        elif not isinstance(error, KeyboardInterrupt):
-            sys.excepthook(type(error), error, error.__traceback__)
+        else:
+            print(error.code, file=sys.stderr)
+            status = 1
+    except BaseException as error:
+        sys.excepthook(type(error), error, error.__traceback__)
+        status = 1
+    if status:
+        vars(sys)["_ontick_exit_status"] = _ExitStatus(status)
+    return False
+
+
+class _ExitStatus:
+    """Python chose exit status 0 when the script ended, and only `os._exit` can change that.
+
+    Kept in `sys`, the last module to be torn down, this calls it once exit functions have run and the
+    program's files are closed.
+    """
+
+    def __init__(self, status: int) -> None:
+        self._status, self._exit, self._streams = status, os._exit, (sys.stdout, sys.stderr)
+
+    def __del__(self) -> None:
         try:
-            shut_down()
-            atexit._run_exitfuncs()
-            sys.stdout.flush()
-            sys.stderr.flush()
+            for stream in self._streams:
+                stream.flush()
         finally:
-            os._exit(status)
+            self._exit(self._status)

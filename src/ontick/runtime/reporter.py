@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import partial
 from math import inf
 from operator import call
 from typing import TypeAlias
 
 from ontick.clock import SYSTEM
-from ontick.run import Outcome, Run
+from ontick.run import CURRENT, Outcome, Run
 from ontick.runtime.entry import Attempt, Entry
 from ontick.runtime.history import History
 from ontick.runtime.logs import JobLog
@@ -21,6 +22,7 @@ Listener: TypeAlias = Callable[[Run], object]
 
 MOST_UNHEARD = 250_000
 _ASIDE_THREADS = 256
+_SUCCEEDED = Outcome.succeeded
 
 
 class Failure:
@@ -81,6 +83,8 @@ class Reporter:
 
     def call(self, entry: Entry, role: str, callback: Call, run: Run | None, then: Call) -> None:
         """Call a user's callback, log what it raises, and call `then` when it has ended."""
+        if run:
+            CURRENT.set(run := _never_cancelled(run))
 
         def done(_: object, result: object, error: BaseException | None) -> None:
             try:
@@ -104,15 +108,13 @@ class Reporter:
             done(run, result, None)
 
     def _complain(self, run: Attempt, record: Call | None, failure: Failure | None) -> None:
-        try:
-            if record:
-                record()
-        finally:  # a logging filter may raise
-            if run.error is not None and run.retry_in is None and run.outcome is not Outcome.abandoned:
-                if handler := run.entry.error_handler:
-                    self.call(run.entry, "error_handler", partial(handler, run.error), run, lambda: failure)
-                elif self._clock.will_raise(run.error) and failure:
-                    failure.error = None  # a test should see where it came from
+        if record:
+            record()
+        if run.error is not None and run.retry_in is None and run.outcome is not Outcome.abandoned:
+            if handler := run.entry.error_handler:
+                self.call(run.entry, "error_handler", partial(handler, run.error), run, lambda: failure)
+            elif self._clock.will_raise(run.error) and failure:
+                failure.error = None  # a test should see where it came from
 
     def _queue_for_listeners(self, run: Attempt, failure: Failure | None) -> None:
         if self._listening.backlog < MOST_UNHEARD:
@@ -127,4 +129,10 @@ class Reporter:
             self.call(run.entry, "listener", partial(listener, run), run, lambda: failure)
 
 
-_SUCCEEDED = Outcome.succeeded
+def _never_cancelled(run: Run) -> Run:
+    """`current_run()` for a callback, whose own commands and SQL must not be cancelled with the tick's."""
+    if run.outcome is _SUCCEEDED or run.outcome is Outcome.failed:
+        return run
+    view = copy(run)
+    view._cancelled, view._hooks = False, ()
+    return view

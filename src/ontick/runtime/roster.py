@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
+from contextlib import nullcontext
 from itertools import count
 from typing import TYPE_CHECKING
 
@@ -80,14 +81,15 @@ class Roster(Home):
         with LOCK:
             self.check_new(entry, replace)
             old = self.declared.get(entry.name)
-            self.adopt(job, old)
-            self.declared[entry.name], entry = job, job._entry
-            self._let_go(entry)
-            if not start:
-                self._stopped.add(entry)
-            if run_on_init:
-                self._run_on_init.add(entry)
-            self._launch(entry)
+            with old._entry.changing() if old else nullcontext():
+                self.adopt(job, old)
+                self.declared[entry.name], entry = job, job._entry
+                self._let_go(entry)
+                if not start:
+                    self._stopped.add(entry)
+                if run_on_init:
+                    self._run_on_init.add(entry)
+                self._launch(entry)
 
     def adopt(self, job: CronJob, old: CronJob | None) -> None:
         """A job that replaces another takes over its pause and its runs, so it cannot overlap them."""

@@ -1,6 +1,7 @@
 """The one path from due to finished: admit, wait in line, execute, report, then retry or release."""
 
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Awaitable, Collection, Iterable, Sequence
+from contextlib import suppress
 from contextvars import copy_context
 from datetime import datetime, tzinfo
 from math import inf
@@ -41,7 +42,7 @@ class Runner:
     # Admitting. These are called under the lock.
 
     def admit(
-        self, entries: Sequence[Entry], zone: tzinfo, policy: Policy, due: Due, ready: list[Attempt]
+        self, entries: Collection[Entry], zone: tzinfo, policy: Policy, due: Due, ready: list[Attempt]
     ) -> None:
         """Make a run for each tick of each job, and add those that may start now to `ready`."""
         host = self.host
@@ -62,11 +63,12 @@ class Runner:
                 if entry.runs and self._overlaps(run, entry in idle):
                     self.report(run, Outcome.overlapped)
                 else:
+                    run.runner = self
                     entry.runs.append(run)
                     admitted.append(run)
         if policy.jitter:
             for run in admitted:
-                self._delay(run, jitter(policy, due))
+                self._delay(run, jitter(policy, due, self._time()))
 
     def mark_late(self, run: Attempt) -> None:
         run.owed = run.entry.policy.missed == "run_all"
@@ -76,6 +78,7 @@ class Runner:
 
     def accept(self, run: Attempt) -> None:
         """Count a run as in progress."""
+        run.runner = self
         self.entries[run.entry] = None
         run.entry.runs.append(run)
 
@@ -96,10 +99,13 @@ class Runner:
         else:
             self.enqueue([run], entry.policy.priority)
 
+    def in_progress(self) -> list[Attempt]:
+        entries = [entry for entry in list(self.entries) if entry.runs]
+        return [run for entry in entries for run in entry.runs[:] if run.runner is self]
+
     def oldest_waiting(self) -> datetime | None:
         """The scheduled time of the oldest run that waits only for a worker."""
-        runs = (run for entry in list(self.entries) if entry.runs for run in entry.runs[:])
-        waiting = (run.scheduled_at for run in runs if not (run.has_begun or run.alarms))
+        waiting = (run.scheduled_at for run in self.in_progress() if not (run.has_begun or run.alarms))
         return min(waiting, key=datetime.timestamp, default=None)
 
     def _overlaps(self, run: Attempt, was_idle: bool) -> bool:
@@ -154,7 +160,8 @@ class Runner:
         lane = self._lanes[entry.loop or background_loop()]
         errand = Errand(lane, awaitable, run, self._finish, self._around.wait if self._around else None)
         run._hooks = (errand.cancel,)
-        errand.cancelled |= run._cancelled
+        if run._cancelled:
+            errand.cancel()
         lane.send(errand)
         if len(entry.runs) > 1:
             self.sweep(entry)
@@ -170,6 +177,7 @@ class Runner:
 
     def _finish(self, run: Attempt, result: object, error: BaseException | None) -> None:
         """The tick has returned or raised."""
+        reported = False
         try:
             if error is None:
                 reported = self.report(run, _SUCCEEDED, result, None, True)
@@ -177,14 +185,16 @@ class Runner:
                 reported = self.report(run, Outcome.cancelled)
             else:
                 timed_out = isinstance(error, TimeoutError) and is_command(error)
-                reported = self.report(
-                    run, Outcome.timed_out if timed_out else Outcome.failed, None, error, True
-                )
-            if not reported:
-                with LOCK:  # let `cut_short` finish deciding on a retry
-                    pass
+                outcome = Outcome.timed_out if timed_out else Outcome.failed
+                reported = self.report(run, outcome, None, error, True)
         finally:
-            self._release(run)
+            if reported or self._is_still_ours(run):
+                self._release(run)
+
+    def _is_still_ours(self, run: Attempt) -> bool:
+        """False in a process that the tick has forked."""
+        with LOCK:  # which also lets `cut_short` finish deciding on a retry
+            return run in run.entry.runs
 
     def report(
         self,
@@ -249,9 +259,10 @@ class Runner:
     def _retry(self, run: Attempt, delay: float) -> None:
         entry = run.entry
         retry = Attempt(entry, run.scheduled_at, self.host)
-        retry.attempt, retry.owed = run.attempt + 1, run.owed
+        retry.attempt, retry.owed, retry.runner = run.attempt + 1, run.owed, self
         with LOCK:
-            entry.runs[entry.runs.index(run)] = retry
+            entry.runs.insert(0, retry)  # not by the run's index, as others leave the list without the lock
+            entry.runs.remove(run)
             if run.may_retry:
                 self._delay(retry, delay)
                 self.sweep(entry)
@@ -267,6 +278,16 @@ class Runner:
         """The job has no more ticks to come."""
         entry.active = False
         self.sweep(entry)
+
+    def forget(self) -> None:
+        """In a forked child: every run belongs to the parent."""
+        for entry in self.entries:
+            for run in entry.runs:
+                for token in ("unbegun", "unreported"):
+                    with suppress(AttributeError):
+                        delattr(run, token)
+            entry.active, entry.engine, entry.loop, entry.repeats = False, None, None, None
+            entry.runs, entry.waiters = [], ()
 
     def sweep(self, entry: Entry) -> None:
         """Let go whatever was waiting for a run of this job."""

@@ -3,10 +3,14 @@
 import signal
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from queue import Empty, SimpleQueue
+from typing import Any
 
 from ontick.runtime.engine import Engine
+from ontick.runtime.threads import in_forked_child
+
+_replaced: dict[int, Any] = {}  # the handlers that ours stand in for
 
 
 def run_until_signalled(start: Callable[[], Engine], grace: float) -> None:
@@ -22,11 +26,13 @@ def run_until_signalled(start: Callable[[], Engine], grace: float) -> None:
         if signals > 1 and engine and engine.is_halted:
             engine.begin_shutdown(0)
 
-    with ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                stack.callback(signal.signal, number, signal.signal(number, handle) or signal.SIG_DFL)
+    thread = threading.current_thread()
+    is_main = thread is threading.main_thread()
+    try:
+        for number in (signal.SIGINT, signal.SIGTERM) if is_main else ():
+            _replaced.setdefault(number, signal.signal(number, handle) or signal.SIG_DFL)
         engine = start()
+        engine.is_in_run = not thread.daemon
         engine.on_halt.append(lambda: bell.put(None))
         try:
             while not (signals or engine.is_halted):
@@ -38,3 +44,14 @@ def run_until_signalled(start: Callable[[], Engine], grace: float) -> None:
             if signals > 1:
                 engine.begin_shutdown(0)
             engine.finish_shutdown()
+    finally:
+        if is_main:
+            _restore_handlers()
+
+
+def _restore_handlers() -> None:
+    while _replaced:
+        signal.signal(*_replaced.popitem())
+
+
+in_forked_child(_restore_handlers)  # or `multiprocessing` could not terminate the children of a tick

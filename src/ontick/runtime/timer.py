@@ -75,12 +75,15 @@ class Timer:
 
     def call_later(self, delay: float, action: Callable[[], object]) -> Alarm:
         """Act after `delay` seconds, whatever is done to the clock meanwhile."""
-        return self._set(self._elapsed, self.clock.monotonic() + delay, delay, action)
+        when = round(self.clock.monotonic() + delay, 6)  # a virtual clock counts whole microseconds
+        return self._set(self._elapsed, when, delay, action)
 
-    def start(self) -> None:
+    def start(self) -> bool:
+        """Returns whether the timer has its thread."""
         with LOCK:
             if not self._has_thread and self.clock is SYSTEM:
                 self._has_thread = spawn("timer", self._run)
+            return self._has_thread
 
     def close(self) -> None:
         """Let the thread end once no alarm is left."""
@@ -112,7 +115,8 @@ class Timer:
         alarm = Alarm(action)
         with LOCK:
             alarms.add(when, alarm)
-            self.start()
+            if not self._has_thread:
+                self.start()
             if self.clock.monotonic() + delay < self._wakes_at:
                 self._wakes_at = -inf
                 self._bell.put(None)

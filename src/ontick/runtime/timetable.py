@@ -30,7 +30,7 @@ class MemoryTimetable:
         timer.on_correction = self._follow_correction
 
     def add(self, entry: Entry) -> None:
-        now = self._timer.clock.time()
+        now = min(self._timer.clock.time(), entry.changing_since)
         if entry.cron_time.real_date:
             after = entry.last_due  # a date that has just passed is a late tick like any other
         else:  # after a step back, starting again must not repeat a tick
@@ -48,7 +48,8 @@ class MemoryTimetable:
         self._group_of[entry] = group
 
     def remove(self, entry: Entry) -> None:
-        if (group := self._group_of.get(entry)) and group.due <= self._timer.clock.time():
+        group = self._group_of.get(entry)
+        if group and group.due <= self._timer.clock.time() and group.due in self._slots:
             self._fire(group.due)  # due, but the timer has not come round yet: it must be accounted for
         if group := self._group_of.pop(entry, None):
             entry.last_due = max(entry.last_due, group.last_due)
@@ -80,13 +81,11 @@ class MemoryTimetable:
         for group in groups:
             timeline, policy = group.timeline, group.policy
             due = settle(timeline, policy, instant, now, now - policy.threshold / 1000)
-            # Copied, as a signal handler may stop a job while `remove` has the main thread in here.
-            entries = tuple(group.entries)
-            self._runner.admit(entries, timeline.zone, policy, due, ready[policy.priority])
+            self._runner.admit(group.entries, timeline.zone, policy, due, ready[policy.priority])
             group.last_due = due.instants[-1] if due.instants else due.missed[1] if due.missed else instant
             if due.following is None:
-                for entry in entries:
-                    group.due = inf
+                group.due = inf
+                for entry in list(group.entries):
                     self.remove(entry)
                     self._runner.retire(entry)
             else:

@@ -2,9 +2,14 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeAlias, TypeGuard
+from os.path import basename
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 from ontick.errors import CronError
+
+if TYPE_CHECKING:
+    from inspect import Signature
 
 Callback: TypeAlias = Callable[..., object] | str | Mapping[str, Any]
 Call: TypeAlias = Callable[[], object]
@@ -22,20 +27,16 @@ def to_callable(callback: Callback, role: str) -> Callable[..., object]:
         from ontick.ticks.shell import ShellCommand
 
         return ShellCommand.parse(callback)
-    hint = (
-        "; pass the function itself, without calling it" if callback is None or is_awaitable(callback) else ""
-    )
+    was_called = callback is None or is_awaitable(callback)
+    hint = "; pass the function itself, without calling it" if was_called else ""
     raise CronError(f"{role} must be a function, a command or SQL, not {type(callback).__name__}{hint}")
 
 
 def count_parameters(function: Callable[..., object], role: str, offered: Sequence[str]) -> int:
     """How many of the `offered` arguments a function requires."""
-    import inspect
-
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except ValueError:  # some built-ins do not say
+    if _is_bare(function):  # most ticks are, and reading a signature costs as much as the rest of a job
         return 0
+    parameters = signature.parameters.values() if (signature := _signature(function)) else ()
     required = [
         p for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
     ]
@@ -45,6 +46,37 @@ def count_parameters(function: Callable[..., object], role: str, offered: Sequen
             f"at most ({', '.join(offered)}), by position; bind the rest with functools.partial"
         )
     return len(required)
+
+
+def check_takes(function: Callable[..., object], role: str, argument: str) -> None:
+    """Refuse a callback that cannot be called with one argument."""
+    if not callable(function):
+        raise CronError(f"{role} must be a function, not {type(function).__name__}")
+    refuse_generator(function, role)
+    try:
+        if signature := _signature(function):
+            signature.bind(None)
+    except TypeError:
+        raise CronError(f"{role} {label(function)} must take one argument, the {argument}") from None
+
+
+def _is_bare(function: object) -> bool:
+    """Whether this is a plain function that names no parameters."""
+    if not isinstance(function, FunctionType) or function.__dict__:
+        return False
+    return not (function.__code__.co_argcount or function.__code__.co_kwonlyargcount)
+
+
+def _signature(function: Callable[..., object]) -> "Signature | None":
+    import inspect
+
+    # A decorator's wrapper has the last word, unless it passes on whatever it is given.
+    code = getattr(function, "__code__", None)
+    passes_on = code is None or bool(code.co_flags & inspect.CO_VARARGS)
+    try:
+        return inspect.signature(function, follow_wrapped=passes_on)
+    except ValueError:  # some built-ins do not say
+        return None
 
 
 def bind(function: Callable[..., object], role: str, context: object, on_complete: Call | None) -> Call:
@@ -66,7 +98,9 @@ def refuse_generator(function: Callable[..., object], role: str) -> None:
 def is_coroutine_function(function: Callable[..., object]) -> bool:
     import inspect
 
-    return inspect.iscoroutinefunction(function)
+    if inspect.iscoroutinefunction(function):
+        return True
+    return not isinstance(function, FunctionType) and inspect.iscoroutinefunction(type(function).__call__)
 
 
 def is_awaitable(value: object) -> TypeGuard[Awaitable[object]]:
@@ -82,7 +116,14 @@ def label(function: Callable[..., object]) -> str:
     """What to call a job that was given no name."""
     if isinstance(function, partial):
         return label(function.func)
+    if isinstance(function, FunctionType) and function.__name__ == "<lambda>":
+        return f"<lambda {basename(function.__code__.co_filename)}:{function.__code__.co_firstlineno}>"  # noqa: PTH119
     return str(function) if is_command(function) else getattr(function, "__name__", type(function).__name__)
+
+
+def in_turn_after(earlier: Call, call: Call) -> Call:
+    calls = earlier.args if isinstance(earlier, partial) and earlier.func is in_turn else [earlier]
+    return partial(in_turn, *calls, call)
 
 
 def in_turn(*calls: Call) -> object:
