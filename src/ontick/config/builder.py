@@ -50,7 +50,7 @@ class Builder:
 
     def _tick(self, config: JobConfig) -> Callback:
         if config.on_tick is not None:
-            tick = _load(config.on_tick)
+            tick = getattr(config, "_command", None) or _load(config.on_tick)
             return (
                 _with_payload(tick, config.payload, config.tick)
                 if callable(tick) and config.payload

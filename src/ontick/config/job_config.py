@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from datetime import datetime, timedelta
+from operator import attrgetter, is_
 from typing import Any, Self, TypeAlias
 
 from ontick.durations import Duration, to_text
@@ -16,6 +17,7 @@ from ontick.runtime.policy import Missed, OnCrash, Policy, flag, identifier, mak
 from ontick.schedule import CronTime, Days, timeline_of
 from ontick.schedule.zones import Zone, zone_name
 from ontick.ticks.function import label, to_callable
+from ontick.ticks.shell import ShellCommand
 
 Plain: TypeAlias = str | Mapping[str, Any]
 
@@ -23,8 +25,14 @@ LARGEST = 1_000_000
 _IMPORT_PATH = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 
 
+class _KeepsCommand:
+    """Room for the command that was parsed to check it, outside the fields that are compared and stored."""
+
+    __slots__ = ("_command",)
+
+
 @dataclass(frozen=True, slots=True, repr=False)
-class JobConfig:
+class JobConfig(_KeepsCommand):
     """A job with `CronJob`'s options, checked when it is made.
 
     Its tick is `task`, the name of a function registered with `@scheduler.task`, or else `on_tick`: a
@@ -90,17 +98,17 @@ class JobConfig:
 
     def options(self) -> dict[str, Any]:
         """The keyword arguments for a `CronJob`, other than its callbacks and those that start it."""
-        options = {key: getattr(self, key) for key in _PASSED_ON}
-        return options | {key: _date(getattr(self, key), key) for key in ("start_at", "end_at")}
+        options = dict(zip(_PASSED_ON, _passed_on(self), strict=True))
+        options["start_at"], options["end_at"] = self._dates()
+        return options
 
     def timing(self, default_zone: Zone | None) -> tuple[CronTime, Policy]:
         """The schedule and the run policy, in the given zone unless the config names one."""
         zone = default_zone if self.time_zone is None and self.utc_offset is None else self.time_zone
         cron_time = to_cron_time(self.cron_time, zone, self.utc_offset, self.days)
-        options = self.options()
-        return cron_time, make_policy(
-            timeline_of(cron_time).zone, **{key: options[key] for key in Policy._fields}
-        )
+        options = dict(zip(Policy._fields, _of_policy(self), strict=True))
+        options["start_at"], options["end_at"] = self._dates()
+        return cron_time, make_policy(timeline_of(cron_time).zone, **options)
 
     @property
     def tick(self) -> str:
@@ -120,20 +128,30 @@ class JobConfig:
     def __repr__(self) -> str:
         return f"<JobConfig {self.name!r} at {self.cron_time!r}: {self.tick}>"
 
+    def _dates(self) -> tuple[datetime | None, datetime | None]:
+        return _date(self.start_at, "start_at"), _date(self.end_at, "end_at")
+
     def _plain_timing(self) -> dict[str, Any]:
-        cron_time, _ = self.timing(None)
-        zone = timeline_of(cron_time).zone
-        plain = {
+        if all(map(is_, _of_policy(self), _DEFAULT_POLICY)):  # there is only the schedule to check
+            cron_time = to_cron_time(self.cron_time, self.time_zone, self.utc_offset, self.days)
+            plain = {}
+        else:
+            cron_time, _ = self.timing(None)
+            plain = self._plain_policy()
+        return plain | {
             "cron_time": cron_time.source if isinstance(cron_time.source, str) else str(cron_time),
-            "time_zone": None if cron_time.time_zone is None else zone_name(zone),
+            "time_zone": None if cron_time.time_zone is None else zone_name(timeline_of(cron_time).zone),
             "utc_offset": cron_time.utc_offset,
             "days": cron_time.days,
         }
+
+    def _plain_policy(self) -> dict[str, Any]:
+        plain: dict[str, Any] = {}
         for key in ("time_limit", "retry_delay", "jitter"):
             if isinstance(duration := getattr(self, key), timedelta):
                 plain[key] = to_text(duration.total_seconds())
-        dates = {key: _date(getattr(self, key), key) for key in ("start_at", "end_at")}
-        return plain | {key: date.isoformat() for key, date in dates.items() if date}
+        plain["start_at"], plain["end_at"] = (date and date.isoformat() for date in self._dates())
+        return plain
 
     def _plain_ticks(self) -> dict[str, Any]:
         if (self.task is None) == (self.on_tick is None):
@@ -146,7 +164,9 @@ class JobConfig:
             if not import_path(plain[key]):
                 if key == "error_handler":
                     raise CronError("error_handler must be {'function': 'package.module:name'}")
-                to_callable(plain[key], key)
+                tick = to_callable(plain[key], key)
+                if key == "on_tick" and isinstance(tick, ShellCommand):
+                    plain["_command"] = tick
         if not isinstance(plain.get("payload", {}), dict):
             raise CronError(
                 f"payload must be a mapping of keyword arguments, not {type(self.payload).__name__}"
@@ -163,6 +183,8 @@ _PASSED_ON = _DEFAULTS.keys() - {
     *("on_tick", "task", "payload", "on_complete", "error_handler"),
     *("start", "run_on_init", "unref_timeout"),
 }
+_passed_on, _of_policy = attrgetter(*_PASSED_ON), attrgetter(*Policy._fields)
+_DEFAULT_POLICY = [_DEFAULTS[key] for key in Policy._fields]
 
 
 def import_path(tick: Plain) -> str | None:
@@ -184,17 +206,22 @@ def _date(value: object, key: str) -> Any:
         raise CronError(f"{key} must be a date such as '2030-01-31T09:00', not {value!r}") from None
 
 
-def _json_copy(value: object, key: str) -> Any:
-    def refuse(part: object) -> object:
-        if isinstance(part, Mapping):
-            return dict(part)
-        hint = "; register a function with @scheduler.task, and name it in task" if callable(part) else ""
-        raise TypeError(f"it holds a {type(part).__name__}{hint}")
+def _refuse(part: object) -> object:
+    if isinstance(part, Mapping):
+        return dict(part)
+    hint = "; register a function with @scheduler.task, and name it in task" if callable(part) else ""
+    raise TypeError(f"it holds a {type(part).__name__}{hint}")
 
+
+_ENCODER, _DECODER = json.JSONEncoder(default=_refuse, allow_nan=False), json.JSONDecoder()
+
+
+def _json_copy(value: object, key: str) -> Any:
     try:
-        text = json.dumps(value, default=refuse, allow_nan=False)
-        copy = json.loads(text)
-        _check_keys(value)
+        text = _ENCODER.encode(value)
+        copy = _DECODER.raw_decode(text)[0]
+        if copy != value:
+            _check_keys(value)
     except (TypeError, ValueError, RecursionError) as error:
         raise CronError(f"{key} must be plain JSON data: {error}") from None
     if len(text) > LARGEST:
