@@ -73,7 +73,7 @@ class JobConfig(_KeepsCommand):
             object.__setattr__(self, key, value)
         for key in ("start", "run_on_init", "unref_timeout"):
             flag(getattr(self, key), key)
-        if not self.name:
+        if self.name in ("", None):
             content = json.dumps(self.to_dict() | {"name": ""}, sort_keys=True)
             digest = hashlib.sha256(content.encode()).hexdigest()[:16]
             object.__setattr__(self, "name", f"{(self.task or 'job')[:100]}-{digest}")

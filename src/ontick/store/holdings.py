@@ -3,6 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from itertools import groupby
+from math import inf
 from operator import attrgetter
 
 from ontick.clock import SYSTEM
@@ -16,7 +17,6 @@ from ontick.store.history import record_of
 from ontick.store.sql import micros
 
 MOST_AT_ONCE = 2000
-# A run that ends this soon shows that the workers could take more than one each before the next round trip.
 QUICK = 0.005
 # A claim that has waited this long for a worker goes back, in case another process has one free.
 LONGEST_HOLD = 1.0
@@ -65,7 +65,6 @@ class Holdings:
         self._held: dict[int, Held] = {}
         self._inbox: deque[tuple[Held, Ending]] = deque()
         self._unwritten: list[tuple[Held, Ending]] = []
-        self._quick = 0
 
     def add(self, claim: Waiting, run: Attempt, now: float) -> None:
         run.claim = self._held[claim.id] = Held(self, claim, run, now)
@@ -81,11 +80,6 @@ class Holdings:
         """What is still to be written, about the claims that are still this process's."""
         self._unwritten += [self._inbox.popleft() for _ in range(len(self._inbox))]
         self._unwritten = [pair for pair in self._unwritten if self._held.get(pair[1].id) is pair[0]]
-        quick = micros(QUICK)
-        records = (ending.record for _, ending in self._unwritten)
-        self._quick = sum(
-            1 for each in records if each and each.started_at and each.finished_at - each.started_at < quick
-        )
         return [ending for _, ending in self._unwritten]
 
     def written(self) -> None:
@@ -93,7 +87,7 @@ class Holdings:
             if ending.is_over:
                 del self._held[ending.id]
                 held.run.claim = None
-        self._unwritten, self._quick = [], 0
+        self._unwritten = []
 
     def believed(self) -> set[tuple[int, int]]:
         return {(held.claim.id, held.claim.attempt) for held in self._held.values()}
@@ -123,14 +117,22 @@ class Holdings:
 
     def room(self) -> "Room":
         runs = [held.run for held in self._held.values() if not (held.is_over or held.run.on_loop)]
-        return Room(runs, self._runner.workers.size, min(2 * self._quick, MOST_AT_ONCE))
+        ended = (held.run for held, _ in self._unwritten)
+        quick = [run for run in ended if run._started and (run._finished or inf) - run._started < QUICK]
+        return Room(runs, quick, self._runner.workers.size)
 
 
 class Room:
-    """How many more runs the workers can take. `size(priority)` is how many workers serve a priority."""
+    """How many more runs the workers can take. `size(priority)` is how many workers serve a priority.
 
-    def __init__(self, runs: Sequence[Attempt], size: Callable[[float], int], extra: int) -> None:
-        self._size, self._extra = size, extra
+    Each run that has just ended quickly makes room for two more, so the batches grow while ticks are short.
+    """
+
+    def __init__(
+        self, runs: Sequence[Attempt], quick: Sequence[Attempt], size: Callable[[float], int]
+    ) -> None:
+        self._size = size
+        self._quick = Counter(run.entry.policy.priority for run in quick)
         self._taken = Counter(run.entry.policy.priority for run in runs if not run.parked)
         by_job = Counter(run.entry for run in runs if not run.entry.is_coroutine)
         # These have their share of the workers, so more of their runs would only wait here.
@@ -147,7 +149,8 @@ class Room:
         spare = min(
             self._size(level) - sum(count for other, count in taken if other >= level) for level in levels
         )
-        return min(spare + self._extra, MOST_AT_ONCE)
+        flowing = sum(count for other, count in self._quick.items() if other >= priority)
+        return min(spare + 2 * flowing, MOST_AT_ONCE)
 
     def least_urgent(self) -> int | None:
         """The highest priority number for which there is room."""

@@ -1,0 +1,326 @@
+"""The contract for definitions: jobs declared in code, and jobs registered as data."""
+
+import json
+import os
+import sys
+import time
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from ontick import CronError, JobConfig, MemoryConfigProvider, current_run
+from tests.support import run_python, wait_until
+
+NEVER = "0 0 29 2 *"
+
+
+def declare(store, cron_time, tick=print, **options):
+    scheduler = store.scheduler()
+    scheduler.add(cron_time, tick, name="report", **options)
+    scheduler.start()
+    return scheduler
+
+
+def with_task(store, calls, **options):
+    scheduler = store.scheduler(**options)
+
+    @scheduler.task("greet")
+    def greet(tenant, loudly=False):
+        calls.append((tenant, loudly))
+
+    return scheduler
+
+
+def greeting(cron_time=NEVER, **options):
+    return JobConfig(cron_time, **{"name": "acme", "task": "greet", "payload": {"tenant": "acme"}} | options)
+
+
+def test_the_latest_process_to_start_sets_the_schedule_and_the_others_follow(store):
+    ran = []
+    old = declare(store, NEVER, lambda: ran.append(current_run()))
+    declare(store, "@every 50ms").stop()
+    wait_until(lambda: len(ran) > 2)
+    assert old.get("report").cron_time.source == "@every 50ms"
+    declare(store, "0 4 29 2 *").stop()
+    assert datetime.fromtimestamp(store.next_due("report"), UTC).hour == 4
+    assert old.get("report").next_date().hour == 4
+
+
+def test_declaring_a_job_again_keeps_its_due_tick(store, hourly):
+    schedule, last = hourly
+    declare(store, schedule).stop()
+    store.set_due("report", last)
+    scheduler = declare(store, f"0 {schedule}", priority=5)  # the same ticks, written another way
+    assert [run.scheduled_at.timestamp() for run in wait_until(scheduler.history)] == [last]
+
+
+def test_a_new_schedule_settles_what_the_old_one_owed(store, hourly):
+    schedule, last = hourly
+    declare(store, schedule).stop()
+    store.set_due("report", last)
+    scheduler = declare(store, NEVER)
+    assert [run.scheduled_at.timestamp() for run in wait_until(scheduler.history)] == [last]
+    assert store.next_due("report") == scheduler.get("report").next_date().timestamp()
+
+
+def test_a_new_name_owes_nothing(store, hourly):
+    schedule, last = hourly
+    declare(store, schedule, missed="run_all", start_at=datetime(2020, 1, 1))
+    assert store.next_due("report") == last + 3600
+
+
+def test_set_time_changes_the_stored_schedule(store):
+    scheduler = declare(store, NEVER)
+    scheduler.get("report").set_time("@every 50ms")
+    assert store.scheduler().get("report").cron_time.source == "@every 50ms"
+    assert wait_until(scheduler.history)[0].outcome == "succeeded"
+    with pytest.raises(CronError, match="in the past"):
+        scheduler.get("report").set_time(datetime(2020, 1, 1))
+
+
+def test_a_finished_one_off_stays_finished(store):
+    ran = []
+    date = datetime.now(UTC) + timedelta(seconds=1)
+    scheduler = declare(store, date, lambda: ran.append(1), threshold=10_000)
+    wait_until(scheduler.history)
+    assert not scheduler.get("report").is_active
+    scheduler.stop()
+    store.sql("DELETE FROM ontick_runs")
+    scheduler = declare(store, date, lambda: ran.append(2), threshold=0)
+    assert not scheduler.get("report").is_active
+    assert (store.next_due("report"), store.count("claims"), ran) == (None, 0, [1])
+
+
+def test_a_past_one_off_that_the_store_does_not_know_is_refused(store):
+    with pytest.raises(CronError, match="in the past"):
+        declare(store, datetime(2020, 1, 1))
+    assert (store.count("jobs"), store.count("processes")) == (0, 0)
+    with pytest.raises(CronError, match="in the past"):
+        store.scheduler().register(greeting(datetime(2020, 1, 1)))
+
+
+def test_a_job_that_nobody_declares_is_an_orphan_and_accrues_no_rows(store, caplog):
+    declare(store, "@every 50ms").stop()
+    before = store.count("runs"), store.count("claims"), store.next_due("report")
+    with store.scheduler(lease="2s") as other:
+        assert [(job.name, job.is_orphaned, job.config) for job in other.jobs] == [("report", True, None)]
+        wait_until(lambda: "Job 'report' does not run until a process" in caplog.text)
+    assert (store.count("runs"), store.count("claims"), store.next_due("report")) == before
+
+
+def test_remove_keeps_history_and_cancels_what_waits(store):
+    declare(store, NEVER).stop()
+    admin = store.scheduler()
+    admin.trigger("report")
+    admin.remove("report")
+    assert admin.jobs == []
+    assert [run.outcome for run in admin.history("report")] == ["cancelled"]
+    with pytest.raises(CronError, match="no job named 'report'"):
+        admin.remove("report")
+
+
+def test_a_job_needs_a_stable_name(store):
+    scheduler = store.scheduler()
+    for tick in (lambda: None, "echo hello"):
+        with pytest.raises(CronError, match="pass name="):
+            scheduler.add(NEVER, tick)
+
+    def nightly():
+        pass
+
+    assert scheduler.add(NEVER, nightly).name == "nightly"
+    with pytest.raises(CronError, match="already a job named"):
+        scheduler.add(NEVER, nightly)
+
+
+def test_a_job_registered_by_one_process_is_run_changed_and_ended_on_another(store):
+    calls = []
+    web = store.scheduler()
+    with with_task(store, calls):
+        assert web.register(greeting("@every 50ms")) == "acme"
+        wait_until(lambda: ("acme", False) in calls)
+        web.register(greeting("@every 50ms", payload={"tenant": "acme", "loudly": True}))
+        wait_until(lambda: ("acme", True) in calls)
+        web.unregister("acme")
+        wait_until(lambda: store.count("claims") == 0)
+    assert web.jobs == []
+
+
+def test_registering_again_keeps_the_pause_and_the_due_tick(store, hourly):
+    schedule, last = hourly
+    web = store.scheduler()
+    web.register(greeting(schedule))
+    web.pause("acme")
+    web.register(greeting(NEVER))
+    assert (web.get("acme").is_paused, store.next_due("acme")) == (True, None)
+    web.register(greeting(schedule))
+    web.resume("acme")
+    store.set_due("acme", last)
+    web.register(greeting(schedule))
+    assert store.next_due("acme") == last
+
+
+def test_a_config_is_read_back_whole(store):
+    config = greeting(
+        "0 9 13 * fri",
+        name='o\'brien "&" sons; 100% ✓ :x',
+        payload={"tenant": {"id": 7, "tags": ["é", "\0", "\ud800"]}},
+        time_zone="asia/kolkata",
+        days="both",
+        time_limit=timedelta(minutes=90),
+        end_at=datetime(2040, 1, 1),
+    )
+    store.scheduler().register(config)
+    reader = store.scheduler(time_zone="America/Lima")
+    assert reader.get(config.name).config == config
+    assert reader.config_provider.get_configs() == [config]
+    assert reader.get(config.name).next_date().tzinfo == ZoneInfo("Asia/Kolkata")
+    assert reader.get("nobody") is None
+
+
+def test_a_registered_job_is_steered_through_its_cron_job(store):
+    web = store.scheduler()
+    web.register(greeting(time_zone="Asia/Tokyo"))
+    job = web.get("acme")
+    job.set_time("0 9 * * *")
+    job.stop()
+    fresh = store.scheduler().get("acme")
+    assert (fresh.config.cron_time, fresh.config.time_zone, fresh.is_paused) == (
+        "0 9 * * *",
+        "Asia/Tokyo",
+        True,
+    )
+    assert job.is_paused
+    job.start()
+    assert not store.scheduler().get("acme").is_paused
+
+
+def test_hosts_in_different_zones_agree(store):
+    script = """
+        import sys
+        from ontick import JobConfig, Scheduler
+        with Scheduler(store=sys.argv[1]) as scheduler:
+            scheduler.add("0 9 * * *", print, name="declared")
+            scheduler.register(JobConfig("0 9 * * *", name="registered", task="t"))
+            print(*(job.next_date().tzinfo for job in scheduler.jobs), scheduler.get("registered").config.time_zone)
+    """
+    for zone in ("Asia/Tokyo", "America/Lima"):
+        result = run_python(script, store.url, env=os.environ | {"TZ": zone})
+        assert result.stdout.split() == ["Asia/Tokyo"] * 3, result.stderr
+
+
+def test_a_payload_or_task_that_does_not_fit_is_refused(store):
+    scheduler = with_task(store, [])
+    with pytest.raises(CronError, match="payload does not fit task 'greet'.*tenant"):
+        scheduler.register(greeting(payload={"tennant": "acme"}))
+    with pytest.raises(CronError, match="did you mean 'greet'"):
+        scheduler.register(greeting(task="gret"))
+    scheduler.add(NEVER, print, name="acme")
+    with pytest.raises(CronError, match="declared in code"):
+        scheduler.register(greeting())
+    assert store.scheduler().jobs == []
+
+
+def test_start_and_run_on_init_apply_when_a_config_is_first_registered(store):
+    web = store.scheduler()
+    for _ in range(2):
+        web.register(greeting(run_on_init=True, wait_for_completion=False))
+        web.register(greeting(name="off", start=False))
+    assert store.sql("SELECT job FROM ontick_claims") == [("acme",)]
+    assert web.get("off").is_paused
+
+
+@pytest.mark.parametrize("kind", ["command", "function", "sql", "on_complete"])
+def test_stored_commands_run_only_when_allowed(store, tmp_path, kind, caplog):
+    proof = tmp_path / "proof"
+    command = {"command": sys.executable, "args": ["-c", f"open({str(proof)!r}, 'w')"]}
+    options = {
+        "command": {"on_tick": command},
+        "function": {"on_tick": {"function": "os:mkdir"}, "payload": {"path": str(proof)}},
+        "sql": {"on_tick": {"sql": f"VACUUM INTO '{proof}'", "database": "sqlite://"}},
+        "on_complete": {"task": "greet", "payload": {"tenant": "acme"}, "on_complete": command},
+    }[kind]
+    config = JobConfig(NEVER, name="risky", **options)
+    calls = []
+    careful, trusting = with_task(store, calls), with_task(store, calls, allow_stored_commands=True)
+    with pytest.raises(CronError, match="allow_stored_commands"):
+        careful.register(config)
+    trusting.register(config)
+    trusting.trigger("risky")
+    with careful:
+        wait_until(lambda: "allow_stored_commands=True" in caplog.text)
+        assert store.sql("SELECT process FROM ontick_claims") == [(None,)]
+    with trusting:
+        assert wait_until(trusting.history)[0].outcome == "succeeded"
+    assert calls if kind == "on_complete" else proof.exists()
+
+
+def test_a_command_written_into_a_tasks_row_is_not_run(store, tmp_path):
+    proof = tmp_path / "proof"
+    with with_task(store, []) as scheduler:
+        scheduler.register(greeting())
+        config = json.dumps(
+            {"cron_time": NEVER, "on_tick": {"function": "os:mkdir"}, "payload": {"path": str(proof)}}
+        )
+        store.sql("UPDATE ontick_jobs SET config = :config", config=config)
+        scheduler.trigger("acme")
+        [run] = wait_until(scheduler.history)
+    assert "allow_stored_commands" in str(run.error)
+    assert not proof.exists()
+
+
+@pytest.mark.parametrize(
+    ("column", "damage"),
+    [
+        ("config", "not json"),
+        ("config", '{"cron_time": "@daily", "task": "greet", "colour": "red"}'),
+        ("config", "[]"),
+        ("timing", "not json"),
+        ("timing", '{"cron_time": "61 * * * *"}'),
+    ],
+)
+def test_a_row_that_cannot_be_loaded_is_reported_and_left_while_the_others_run(store, caplog, column, damage):
+    calls = []
+    scheduler = with_task(store, calls)
+    scheduler.register(greeting("@every 50ms", name="broken"))
+    scheduler.register(greeting("@every 50ms"))
+    scheduler.trigger("broken")
+    store.sql(f"UPDATE ontick_jobs SET {column} = :damage WHERE name = 'broken'", damage=damage)
+    with scheduler:
+        wait_until(lambda: len(calls) > 3 and "'broken'" in caplog.text)
+        assert "acme" in [job.name for job in scheduler.jobs]
+    assert store.sql(f"SELECT {column} FROM ontick_jobs WHERE name = 'broken'") == [(damage,)]
+    scheduler.register(greeting(name="broken"))
+    assert scheduler.get("broken").config.cron_time == NEVER
+
+
+def test_a_providers_jobs_are_claimed_through_the_store(store):
+    calls = []
+    provider = MemoryConfigProvider([greeting("@every 50ms"), greeting(datetime(2020, 1, 1), name="stale")])
+    with with_task(store, calls, config_provider=provider) as scheduler:
+        wait_until(lambda: scheduler.history("acme"))
+        provider.unregister_cron_job("acme")
+        scheduler.reload()
+        assert store.count("jobs") == 0
+    assert set(calls) == {("acme", False)}
+
+
+def test_a_task_added_after_the_start_is_claimed(store):
+    calls = []
+    with store.scheduler() as scheduler:
+        scheduler.register(greeting())
+        scheduler.trigger("acme")
+        scheduler.task("greet")(lambda tenant: calls.append(tenant))
+        assert wait_until(lambda: calls) == ["acme"]
+
+
+def test_a_correction_of_the_clock_is_followed(store):
+    from ontick.store import jobs
+    from ontick.store.database import Database
+
+    declare(store, "@hourly").stop()
+    store.set_due("report", time.time() + 86400)
+    with Database(store.url).transaction() as tx:
+        jobs.follow_correction(tx)
+    assert 0 < store.next_due("report") - time.time() + 1 <= 3601
