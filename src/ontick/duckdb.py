@@ -12,7 +12,7 @@ from typing import Any, Self
 from ontick import CronError, CronJob, CronTime, Outcome, Run, Scheduler, SqlCommand
 from ontick.errors import needs_extra
 from ontick.ticks.sql import SqlResult
-from ontick.ticks.sql.duckdb import SETTINGS, Settings, explain_missing_table, read_row
+from ontick.ticks.sql.duckdb import Settings, explain_missing_table
 
 with needs_extra("duckdb"):
     import duckdb
@@ -27,7 +27,8 @@ _RUNS = """STRUCT(job_id VARCHAR, scheduled_at TIMESTAMPTZ, started_at TIMESTAMP
 # TEMP, as any other macro would be saved in the user's file. A function cannot query the connection that
 # calls it, so the macro `cron` passes that connection's settings along.
 _MACROS = {
-    "MACRO cron": f"cron(query, schedule) AS ontick_cron(query, schedule, {SETTINGS})",
+    "MACRO cron": "cron(query, schedule) AS "
+    "ontick_cron(query, schedule, current_setting('search_path'), current_setting('TimeZone'))",
     "MACRO TABLE cron_jobs": "cron_jobs() AS TABLE SELECT unnest(ontick_jobs(), recursive := true)",
     "MACRO TABLE cron_runs": "cron_runs() AS TABLE SELECT unnest(ontick_runs(), recursive := true)",
 }
@@ -57,11 +58,11 @@ class DuckDbCron:
     """The cron functions of one database, and the scheduler behind them."""
 
     def __init__(self, connection: duckdb.DuckDBPyConnection, time_zone: str | tzinfo) -> None:
-        _check(connection)
         CronTime("@daily", time_zone)  # refuses a bad zone now, rather than at the first job
+        _check(connection)
         self._connection = connection
         self._time_zone = time_zone
-        self._settings = Settings(*read_row(connection, SETTINGS))
+        self._settings = Settings.of(connection)
         self._tasks: dict[str, _Task] = {}
         self._numbers = itertools.count()
         self._ticks_running = 0
@@ -208,10 +209,14 @@ def _check(connection: duckdb.DuckDBPyConnection) -> None:
         raise CronError(
             f"install() needs a connection from duckdb.connect(), not {type(connection).__name__}"
         )
-    if read_row(connection, "txid_current()") == read_row(connection, "txid_current()"):
+
+    def ask(what: str) -> object:
+        return connection.execute(f"SELECT {what}").fetchall()[0][0]
+
+    if ask("txid_current()") == ask("txid_current()"):
         raise CronError("the connection has a transaction open; commit it before install()")
     taken = "count(*) FROM duckdb_functions() WHERE function_name IN ('cron', 'cron_delete')"
-    if read_row(connection, f"{taken} AND function_type = 'scalar'")[0]:
+    if ask(f"{taken} AND function_type = 'scalar'"):
         raise CronError(
             "this database already has the cron functions; give them to another connection "
             "with share() on the handle that install() returned"

@@ -1,9 +1,11 @@
 import sqlite3
+import threading
 from contextlib import closing
 
 import pytest
 
 from ontick import CronError, SqlCommand
+from tests.sql.cancelling import running
 from tests.support import run_python
 
 
@@ -113,7 +115,7 @@ def test_sqlite_triggers_pragmas_and_quoted_names():
 
 def test_a_function_that_hands_out_one_connection_has_only_lent_it():
     with closing(sqlite3.connect(":memory:")) as connection:
-        with pytest.raises(CronError, match="belongs to one thread"):
+        with pytest.raises(CronError, match="cannot safely share"):
             SqlCommand("SELECT 1", connection)
         SqlCommand("CREATE TABLE t (a)", lambda: connection)()
         connection.execute("INSERT INTO t VALUES (1)")
@@ -121,6 +123,23 @@ def test_a_function_that_hands_out_one_connection_has_only_lent_it():
             SqlCommand("SELECT 1", lambda: connection)()
         connection.rollback()
         assert connection.execute("SELECT * FROM t").fetchall() == []
+
+
+def test_ticks_take_turns_on_one_sqlite_connection():
+    entered, may_leave = threading.Event(), threading.Event()
+    with closing(sqlite3.connect(":memory:", check_same_thread=False)) as connection:
+        connection.execute("CREATE TABLE t (a)")
+        connection.create_function("linger", 0, lambda: entered.set() or may_leave.wait(20))
+        failing = SqlCommand("INSERT INTO t VALUES (linger()); SELECT * FROM nowhere", lambda: connection)
+        with running(failing) as (_, first):
+            assert entered.wait(20)
+            with running(SqlCommand("INSERT INTO t VALUES (2)", lambda: connection)) as (_, second):
+                with pytest.raises(TimeoutError):
+                    second.result(0.2)
+                may_leave.set()
+                assert second.result(20).row_count == 1
+            assert "nowhere" in str(first.exception(20))
+        assert connection.execute("SELECT a FROM t").fetchall() == [(2,)]
 
 
 def test_connections_that_a_function_opens_are_closed():

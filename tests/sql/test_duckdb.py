@@ -1,6 +1,6 @@
 import pytest
 
-from ontick import CronError, SqlCommand
+from ontick import SqlCommand
 from tests.support import run_python
 
 duckdb = pytest.importorskip("duckdb")
@@ -49,10 +49,14 @@ def test_the_users_transaction_and_result_are_left_alone(connection):
     assert connection.execute("ROLLBACK; FROM t ORDER BY a").fetchall() == [(2,), (3,)]
 
 
-def test_scheduling_amid_a_result_is_refused(connection):
-    connection.execute("FROM range(10)").fetchone()
-    with pytest.raises(CronError, match="rows waiting to be fetched"):
-        SqlCommand("SELECT 1", connection)
+@pytest.mark.parametrize("count", [1, 3, 100_000])
+@pytest.mark.parametrize("taken", [0, 1])
+def test_scheduling_amid_a_result_takes_none_of_its_rows(connection, count, taken):
+    connection.execute('CREATE SCHEMA "é ""x"; USE "é ""x"')
+    connection.execute("FROM range(?)", [count])
+    rows = [connection.fetchone() for _ in range(taken)]
+    assert SqlCommand("SELECT current_schema()", connection)().rows == [('é "x',)]
+    assert rows + connection.fetchall() == [(number,) for number in range(count)]
 
 
 @pytest.mark.parametrize("name", ["scratch", "frame"])
@@ -81,11 +85,6 @@ def test_a_closed_connection_fails_the_tick(connection):
 
 def test_a_function_that_hands_out_one_connection_neither_closes_it_nor_takes_its_rows(connection):
     command = SqlCommand("SELECT 1", lambda: connection)
-    connection.execute("SELECT 'mine'")
-    with pytest.raises(CronError, match="pass the connection itself"):
-        command()
-    assert connection.fetchall() == [("mine",)]
-    command()
     connection.execute("SELECT 'mine'")
     assert command().rows == [(1,)]
     assert connection.fetchall() == [("mine",)]

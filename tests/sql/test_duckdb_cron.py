@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from ontick import CronError
+from ontick import CronError, SqlCommand
 from tests.sql.conftest import SLOW
 from tests.support import run_python, wait_until
 
@@ -94,6 +94,16 @@ def test_only_real_calls_schedule_and_each_row_is_its_own_job(clock, connection,
     ask("SELECT cron('SELECT 1', s) FROM (VALUES ('@daily'), ('@daily'), ('@hourly')) v(s)")
     assert ask("SELECT schedule FROM cron_jobs()") == [("@daily",), ("@daily",), ("@hourly",)]
     assert ask("SELECT cron_delete(job_id) FROM cron_jobs()") == [(True,)] * 3
+
+
+def test_results_need_not_be_fetched(clock, connection, ask):
+    connection.execute("FROM range(10)").fetchone()
+    install(connection)
+    connection.execute("SELECT cron('SELECT 1', '@daily')")
+    assert SqlCommand("SELECT 1", connection)().rows == [(1,)]
+    assert connection.fetchall() == [("task_0",)]
+    connection.execute("SELECT cron('SELECT 2', '@daily')")
+    assert ask("SELECT query FROM cron_jobs()") == [("SELECT 1",), ("SELECT 2",)]
 
 
 def test_mistakes_are_named(connection, ask):

@@ -36,6 +36,17 @@ def test_a_script_may_manage_its_own_transactions(database):
     assert database.committed() == [1]
 
 
+def test_a_failure_says_when_part_of_the_script_stays_committed(database):
+    alone = "CHECKPOINT" if database.engine == "duckdb" else "VACUUM"
+    with pytest.raises(Exception, match=DUPLICATE) as whole:
+        database.run(f"{ADD_1}; {ADD_1}; {alone}")
+    assert (database.committed(), hasattr(whole.value, "__notes__")) == ([], False)
+    for number, divider in enumerate([alone, "COMMIT"], 1):
+        with pytest.raises(Exception, match="is not undone"):
+            database.run(f"INSERT INTO t (a) VALUES ({number}); {divider}; {ADD_3}; {ADD_3} -- last")
+    assert database.committed() == [1, 2]
+
+
 def test_maintenance_needs_no_flag(database):
     statements = {
         "postgres": ["VACUUM (ANALYZE) t", "CHECKPOINT", "CREATE UNIQUE INDEX CONCURRENTLY ON t (b)"],

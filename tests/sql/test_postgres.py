@@ -34,6 +34,64 @@ def test_a_procedure_breaks_the_transaction_only_if_it_commits(run):
     assert run("SELECT a FROM t ORDER BY a") == [(1,), (2,), (2,), (3,)]
 
 
+PROCEDURES = """
+    CREATE SEQUENCE calls; CREATE SCHEMA "My s";
+    CREATE PROCEDURE "My s".work(n int) LANGUAGE plpgsql AS $$ BEGIN
+        PERFORM nextval('calls');
+        FOR i IN 1..n LOOP /* each */ commit and chain; END LOOP;
+    END $$;
+    CREATE PROCEDURE wrapper() LANGUAGE plpgsql AS 'BEGIN CALL "My s".WORK (1); END';
+    CREATE PROCEDURE work(n int) LANGUAGE plpgsql AS $$ BEGIN -- ; COMMIT;
+        IF n > 0 THEN CALL work(n - 1); RETURN; END IF;
+        CREATE TEMP TABLE scratch ON COMMIT DROP AS SELECT nextval('calls'), '; COMMIT;' AS commit;
+    END $$
+"""
+
+
+@pytest.mark.parametrize(
+    ("call", "commits"),
+    [
+        ('CALL "My s".work(2)', True),
+        ("call /* it */ Wrapper()", True),
+        ("SET search_path = 'My s', public; CALL work(1)", True),
+        ("DO $$ BEGIN PERFORM nextval('calls'); ROLLBACK; END $$", True),
+        ("DO 'BEGIN PERFORM ''--''; CALL public.wrapper(); END' LANGUAGE plpgsql", True),
+        ("DO LANGUAGE plpgsql $a$ BEGIN DO $$ BEGIN CALL wrapper(); END $$; END $a$", True),
+        ("COMMIT; DO E'BEGIN PERFORM nextval(''calls'');\\nCOMMIT; END'; COMMIT", True),
+        ("CALL work(2)", False),
+        ("DO $$ BEGIN CALL public.work(0); END $$", False),
+    ],
+)
+def test_a_procedure_in_a_script_runs_once(run, call, commits):
+    run(PROCEDURES)
+    with pytest.raises(psycopg.errors.DivisionByZero):
+        run(f"INSERT INTO t VALUES (1); {call}; INSERT INTO t VALUES (2); SELECT 1 / 0")
+    assert run("SELECT nextval('calls') - 1") == [(1,)]
+    assert run("SELECT a FROM t") == ([(1,)] if commits else [])
+
+
+def test_an_error_gives_the_scripts_own_line(run):
+    with pytest.raises(psycopg.errors.UndefinedTable, match="LINE 3:"):
+        run("SELECT 1; -- one\nSELECT 2; SELECT 3;\nSELECT * FROM nowhere -- three")
+
+
+def test_a_function_may_be_allowed_only_one_connection(new_cluster):
+    with new_cluster() as cluster:
+        SqlCommand("CREATE ROLE lone LOGIN CONNECTION LIMIT 1", cluster.url())()
+        command = SqlCommand("SELECT current_user", lambda: psycopg.connect(cluster.url(user="lone")))
+        assert command().rows == [("lone",)]
+
+
+def test_a_method_of_a_pool_or_engine_stands_for_it(postgres_url):
+    pools, sqlalchemy = pytest.importorskip("psycopg_pool"), pytest.importorskip("sqlalchemy")
+    engine = sqlalchemy.create_engine(postgres_url.replace("ql:", "ql+psycopg:", 1))
+    with pools.ConnectionPool(postgres_url, min_size=1, open=True) as pool:
+        for method in (pool.getconn, pool.connection, engine.connect, engine.raw_connection):
+            command = SqlCommand("SELECT pg_backend_pid()", method)
+            assert command() == command()
+    engine.dispose()
+
+
 def test_its_own_quoting_and_syntax(run):
     rows = run(
         r"""

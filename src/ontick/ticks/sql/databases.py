@@ -1,7 +1,7 @@
 """The kinds of thing that can be given as `database`, and how a tick gets a connection from each.
 
 Every engine's module has `run_at` for a URL, `run_on` for a connection that is ours to close,
-`run_borrowed` for one from a pool, and `lend` for one that a function keeps handing out.
+`run_borrowed` for one from a pool, and `Lent` for one that the user keeps.
 """
 
 import sys
@@ -28,6 +28,9 @@ _CONNECTIONS = {
 
 def runner_for(database: object) -> tuple[Runner, str]:
     """How to run a script on `database`, and a description of it that holds no secret."""
+    owner = getattr(database, "__self__", None)
+    if _is_a(owner, "psycopg_pool.ConnectionPool") or _is_a(owner, "sqlalchemy.Engine"):
+        database = owner  # what `pool.getconn` or `engine.connect` gives must be handed back, not closed
     if _is_a(database, "sqlalchemy.URL"):
         database = database.render_as_string(hide_password=False)  # type: ignore[attr-defined]
     if isinstance(database, str):
@@ -39,7 +42,7 @@ def runner_for(database: object) -> tuple[Runner, str]:
     engine = _engine_of(database)
     if engine == "sqlite":
         raise CronError(
-            "a sqlite3 connection belongs to one thread, and ticks run on others; "
+            "ticks run on other threads, which cannot safely share a sqlite3 connection with yours; "
             "give a sqlite:/// URL or a function that opens a connection"
         )
     if engine:
@@ -79,19 +82,25 @@ class _FunctionRunner:
                 f"not {type(connection).__name__}"
             )
         if self._opens_new is None:
-            # `lambda: connection` looks like any other function, and closing what it returns can lose data.
-            second = self._function()
-            self._opens_new = second is not connection
-            if self._opens_new:
-                second.close()
+            self._opens_new = self._gives_another(connection)
         if self._opens_new:
             with closing(connection):
                 result: SqlResult = _module(engine).run_on(connection, script)
             return result
         lent = self._lent
         if not lent or lent[0] is not connection:
-            lent = self._lent = connection, _module(engine).lend(connection)
+            lent = self._lent = connection, _module(engine).Lent(connection)
         return lent[1](script)
+
+    def _gives_another(self, connection: object) -> bool:
+        """`lambda: connection` looks like any other function, and closing what it returns can lose data."""
+        try:
+            second = self._function()
+        except Exception:  # it tried to, and was refused: a role may be allowed only one connection
+            return True
+        if second is not connection:
+            second.close()
+        return second is not connection
 
 
 class _SqlAlchemyRunner:

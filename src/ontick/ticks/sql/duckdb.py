@@ -3,9 +3,9 @@
 from contextlib import suppress
 from pathlib import Path
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
-from ontick.errors import CronError, needs_extra
+from ontick.errors import needs_extra
 from ontick.ticks.sql.result import SqlResult, drain
 from ontick.ticks.sql.script import POSTGRES_TEXT, Dialect, Statement
 from ontick.ticks.sql.session import Script, Session
@@ -14,7 +14,9 @@ from ontick.ticks.sql.url import ParsedUrl
 with needs_extra("duckdb"):
     import duckdb
 
-SETTINGS = "current_setting('search_path'), current_setting('TimeZone')"
+_SETTINGS_AS_COLUMN_NAMES = """FROM query(format(
+    'SELECT 1 AS a{}, 2 AS b{}', hex(current_setting('search_path')), hex(current_setting('TimeZone'))
+))"""
 _OUT_OF_SIGHT = (
     "Scheduled SQL runs on a cursor of its own, which cannot see the connection's TEMP tables, registered "
     "DataFrames or uncommitted work. Copy such data into an ordinary table."
@@ -58,6 +60,12 @@ class Settings(NamedTuple):
     search_path: str
     time_zone: str
 
+    @classmethod
+    def of(cls, connection: duckdb.DuckDBPyConnection) -> Self:
+        """Running a query would discard rows that the user has yet to fetch. Naming its columns does not."""
+        names = connection.sql(_SETTINGS_AS_COLUMN_NAMES).columns
+        return cls(*[bytes.fromhex(name[1:]).decode() for name in names])
+
     def open_cursor(self, connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:
         cursor = connection.cursor()
         if self.search_path:
@@ -68,9 +76,9 @@ class Settings(NamedTuple):
 class Lent:
     """Runs on cursors, as the user's connection may be busy, in a transaction or holding a result."""
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection, settings: Settings | None = None) -> None:
+    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         self._connection = connection
-        self._settings = settings or Settings(*read_row(connection, SETTINGS))
+        self._settings = Settings.of(connection)
         self._idle: list[duckdb.DuckDBPyConnection] = []
 
     def __call__(self, script: Script) -> SqlResult:
@@ -99,21 +107,6 @@ def _leaves_no_trace(statement: Statement) -> bool:
     return statement.only_touches_rows and "PIVOT" not in statement.words  # PIVOT makes temporary types
 
 
-def read_row(connection: duckdb.DuckDBPyConnection, columns: str) -> tuple[Any, ...]:
-    """Ask the user's own connection something, without discarding rows that they have yet to fetch."""
-    try:
-        rows = connection.sql(f"SELECT {columns}").fetchall()
-    except duckdb.ResourceInUseException:
-        # DuckDB counts a result as unfinished even after fetchone() has taken its only row.
-        if connection.fetchone() is not None:
-            raise CronError(
-                "the DuckDB connection has rows waiting to be fetched; call fetchall() or abort() "
-                "on it before scheduling SQL"
-            ) from None
-        rows = connection.sql(f"SELECT {columns}").fetchall()
-    return rows[0]
-
-
 def explain_missing_table(error: BaseException) -> None:
     if isinstance(error, duckdb.CatalogException) and "Table with name" in str(error):
         error.args = (f"{error}\n{_OUT_OF_SIGHT}",)  # unlike a note, this reaches str(error) and the history
@@ -131,12 +124,3 @@ def run_on(connection: Any, script: Script) -> SqlResult:
 
 
 run_borrowed = run_on
-
-
-def lend(connection: duckdb.DuckDBPyConnection) -> Lent:
-    try:  # not read_row(), which on a tick's thread could take a row that the user is about to fetch
-        return Lent(connection, Settings(*connection.sql(f"SELECT {SETTINGS}").fetchall()[0]))
-    except duckdb.ResourceInUseException:
-        raise CronError(
-            "the function returned a DuckDB connection that is in use; pass the connection itself"
-        ) from None

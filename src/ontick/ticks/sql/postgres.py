@@ -7,15 +7,16 @@ return rows. So statements go through its libpq wrapper, which also leaves `auto
 import os
 import re
 import socket
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 from ontick.errors import CronError, needs_extra
+from ontick.ticks.sql import procedures
 from ontick.ticks.sql.result import CHUNK_SIZE, SAMPLE_SIZE, SqlResult
 from ontick.ticks.sql.script import BEGIN, COMMIT, POSTGRES_TEXT, Dialect, Statement
-from ontick.ticks.sql.session import Script, Session, busy_connection, raise_if_cancelled
+from ontick.ticks.sql.session import Script, Session, busy_connection, raise_if_cancelled, turn_at
 from ontick.ticks.sql.url import ParsedUrl, connect
 
 with needs_extra("postgres"):
@@ -53,42 +54,38 @@ class PostgresSession(Session):
             return self._run_with_procedures(batch)
         if len(batch) > 1 and not any(statement.params for statement in batch):
             raise_if_cancelled()
-            # One round trip. The line break ends any comment that closes a statement.
-            return self.query("\n;".join([statement.text for statement in batch]))
+            return self.query(";".join([statement.text for statement in batch]))  # one round trip
         return super().run_batch(batch)
 
     def _run_with_procedures(self, batch: list[Statement]) -> SqlResult | None:
-        """Keep the script atomic unless a procedure commits, which only running it can tell."""
+        """Keep the script atomic, except around a procedure that commits.
+
+        Each is looked up just before it is called, as the script may have made it or set the search path.
+        """
         result = None
         for statement in batch:
-            if statement.verb not in _PROCEDURAL:
-                result = super().run_batch([statement]) or result
-                continue
-            self.query("SAVEPOINT ontick")
-            try:
-                result = super().run_batch([statement]) or result
-            except psycopg.errors.InvalidTransactionTermination:
-                raise_if_cancelled()
-                self.query("ROLLBACK TO ontick; COMMIT")
-                result = super().run_batch([statement, BEGIN]) or result
-            else:
-                self.query("RELEASE ontick")
+            commits = statement.verb in _PROCEDURAL and procedures.commits(
+                statement.text, self._definitions_of
+            )
+            result = super().run_batch([COMMIT, statement, BEGIN] if commits else [statement]) or result
         return result
 
-    def execute(self, statement: Statement) -> SqlResult | None:
-        if not statement.params:
-            return self.query(statement.text)
-        text, values = self._numbered(statement)
-        transformer = Transformer(self._connection)
-        dumped = transformer.dump_sequence(values, [PyFormat.AUTO] * len(values))
-        self._connection.pgconn.send_query_params(
-            text.encode(transformer.encoding), dumped, transformer.types, transformer.formats
-        )
-        return self._connection.wait(self._receive(transformer))
+    def _definitions_of(self, name: str) -> Sequence[tuple[Any, ...]]:
+        found = self.query(procedures.DEFINITIONS, [name])
+        return found.rows if found else ()
 
-    def query(self, text: str) -> SqlResult | None:
+    def execute(self, statement: Statement) -> SqlResult | None:
+        return self.query(*self._numbered(statement)) if statement.params else self.query(statement.text)
+
+    def query(self, text: str, values: Sequence[Any] = ()) -> SqlResult | None:
+        pgconn = self._connection.pgconn
         transformer = Transformer(self._connection)
-        self._connection.pgconn.send_query(text.encode(transformer.encoding))
+        encoded = text.encode(transformer.encoding)
+        if values:
+            dumped = transformer.dump_sequence(values, [PyFormat.AUTO] * len(values))
+            pgconn.send_query_params(encoded, dumped, transformer.types, transformer.formats)
+        else:
+            pgconn.send_query(encoded)
         return self._connection.wait(self._receive(transformer))
 
     def _numbered(self, statement: Statement) -> tuple[str, list[Any]]:
@@ -206,17 +203,13 @@ class Lent:
         if os.getpid() != self._process:  # after a fork the socket is still the parent's
             return self._twin(script)
         connection = self._connection
-        while not connection.lock.acquire(timeout=0.1):  # the lock under which psycopg runs the user's SQL
-            raise_if_cancelled()
-        try:
+        with turn_at(connection.lock):  # the lock under which psycopg runs the user's SQL
             if not connection.closed:
                 if connection.pgconn.transaction_status != TransactionStatus.IDLE:
                     raise busy_connection()
                 self._note_settings()
             if not connection.closed:
                 return PostgresSession(connection).run(script)
-        finally:
-            connection.lock.release()
         if connection.broken and self._twin.settings:
             return self._twin(script)
         raise CronError("the PostgreSQL connection is closed")
@@ -285,6 +278,3 @@ def run_at(url: ParsedUrl, directory: Path, script: Script) -> SqlResult:
 def run_on(connection: psycopg.Connection[Any], script: Script) -> SqlResult:
     connection.commit()  # what the function that opened it had set up
     return PostgresSession(connection, is_ours=True).run(script)
-
-
-lend = Lent

@@ -11,6 +11,7 @@ Params: TypeAlias = Sequence[Any] | Mapping[str, Any]
 _ONLY_ROWS = {"SELECT", "WITH", "FROM", "VALUES", "INSERT", "UPDATE", "DELETE", "MERGE"}
 _BEGINS = re.compile(r"BEGIN\b|START TRANSACTION\b")
 _ENDS = re.compile(r"(?:COMMIT|END|ABORT|ROLLBACK)\b(?!.*\b(?:TO|PREPARED)\b)|PREPARE TRANSACTION\b")
+_COMMITS = re.compile(r"(?:COMMIT|END)(?: WORK| TRANSACTION)?")
 _COMMON_TEXT = r"""--[^\r\n]*|/\*|'[^']*(?:'|\Z)|"[^"]*(?:"|\Z)"""
 POSTGRES_TEXT = (
     r"(?<![\w$])[Ee]'(?:[^'\\]++|\\.|'')*+'?"
@@ -74,7 +75,9 @@ def plan(sql: str, params: Params | None, dialect: Dialect) -> list[list[Stateme
     for statement in _bind(statements, params, dialect) if params else statements:
         if re.match(dialect.needs_client, statement.words):
             raise CronError("scheduled SQL has no STDIN or STDOUT to COPY with; name a file instead")
-        if _ENDS.match(statement.words) and not statement.words.endswith("AND CHAIN"):
+        if not inside and _COMMITS.fullmatch(statement.words):
+            close_batch()
+        elif _ENDS.match(statement.words) and not statement.words.endswith("AND CHAIN"):
             batches.append([*batch, statement] if inside else [BEGIN, *batch, statement])
             batch.clear()
             inside = False
@@ -96,6 +99,7 @@ def plan(sql: str, params: Params | None, dialect: Dialect) -> list[list[Stateme
 
 
 def split(sql: str, dialect: Dialect) -> Iterator[Statement]:
+    sql += "\n"  # ends a comment on the last line, which would swallow the COMMIT that we put after it
     code = blank(sql, dialect.text)
     start = after_semicolon = depth = 0
     in_block = False

@@ -3,7 +3,8 @@
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import ClassVar, TypeAlias
 
 from ontick.errors import CronError
@@ -13,6 +14,10 @@ from ontick.ticks.sql.script import Dialect, Params, Statement, plan
 
 _INTERRUPTS = 40
 _PAUSE = 0.05
+_PARTLY_DONE = (
+    "What the script had done up to its last COMMIT, or its last statement that runs in no transaction "
+    "(such as VACUUM), is not undone."
+)
 
 
 class Script:
@@ -57,17 +62,21 @@ class Session(ABC):
     def run(self, script: Script) -> SqlResult:
         batches = script.batches(self.dialect)
         result = SqlResult()
+        done = 0
         try:
             with on_cancel(self._cancel):
                 self._working = True
                 try:
                     for batch in batches:
                         result = self.run_batch(batch) or result
+                        done += 1
                 finally:
                     # From here no interrupt can hit our rollback, or the connection's next user.
                     with self._lock:
                         self._working = False
-        except BaseException:
+        except BaseException as error:
+            if done:
+                error.add_note(_PARTLY_DONE)
             self.roll_back()
             raise
         return result
@@ -93,6 +102,17 @@ def raise_if_cancelled() -> None:
     run = current_run()
     if run is not None and run.is_cancelled:
         raise CronError("the SQL was cancelled")
+
+
+@contextmanager
+def turn_at(lock: threading.Lock) -> Iterator[None]:
+    """Hold the lock of a shared connection. A cancel ends the wait for it."""
+    while not lock.acquire(timeout=0.1):
+        raise_if_cancelled()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def busy_connection() -> CronError:

@@ -1,16 +1,19 @@
 """SQL ticks on SQLite."""
 
 import sqlite3
-from functools import partial
+import threading
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
+from weakref import WeakValueDictionary
 
 from ontick.errors import CronError, did_you_mean
 from ontick.ticks.sql.result import SqlResult, drain
 from ontick.ticks.sql.script import BEGIN, SQLITE_TEXT, Dialect, Statement
-from ontick.ticks.sql.session import Runner, Script, Session, busy_connection
+from ontick.ticks.sql.session import Script, Session, busy_connection, turn_at
 from ontick.ticks.sql.url import ParsedUrl
+
+_LOCKS: WeakValueDictionary[sqlite3.Connection, threading.Lock] = WeakValueDictionary()
 
 
 class SqliteSession(Session):
@@ -100,8 +103,16 @@ def run_borrowed(connection: Any, script: Script) -> SqlResult:
     return run_on(connection, script)
 
 
-def lend(connection: sqlite3.Connection) -> Runner:
-    return partial(_run_if_idle, connection)
+class Lent:
+    """Ticks take turns, as a connection has one transaction for all its threads."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        self._lock = _LOCKS.setdefault(connection, threading.Lock())
+
+    def __call__(self, script: Script) -> SqlResult:
+        with turn_at(self._lock):
+            return _run_if_idle(self._connection, script)
 
 
 def _run_if_idle(connection: sqlite3.Connection, script: Script) -> SqlResult:
