@@ -1,12 +1,10 @@
 import json
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from tests.pgcron.support import AWKWARD, Server, python, write
+from tests.pgcron.support import AWKWARD, Server, pgcron, python, write
 
 pytest.importorskip("sqlglot")
 
@@ -25,13 +23,10 @@ def server(cluster, monkeypatch):
         yield server
 
 
-def pgcron(*args, code=0, **environment):
+def spawn(*args, **environment):
     # -P keeps the working directory off the import path, as it is for the installed command.
-    command = [sys.executable, "-P", "-c", "from ontick.cli import main; main()", "pgcron", *args]
-    result = subprocess.run(command, capture_output=True, encoding="utf-8", env=os.environ | environment)
-    assert result.returncode == code, result.stderr
-    assert "Traceback" not in result.stderr
-    return result
+    script = "from ontick.cli import main; main()"
+    return python("-P", "-c", script, "pgcron", *args, env=os.environ | environment)
 
 
 def test_from_a_new_file_to_no_drift(server):
@@ -40,7 +35,7 @@ def test_from_a_new_file_to_no_drift(server):
     assert "purge_v01.sql: the command of 'purge' is empty" in pgcron("sync", code=2).stderr
     write()
     assert pgcron("diff", code=1).stdout == "purge is not on the server\n"
-    assert pgcron("sync").stdout == "NAME   VERSION  SCHEDULE\npurge  1        0 3 * * *\n"
+    assert pgcron("sync").stdout == "NAME   ACTION  VERSION\npurge  create  1\n"
     assert pgcron("diff").stdout == ""
 
     write(version=2, schedule="@daily").parent.rename("jobs")
@@ -48,15 +43,19 @@ def test_from_a_new_file_to_no_drift(server):
         {"name": "purge", "kind": "schedule", "expected": "@daily", "actual": "0 3 * * *"}
     ]
     assert json.loads(pgcron("sync", "--directory", "jobs", "--json").stdout) == [
-        {"name": "purge", "version": 2, "schedule": "@daily"}
+        {"name": "purge", "action": "update", "version": 2}
     ]
     assert server.jobs() == [("purge", "@daily", "SELECT 1")]
+
+    pgcron("generate", "purge", "--drop", "--directory", "jobs")
+    assert pgcron("sync", "--directory", "jobs").stdout.splitlines()[1].split() == ["purge", "drop", "-"]
+    assert server.jobs() == []
 
 
 def test_a_dump_is_exact_in_any_locale(server):
     job = ("purge", "@daily", AWKWARD + "\x1b[31m")
     server.execute("SELECT cron.schedule(%s, %s, %s)", job)
-    script = pgcron("dump", "--database", server.url, PYTHONIOENCODING="latin-1").stdout
+    script = spawn("dump", "--database", server.url, PYTHONIOENCODING="latin-1").stdout
     server.execute("DELETE FROM cron.job")
     server.psql(script)
     assert server.jobs() == [job]
@@ -101,8 +100,7 @@ def test_a_database_that_is_not_given_or_not_there(tmp_path):
 
 
 def test_generate_for_alembic():
-    pytest.importorskip("alembic")
-    python("-m", "alembic", "init", "migrations")
+    pytest.importorskip("alembic.config").main(["init", "migrations"])
     _, migration = pgcron("generate", "purge", "--alembic").stdout.splitlines()
     assert "op.create_cron_job('purge', version=1)" in Path(migration).read_text()
     Path("alembic.ini").rename("other.ini")
@@ -115,12 +113,10 @@ def test_generate_for_django():
     Path("shop").mkdir()
     Path("shop/__init__.py").touch()
     Path("settings.py").write_text("INSTALLED_APPS = ['shop']")
-    assert "set DJANGO_SETTINGS_MODULE" in pgcron("generate", "purge", "--django", "shop", code=2).stderr
-    settings = {"DJANGO_SETTINGS_MODULE": "settings"}
-    assert "No installed app" in pgcron("generate", "purge", "--django", "shp", code=2, **settings).stderr
-    assert list(
-        map(Path, pgcron("generate", "purge", "--django", "shop", **settings).stdout.splitlines())
-    ) == [
+    generate, settings = ("generate", "purge", "--django"), {"DJANGO_SETTINGS_MODULE": "settings"}
+    assert "Error: set DJANGO_SETTINGS_MODULE" in spawn(*generate, "shop").stderr
+    assert "Error: No installed app" in spawn(*generate, "shp", **settings).stderr
+    assert list(map(Path, spawn(*generate, "shop", **settings).stdout.splitlines())) == [
         Path("db/cron/purge_v01.sql"),
         Path("shop/migrations/0001_create_cron_job_purge.py"),
     ]

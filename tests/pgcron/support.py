@@ -4,6 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+from click.testing import CliRunner
+
+from ontick.cli import main
+
 
 class Server:
     def __init__(self, cluster):
@@ -52,6 +56,13 @@ def write(name="purge", version=1, schedule="0 3 * * *", command="SELECT 1"):
 
 def python(*args, **options):
     return subprocess.run([sys.executable, *args], capture_output=True, encoding="utf-8", **options)
+
+
+def pgcron(*args, code=0, **environment):
+    """Run `ontick pgcron` in this process."""
+    result = CliRunner().invoke(main, ["pgcron", *args], env=environment, catch_exceptions=False)
+    assert result.exit_code == code, result.stderr
+    return result
 
 
 # Each part is rewritten by some layer between a migration and the server, if it is given the chance.

@@ -95,6 +95,19 @@ def test_an_offline_script_makes_the_same_checks(server, migrations, postgres_ur
     assert "DO" not in offline(command.upgrade, "head", "sqlite://")
 
 
+def test_an_offline_script_refuses_a_role_that_may_not_log_in(server):
+    server.execute("ALTER ROLE cron_app NOLOGIN; GRANT CREATE ON SCHEMA public TO cron_app")
+    assert "may not log in" in server.psql("SET ROLE cron_app;" + offline(command.upgrade, "head")).stderr
+
+
+@pytest.mark.parametrize("part", ["imports", "upgrades", "downgrades"])
+def test_a_template_that_would_leave_out_a_part_gives_no_migration(migrations, part):
+    edit("migrations/script.py.mako", f"{part} if {part}", "'' if False")
+    with pytest.raises(CronError, match=r"op\.create_cron_job\('report', version=1\)"):
+        generate("report", alembic="alembic.ini")
+    assert list(Path().rglob("*report*.py")) == list(Path().rglob("report*.sql")) == []
+
+
 def test_options_come_from_env_py(postgres_url, server):
     Path("db/cron").rename("jobs")
     options = "ontick_pgcron={'directory': 'jobs', 'required': True}"

@@ -75,6 +75,45 @@ def test_anything_else_is_refused(sql, cause):
     assert "\x1b" not in str(caught.value)
 
 
+@pytest.mark.parametrize(
+    ("command", "runs"),
+    [
+        ("DELETE FROM t; vacuum t", False),
+        ("VACUUM; ANALYZE", False),
+        ("-- tidy\nVACUUM (ANALYZE) t;\nVACUUM t;", False),
+        ("SELECT 1; CREATE UNIQUE INDEX /* slowly */ CONCURRENTLY ON t (n)", False),
+        ("SELECT 1; REINDEX TABLE CONCURRENTLY t", False),
+        ("SELECT 1; DROP INDEX CONCURRENTLY t_n_idx", False),
+        ("VACUUM t; -- and no more\n;", True),
+        ("SELECT '; VACUUM'; SELECT 1 -- ; VACUUM", True),
+        ("DO $$ BEGIN RAISE NOTICE $a$; VACUUM $a$; END $$; SELECT 1", True),
+        ("SELECT 1; REFRESH MATERIALIZED VIEW CONCURRENTLY v", True),
+    ],
+)
+def test_a_command_is_refused_if_the_server_would_fail_it_for_being_a_transaction(scratch, command, runs):
+    if runs:
+        scratch.execute(Definition("job", "@daily", command).command)
+        return
+    with pytest.raises(CronError, match="a job of its own"):
+        Definition("job", "@daily", command)
+    with pytest.raises(Exception, match="cannot run inside a transaction block"):
+        scratch.execute(command)
+
+
+@pytest.fixture(scope="module")
+def scratch(cluster):
+    with pytest.importorskip("psycopg").connect(cluster.new_database(), autocommit=True) as connection:
+        connection.execute(
+            "CREATE TABLE t (n int); CREATE INDEX ON t (n);"
+            " CREATE MATERIALIZED VIEW v AS TABLE t; CREATE UNIQUE INDEX ON v (n)"
+        )
+        yield connection
+
+
+def test_text_that_was_read_with_its_byte_order_mark():
+    assert parse_definition("\N{BYTE ORDER MARK}" + definition()).name == "purge"
+
+
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8-sig", "\n"), ("utf-8", "\r\n"), ("utf-8", "\r")])
 def test_a_file_as_people_save_it(encoding, newline):
     path = Path("purge_V1.SQL")

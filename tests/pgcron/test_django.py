@@ -1,6 +1,9 @@
 """A Django project run through its own commands, whose migrations are the generator's."""
 
+import contextlib
+import json
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -13,6 +16,22 @@ V1 = ("purge", "0 3 * * *", "SELECT 1")
 V2 = ("purge", "0 4 * * *", AWKWARD)
 SQLITE = {"ENGINE": "django.db.backends.sqlite3", "NAME": "test.db"}
 
+GENERATE = """
+from ontick.pgcron import generate
+for drop in False, False, True:
+    generate("purge", django="shop", drop=drop)
+"""
+MIGRATE_IN_TURN = """
+import json, sys
+from django.core.management import execute_from_command_line
+from django.db import connection
+for target in sys.argv[1:]:
+    execute_from_command_line(["manage.py", "migrate", "shop", target, "-v0"])
+    cursor = connection.cursor()
+    cursor.execute("SELECT jobname, schedule, command FROM cron.job")
+    print(json.dumps(cursor.fetchone()))
+"""
+
 
 def configure(database, **more):
     settings = {"INSTALLED_APPS": ["shop"], "BASE_DIR": str(Path.cwd()), "DATABASES": {"default": database}}
@@ -21,23 +40,32 @@ def configure(database, **more):
     )
 
 
-def manage(*args, **options):
-    return python("-B", "-m", "django", *args, **options)
+def run(*args, cwd=None):
+    environment = {"DJANGO_SETTINGS_MODULE": "settings", "PYTHONPATH": str(Path.cwd())}
+    return python(*args, cwd=cwd, env=os.environ | environment)
+
+
+def manage(*args):
+    return run("-B", "-m", "django", *args)
+
+
+@pytest.fixture(scope="module")
+def generated(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("django")
+    with contextlib.chdir(directory):
+        Path("shop").mkdir()
+        Path("shop/__init__.py").touch()
+        configure(SQLITE)
+        assert run("-B", "-c", GENERATE).stderr == ""
+        write()
+        write("purge", 2, *V2[1:])
+    return directory
 
 
 @pytest.fixture(autouse=True)
-def shop(project, monkeypatch):
-    monkeypatch.setenv("DJANGO_SETTINGS_MODULE", "settings")
-    monkeypatch.setenv("PYTHONPATH", str(project), prepend=os.pathsep)
-    Path("shop").mkdir()
-    Path("shop/__init__.py").touch()
+def shop(project, generated):
+    shutil.copytree(generated, project, dirs_exist_ok=True)
     configure(SQLITE)
-    script = (
-        "from ontick.pgcron import generate\nfor drop in 0, 0, 1: generate('purge', django='shop', drop=drop)"
-    )
-    assert python("-B", "-c", script).stderr == ""
-    write()
-    write("purge", 2, *V2[1:])
 
 
 @pytest.fixture
@@ -56,9 +84,9 @@ def test_up_and_down(postgres):
         "0002_update_cron_job_purge_to_version_2",
         "0003_drop_cron_job_purge",
     ]
-    for target, expected in [("0002", [V2]), ("0003", []), ("0002", [V2]), ("0001", [V1]), ("zero", [])]:
-        assert manage("migrate", "shop", target, cwd="shop").stderr == ""
-        assert postgres.jobs() == expected
+    result = run("-c", MIGRATE_IN_TURN, "0002", "0003", "0002", "0001", "zero", cwd="shop")
+    assert result.stderr == ""
+    assert result.stdout.splitlines() == list(map(json.dumps, [V2, None, V2, V1, None]))
 
 
 def test_sqlmigrate_prints_and_does_not_apply(postgres):
@@ -85,6 +113,18 @@ def test_a_test_database_and_reversing_without_revert_to_version():
     backwards = manage("migrate", "shop", "0002")
     assert backwards.returncode == 1
     assert "DropCronJob('purge'), which has no revert_to_version, in shop.0003" in backwards.stderr
+
+
+def test_a_definition_is_not_written_where_its_migration_would_not_look():
+    script = "from ontick.pgcron import generate; generate('purge', 'jobs', django='shop')"
+    assert "set ONTICK_PGCRON['directory']" in run("-c", script).stderr
+    assert not Path("jobs").exists()
+
+
+def test_a_name_stays_within_the_comment_that_sqlmigrate_prints():
+    from ontick.pgcron.django import DropCronJob
+
+    assert DropCronJob("a\nDROP TABLE b;").describe() == r"Drop cron job 'a\nDROP TABLE b;'"
 
 
 def test_settings_and_routers_are_heeded():

@@ -24,6 +24,7 @@ def test_following_the_fixes_sets_up_a_bare_server(new_cluster, capsys):
         assert PgCron(admin).doctor() is False
         assert "shared_preload_libraries = 'auto_explain, pg_cron'" in capsys.readouterr().out
         assert list(failures(app)) == ["preload", "extension"]
+        assert "cron.database_name = 'shop'" in PgCron(app).checks()[2].fix
         with pytest.raises(CronError, match=r"(?s)not ready.*cron\.database_name = 'shop'"):
             PgCron(admin).enable()
 

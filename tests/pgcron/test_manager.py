@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from ontick import CronError, ExclusiveParametersError
-from ontick.pgcron import Drift, Job, PgCron
+from ontick.pgcron import Change, Drift, Job, PgCron
 from tests.pgcron.support import AWKWARD, Server, definition, execute, write
 from tests.support import wait_until
 
@@ -59,6 +59,7 @@ def test_a_create_that_replaced_a_job_goes_back_to_it(cron, server):
         ("drop", "purge", {"revert_to_version": 3}, "purge_v03.sql; its highest version is 2"),
         ("create", "purge", {"version": 0}, "purge_v00.sql"),
         ("create", "purge", {"version": "2"}, "whole number"),
+        ("create", "purge", {"sql_definition": Path("purge_v01.sql")}, "are text"),
         ("create", "prge", {}, "did you mean 'purge'"),
         ("create", "other", {"sql_definition": definition()}, "sql_definition schedules 'purge'"),
     ],
@@ -115,7 +116,7 @@ def test_a_job_in_another_database_is_not_replaced(cron, server):
 def test_schedule_all_jobs(cron, server):
     write("report")
     cron.create_cron_job("purge")
-    assert [(job.name, job.version) for job in cron.schedule_all_jobs()] == [("purge", 2), ("report", 1)]
+    assert cron.schedule_all_jobs() == [Change("update", "purge", 2), Change("create", "report", 1)]
     assert server.jobs() == [V2, ("report", *V1[1:])]
     assert (cron.schedule_all_jobs(), cron.diff()) == ([], [])
 
@@ -123,13 +124,15 @@ def test_schedule_all_jobs(cron, server):
 def test_schedule_all_jobs_is_all_or_nothing_even_under_autocommit(server):
     psycopg = pytest.importorskip("psycopg")
     write("report")
+    PgCron(server.app_url).create_cron_job("old", sql_definition=definition("old"))
+    Path("db/cron/old_v02.sql").write_text("SELECT cron.unschedule('old');")
     server.execute("ALTER TABLE cron.job ADD CHECK (jobname <> 'report')")
     with (
         psycopg.connect(server.app_url, autocommit=True) as connection,
         pytest.raises(psycopg.IntegrityError),
     ):
         PgCron(connection).schedule_all_jobs()
-    assert server.jobs() == []
+    assert server.jobs() == [("old", *V1[1:])]
 
 
 def test_diff(cron, server):
@@ -149,9 +152,23 @@ def test_diff(cron, server):
     ]
 
 
-def test_a_dropped_job_is_neither_missing_nor_brought_back(cron):
+def test_a_version_that_drops_a_job_is_applied_and_a_job_with_no_file_is_left(cron, server):
+    write("report")
+    cron.create_cron_job("purge")
+    cron.create_cron_job("by_hand", sql_definition=definition("by_hand"))
     Path("db/cron/purge_v03.sql").write_text("SELECT cron.unschedule('purge');")
-    assert (cron.schedule_all_jobs(), cron.diff()) == ([], [])
+    assert cron.schedule_all_jobs() == [Change("create", "report", 1), Change("drop", "purge")]
+    assert [name for name, *_ in server.jobs()] == ["by_hand", "report"]
+    assert (cron.schedule_all_jobs(), [each.name for each in cron.diff()]) == ([], ["by_hand"])
+
+
+def test_a_role_that_may_not_log_in_can_drop_jobs_but_not_schedule_them(cron, server):
+    cron.create_cron_job("purge")
+    server.execute("ALTER ROLE cron_app NOLOGIN")
+    cron = PgCron(server.url + "&options=-crole%3Dcron_app")
+    with pytest.raises(CronError, match="may not log in"):
+        cron.update_cron_job("purge", version=2)
+    assert cron.drop_cron_job("purge") is True
 
 
 @pytest.mark.parametrize("standard_strings", ["on", "off"])
@@ -228,7 +245,7 @@ class Recorder:
         self.version = lambda: version
         self.jobs = list
         self.scheduled = []
-        self.schedule = self.scheduled.extend
+        self.apply = lambda schedule, unschedule: self.scheduled.extend(schedule)
 
 
 @pytest.mark.parametrize(

@@ -78,8 +78,8 @@ def generate(
 @json_option
 def sync(database: str, directory: str | None, as_json: bool) -> None:
     """Bring every job to its highest version, all or none."""
-    rows = [(job.name, job.version, job.schedule) for job in _open(database, directory).schedule_all_jobs()]
-    headings = ("name", "version", "schedule")
+    rows = [(done.name, done.action, done.version) for done in _open(database, directory).schedule_all_jobs()]
+    headings = ("name", "action", "version")
     if as_json:
         print_json([dict(zip(headings, row, strict=True)) for row in rows])
     elif rows:

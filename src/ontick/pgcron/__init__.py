@@ -4,6 +4,7 @@ The migration operations are in `ontick.pgcron.alembic` and `ontick.pgcron.djang
 """
 
 from ontick.pgcron.adapter import Adapter, Job, JobRun, PostgresAdapter
+from ontick.pgcron.change import Change
 from ontick.pgcron.definition import Definition, parse_definition
 from ontick.pgcron.doctor import Check
 from ontick.pgcron.drift import Drift
@@ -14,6 +15,7 @@ from ontick.pgcron.manager import PgCron
 
 __all__ = [
     "Adapter",
+    "Change",
     "Check",
     "Definition",
     "Drift",

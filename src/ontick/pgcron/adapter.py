@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any, Protocol
 
 from ontick.errors import CronError
+from ontick.pgcron import messages
 from ontick.pgcron.database import Database
 from ontick.pgcron.definition import Definition
 from ontick.pgcron.quoting import identifier, literal
@@ -42,11 +43,8 @@ class Adapter(Protocol):
     def version(self) -> str | None:
         """The extension's version, such as "1.6", or None if it is not installed."""
 
-    def schedule(self, definitions: Sequence[Definition]) -> None:
-        """Add or replace these jobs: all of them, or none."""
-
-    def unschedule(self, name: str) -> bool:
-        """Remove a job, and say whether it was there."""
+    def apply(self, schedule: Sequence[Definition], unschedule: Sequence[str]) -> None:
+        """Add or replace some jobs and remove others by name: all of it, or none."""
 
     def jobs(self) -> list[Job]:
         """The jobs, by name."""
@@ -55,13 +53,17 @@ class Adapter(Protocol):
         """The latest runs of one job or of all, newest first."""
 
 
-def own_job(name: str) -> str:
-    """The FROM and WHERE clauses that find a job.
+CANNOT_LOG_IN = "FROM pg_roles WHERE rolname = current_user AND NOT rolcanlogin"
+
+
+def own_jobs(*names: str) -> str:
+    """The FROM and WHERE clauses that find jobs by name.
 
     A superuser sees every role's jobs. Before 1.5 the column's type is `name`, which would cut the
     constant to 63 bytes and match another job.
     """
-    return f"FROM cron.job WHERE username = current_user AND jobname::text = {literal(name)}"
+    listed = ", ".join(map(literal, names))
+    return f"FROM cron.job WHERE username = current_user AND jobname::text IN ({listed})"
 
 
 class PostgresAdapter:
@@ -90,18 +92,19 @@ class PostgresAdapter:
             return str(version)
         return None
 
-    def schedule(self, definitions: Sequence[Definition]) -> None:
+    def apply(self, schedule: Sequence[Definition], unschedule: Sequence[str]) -> None:
+        queries = []
+        if schedule:
+            if self.execute(f"SELECT rolname {CANNOT_LOG_IN}"):
+                raise CronError(messages.NO_LOGIN)
+            rows = ", ".join(
+                f"({literal(job.name)}, {literal(job.schedule)}, {literal(job.command)})" for job in schedule
+            )
+            queries.append(f"SELECT cron.schedule(name, at, sql) FROM (VALUES {rows}) job (name, at, sql)")
+        if unschedule:  # by id, as cron.unschedule(name) would raise for a job that has gone
+            queries.append(f"SELECT cron.unschedule(jobid)::int {own_jobs(*unschedule)}")
         # One statement is atomic even under autocommit, so no transaction of ours meets the application's.
-        rows = ", ".join(
-            f"({literal(job.name)}, {literal(job.schedule)}, {literal(job.command)})" for job in definitions
-        )
-        self.execute(
-            f"SELECT cron.schedule(name, schedule, sql) FROM (VALUES {rows}) job (name, schedule, sql)"
-        )
-
-    def unschedule(self, name: str) -> bool:
-        # cron.unschedule(name) would raise for a missing job.
-        return bool(self.execute(f"SELECT cron.unschedule(jobid) {own_job(name)}"))
+        self.execute(" UNION ALL ".join(queries))
 
     def jobs(self) -> list[Job]:
         rows = self.execute(

@@ -72,16 +72,28 @@ def write_revision(change: Change, ini: StrPath) -> Path:
         )
     config = Config(ini, toml_file=Path(ini).with_name("pyproject.toml"), cmd_opts=Namespace(quiet=True))
     call = f"op.{change.action}_cron_job({change.arguments()}"
+    parts: dict[str, Any] = {
+        "imports": "import ontick.pgcron.alembic  # noqa: F401",
+        "upgrades": f"{call})",
+        "downgrades": f"{call}, reverse=True)",
+    }
     try:
         script = ScriptDirectory.from_config(config).generate_revision(
             rev_id(),
             change.title,
             config=config,  # templates may use it, as under `alembic revision`
-            imports="import ontick.pgcron.alembic  # noqa: F401",
-            upgrades=f"{call})",
-            downgrades=f"{call}, reverse=True)",
+            **parts,
         )
     except CommandError as error:
         raise CronError(f"Alembic could not write the migration: {error}") from None
     assert script is not None
-    return Path(script.path)
+    path = Path(script.path)
+    # A template may leave parts out, as that for several databases does. A hook may have reformatted them.
+    source = path.read_bytes()
+    if b"ontick.pgcron.alembic" not in source or source.count(b"_cron_job(") < 2:
+        path.unlink()
+        raise CronError(
+            "script.py.mako lacks ${imports}, ${upgrades} or ${downgrades}; generate the definition alone,"
+            " and put these in a revision of your own:\n  " + "\n  ".join(parts.values())
+        )
+    return path

@@ -17,6 +17,8 @@ class Change:
     revert_to_version: int | None = None
 
     def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not isinstance(self.sql_definition, str | None):
+            raise CronError(f"{self}: the name and sql_definition are text")
         if self.version is not None and self.sql_definition is not None:
             raise ExclusiveParametersError(f"{self}: give version or sql_definition, not both")
         if self.action == "update" and self.version is None and self.sql_definition is None:
@@ -68,7 +70,8 @@ class Change:
     def title(self) -> str:
         """What a migration of just this change is called."""
         target = f" to version {self.version}" if self.action == "update" and self.version else ""
-        return f"{self.action} cron job {self.name}{target}"
+        name = self.name if self.name.isprintable() else repr(self.name)  # Django prints this after "--"
+        return f"{self.action} cron job {name}{target}"
 
     def arguments(self) -> str:
         """The arguments of the statement, as Python source."""

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from ontick.errors import CronError
 from ontick.pgcron import schedules
 from ontick.schedule import Days
+
+# Tokenizing costs more than all other checks together, so it is kept for commands that might be at fault.
+_SUSPECT = re.compile(r"\A\s*(--|/\*|;|\Z)|vacuum|concurrently", re.IGNORECASE)
+_NEEDS_NO_TRANSACTION = re.compile(
+    r"VACUUM\b|((CREATE|CREATE UNIQUE|DROP) INDEX|REINDEX\b.*?) CONCURRENTLY\b"
+)
 
 
 @dataclass(frozen=True)
@@ -24,8 +31,8 @@ class Definition:
         if not self.name.strip():
             raise CronError("the job's name is empty")
         object.__setattr__(self, "schedule", schedules.checked(self.schedule))
-        if _is_empty(self.command):
-            raise CronError(f"the command of {self.name!r} is empty; write the SQL that the job should run")
+        if _SUSPECT.search(self.command):
+            _check_statements(self.name, self.command)
 
     @property
     def source(self) -> str | None:
@@ -60,10 +67,15 @@ def parse_definition(sql: str) -> Definition:
     return Definition(name, schedule, command)
 
 
-def _is_empty(command: str) -> bool:
-    text = command.strip()
-    if not text.startswith(("--", "/*", ";")):
-        return not text
-    from ontick.pgcron.reader import is_only_comments
+def _check_statements(name: str, command: str) -> None:
+    from ontick.pgcron.reader import statements_in
 
-    return is_only_comments(text)
+    match statements_in(command):
+        case []:
+            raise CronError(f"the command of {name!r} is empty; write the SQL that the job should run")
+        case [_, _, *_] as statements:
+            if found := next(filter(None, map(_NEEDS_NO_TRANSACTION.match, statements)), None):
+                raise CronError(
+                    f"every run of {name!r} would fail: several statements are one transaction,"
+                    f" and {found[0]} cannot run in one; give it a job of its own"
+                )

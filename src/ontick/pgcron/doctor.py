@@ -116,11 +116,6 @@ def _as_superuser(sql: str) -> str:
     return f"As a superuser, run:\n  {sql};"
 
 
-def _hidden(name: str, setting: str, server: Server) -> Check:
-    fix = _as_superuser(f"GRANT pg_read_all_settings TO {identifier(server.role)}")
-    return Check(name, "unknown", f"{server.role} may not read {setting}", fix)
-
-
 def _package(server: Server) -> Check:
     if server.available:
         return Check("package", "ok", f"pg_cron {server.available} is on the server")
@@ -145,12 +140,13 @@ def _preload(server: Server) -> Check:
 
 def _database(server: Server) -> Check:
     home = server.cron_database or server.launcher_database
-    if home is None:
-        return _hidden("database", "cron.database_name", server)
+    fix = _configure("cron.database_name", server.database)
+    if home is None:  # so the server is due a restart for the preload, and one may serve for both
+        return Check("database", "unknown", f"{server.role} may not read cron.database_name", fix)
     if home == server.database:
         return Check("database", "ok", f"cron.database_name is {home}")
     detail = f"cron.database_name is {home}, but this database is {server.database}"
-    return Check("database", "failed", detail, _configure("cron.database_name", server.database))
+    return Check("database", "failed", detail, fix)
 
 
 def _extension(server: Server) -> Check:
@@ -192,7 +188,8 @@ def _zone(server: Server) -> Check:
     zone, version = server.time_zone, server.available or server.installed  # the library keeps the time
     ignored = version is not None and parse_version(version) < (1, 5)
     if zone is None and not ignored:
-        return _hidden("time zone", "cron.timezone", server)
+        fix = _as_superuser(f"GRANT pg_read_all_settings TO {identifier(server.role)}")
+        return Check("time zone", "unknown", f"{server.role} may not read cron.timezone", fix)
     if zone is None or zone.lower() in _UTC:
         return Check("time zone", "ok", "schedules are in UTC")
     if ignored:

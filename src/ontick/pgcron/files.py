@@ -16,17 +16,21 @@ _FILE_NAME = re.compile(r"(.+)_v([0-9]{1,9})\.sql", re.IGNORECASE)
 
 def latest_definitions(directory: StrPath = DIRECTORY) -> list[Definition]:
     """The highest version of every job that has not been dropped, by name. One error lists all bad files."""
+    return [definition for definition in latest_versions(directory).values() if definition]
+
+
+def latest_versions(directory: StrPath) -> dict[str, Definition | None]:
+    """The same by name, with None for each job that has been dropped."""
     jobs, problems = _scan(directory)
-    definitions = []
-    for _, versions in sorted(jobs.items()):
+    latest = {}
+    for name, versions in sorted(jobs.items()):
         try:
-            if definition := read_file(versions[max(versions)]):
-                definitions.append(definition)
+            latest[name] = read_file(versions[max(versions)])
         except CronError as error:
             problems.append(str(error))
     if problems:
         raise CronError("\n".join(problems))
-    return definitions
+    return latest
 
 
 def read_definition(path: StrPath) -> Definition:

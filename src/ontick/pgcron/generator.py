@@ -33,8 +33,7 @@ def generate(
     """
     if not re.fullmatch(r"\w([\w .-]*\w)?", name):
         raise CronError(f"{name!r} will not do as a file name; use letters, digits, '_' and '-'")
-    write_migration, default_directory = _framework(alembic, django)
-    directory = default_directory if directory is None else directory
+    write_migration, directory = _framework(alembic, django, directory)
     change, version, content = _next_version(name, directory, drop=drop)
     path = path_for(name, version, directory)
     try:
@@ -76,17 +75,23 @@ def _next_version(name: str, directory: StrPath, *, drop: bool) -> tuple[Change,
 
 
 def _framework(
-    alembic: StrPath | None, django: str | None
+    alembic: StrPath | None, django: str | None, directory: StrPath | None
 ) -> tuple[Callable[[Change], Path] | None, StrPath]:
-    """What writes the migration, and where that migration will look for definitions."""
+    """What writes the migration, and where the definition belongs."""
     if alembic is not None and django is not None:
         raise ExclusiveParametersError("a migration is for Alembic or for Django, not both")
     if alembic is not None:
         from ontick.pgcron.alembic import write_revision
 
-        return lambda change: write_revision(change, alembic), DIRECTORY
+        return lambda change: write_revision(change, alembic), directory or DIRECTORY
     if django is not None:
         from ontick.pgcron.django import options, write_migration
 
-        return lambda change: write_migration(change, django), options()["directory"]
-    return None, DIRECTORY
+        configured = options()["directory"]
+        if directory and Path(directory).resolve() != Path(configured).resolve():
+            raise CronError(
+                f"the migration would read {configured}, not {directory};"
+                " set ONTICK_PGCRON['directory'] in the project's settings instead"
+            )
+        return lambda change: write_migration(change, django), configured
+    return None, directory or DIRECTORY

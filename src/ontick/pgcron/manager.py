@@ -9,7 +9,7 @@ from ontick.pgcron.adapter import Adapter, Job, JobRun, PostgresAdapter
 from ontick.pgcron.change import Change
 from ontick.pgcron.database import Database
 from ontick.pgcron.definition import Definition
-from ontick.pgcron.files import DIRECTORY, StrPath, latest_definitions
+from ontick.pgcron.files import DIRECTORY, StrPath, latest_definitions, latest_versions
 from ontick.pgcron.schedules import parse_version
 
 
@@ -77,32 +77,38 @@ class PgCron:
         definition = change.load(self.directory)  # first, so that a test database finds a bad file too
         if not (version := self._version(str(change))):
             return False
-        if definition is None:
-            if not (dropped := self.adapter.unschedule(change.name)):
-                messages.log.warning(messages.NOTHING_TO_DROP.format(name=change.name))
-            return dropped
         job = next((job for job in self.adapter.jobs() if job.name == change.name), None)
+        if definition is None:
+            if job is None:
+                messages.log.warning(messages.NOTHING_TO_DROP.format(name=change.name))
+                return False
+            self.adapter.apply([], [change.name])
+            return True
         if job is None and change.action == "update":
             raise CronError(messages.NOT_SCHEDULED.format(name=change.name))
         _check(definition, job, version)
-        self.adapter.schedule([definition])
+        self.adapter.apply([definition], [])
         return True
 
-    def schedule_all_jobs(self) -> list[Definition]:
-        """Bring every job to its highest version, all or none, and return those that had to change."""
-        definitions = latest_definitions(self.directory)
+    def schedule_all_jobs(self) -> list[Change]:
+        """Bring every job to its highest version, which may drop it, all or none. Return what was done."""
+        latest = latest_versions(self.directory)
         if not (version := self._version("schedule_all_jobs()")):
             return []
         jobs = {job.name: job for job in self.adapter.jobs()}
         stale = []
-        for definition in definitions:
+        for definition in filter(None, latest.values()):
             job = jobs.get(definition.name)
             _check(definition, job, version)
             if any(each.kind != "inactive" for each in drift.differences(definition, job)):
                 stale.append(definition)
-        if stale:
-            self.adapter.schedule(stale)
-        return stale
+        dropped = [name for name, definition in latest.items() if definition is None and name in jobs]
+        if stale or dropped:
+            self.adapter.apply(stale, dropped)
+        return [
+            *(Change("update" if each.name in jobs else "create", each.name, each.version) for each in stale),
+            *(Change("drop", name) for name in dropped),
+        ]
 
     def diff(self) -> list[drift.Drift]:
         """How the server differs from the highest version of each definition."""

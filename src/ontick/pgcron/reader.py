@@ -1,5 +1,7 @@
 """Finds the pg_cron call in a definition's SQL, with sqlglot."""
 
+from itertools import groupby
+
 from ontick.errors import CronError, did_you_mean, needs_extra
 
 with needs_extra("pgcron"):
@@ -15,7 +17,7 @@ _PARAMETERS = {"schedule": ("job_name", "schedule", "command"), "unschedule": ("
 
 def read_call(sql: str) -> tuple[str, tuple[str, ...]]:
     """The function's name, "schedule" or "unschedule", and its arguments in order."""
-    match _only_statement(sql):
+    match _only_statement(sql.removeprefix("\N{BYTE ORDER MARK}")):
         case exp.Select(expressions=[column]) as select if _clauses(select) == {"expressions"}:
             call = column.unalias()
         case _:
@@ -28,11 +30,13 @@ def read_call(sql: str) -> tuple[str, tuple[str, ...]]:
     return function, _arguments(function, call.expression.expressions)
 
 
-def is_only_comments(sql: str) -> bool:
+def statements_in(command: str) -> list[str] | None:
+    """A command's statements, in capitals and without comments. None if only the database can tell."""
     try:
-        return all(token.token_type is TokenType.SEMICOLON for token in _POSTGRES.tokenize(sql))
-    except TokenError:  # there is more than comments, and it is the database's to judge
-        return False
+        tokens = _POSTGRES.tokenize(command)
+    except TokenError:
+        return None
+    return [" ".join(token.text for token in statement).upper() for statement in _split(tokens)]
 
 
 def _only_statement(sql: str) -> object:
@@ -41,18 +45,17 @@ def _only_statement(sql: str) -> object:
     if "\0" in sql:
         raise CronError("the text holds a NUL character; save it as UTF-8")
     try:
-        tokens = _POSTGRES.tokenize(sql)
-        statements = [index for index, token in enumerate(tokens) if _starts_statement(tokens, index)]
+        statements = _split(_POSTGRES.tokenize(sql))
         if not statements:
             raise CronError(f"there is no statement; write {_FORM}")
         if len(statements) > 1:
-            raise CronError(f"line {tokens[statements[1]].line}: a definition holds one statement: {_FORM}")
-        first = tokens[statements[0]]
+            raise CronError(f"line {statements[1][0].line}: a definition holds one statement: {_FORM}")
+        first = statements[0][0]
         if first.token_type is not TokenType.SELECT:
             raise CronError(
                 f"line {first.line}: a definition starts with SELECT, not {first.text!r}: {_FORM}"
             )
-        return _POSTGRES.parser().parse(tokens[statements[0] :], sql)[0]
+        return _POSTGRES.parser().parse(statements[0], sql)[0]
     except TokenError as error:
         raise CronError(f"a quote or comment is not closed ({error.__cause__ or error})") from None
     except ParseError as error:  # its own text holds terminal escape codes
@@ -60,9 +63,9 @@ def _only_statement(sql: str) -> object:
         raise CronError(f"line {at['line']}: not valid SQL near {at['highlight'][:40]!r}") from None
 
 
-def _starts_statement(tokens: list[Token], index: int) -> bool:
-    after_end = index == 0 or tokens[index - 1].token_type is TokenType.SEMICOLON
-    return after_end and tokens[index].token_type is not TokenType.SEMICOLON
+def _split(tokens: list[Token]) -> list[list[Token]]:
+    runs = groupby(tokens, lambda token: token.token_type is TokenType.SEMICOLON)
+    return [list(run) for is_separator, run in runs if not is_separator]
 
 
 def _clauses(select: exp.Select) -> set[str]:

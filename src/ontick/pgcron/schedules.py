@@ -41,6 +41,7 @@ _YEARLY = ("@yearly", "@annually")
 _INTERVAL = re.compile(r"([0-9]{1,9}) ?([a-z]+)", re.IGNORECASE | re.ASCII)
 _ITEM = re.compile(r"(?:\*|([0-9a-z]+)(?:-([0-9a-z]+))?)(?:/([0-9]+))?", re.IGNORECASE | re.ASCII)
 _ZONE = re.compile(r"(CRON_)?TZ=\S*|[A-Za-z]{2,}/[A-Za-z]\S*|(UTC|GMT)\S*")
+_LIKE_A_WEEKDAY = re.compile(rf"[*?]|[0-7](?![0-9])|{'|'.join(_WEEKDAY.names)}", re.IGNORECASE)
 _LONGEST = 999  # the size of pg_cron's buffer
 
 
@@ -57,7 +58,6 @@ def checked(schedule: str) -> str:
             _check_interval(int(interval[1]), interval[2].lower())
         else:
             _check_fields(text.split())
-            translate(text)  # refuses a date that never comes
     except CronError as error:
         raise CronError(f"schedule {text!r}: {error}") from None
     return text
@@ -104,7 +104,7 @@ def _check_interval(amount: int, unit: str) -> None:
 
 
 def _check_fields(fields: list[str]) -> None:
-    if zone := next(filter(_ZONE.fullmatch, fields), None):
+    if zone := next(filter(_ZONE.fullmatch, fields[:1] + fields[5:]), None):
         raise CronError(
             f"pg_cron has one time zone for all jobs and would not use {zone!r};"
             " write the time in UTC, or set cron.timezone on the server"
@@ -119,15 +119,28 @@ def _check_fields(fields: list[str]) -> None:
         for item in text.split(","):
             if problem := _problem(field, item):
                 raise CronError(f"{field.name} {item or text!r} {problem}")
+    try:
+        translate(" ".join(fields))
+    except CronError:  # the one fault that is left, for which CronTime's remedy is not pg_cron's
+        raise CronError(
+            f"it would never run, as month {fields[3]!r} has no date {fields[2]!r};"
+            " write a date that exists, or '$' for the last day (from pg_cron 1.6)"
+        ) from None
 
 
 def _in_five(fields: list[str]) -> str:
-    seconds, rest = fields[0], " ".join(fields[1:6]).replace("?", "*")
-    if len(fields) == 6 and re.fullmatch(r"[0-9]{4}.*", fields[5]):
-        return f"it has no years, so write {' '.join(fields[:5])!r}"
-    if rest == "* * * * *" and (step := re.fullmatch(r"\*(?:/([1-5]?[0-9]))?", seconds)):
-        return f"write '{step[1] or 1} seconds' (from pg_cron 1.5)"
-    return f"it has no field for seconds, so write {rest!r}"
+    """What to write for a schedule that has too many fields."""
+    if _LIKE_A_WEEKDAY.match(fields[5]):
+        lacks, five = "it has no field for seconds", " ".join(fields[1:6]).replace("?", "*")
+        if five == "* * * * *" and (step := re.fullmatch(r"\*(?:/([1-5][0-9]|[1-9]))?", fields[0])):
+            return f"write '{step[1] or 1} seconds' (from pg_cron 1.5)"
+    else:
+        lacks, five = "it has no years, comments or time zones", " ".join(fields[:5])
+    try:
+        _check_fields(five.split())
+    except CronError as error:
+        return f"{lacks}, and in {five!r}, {error}"
+    return f"{lacks}, so write {five!r}"
 
 
 def _problem(field: _Field, item: str) -> str | None:

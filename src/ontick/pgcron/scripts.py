@@ -1,7 +1,7 @@
 """SQL to be run later: dumps, and migrations that are printed instead of applied."""
 
 from ontick.pgcron import messages
-from ontick.pgcron.adapter import Job, own_job
+from ontick.pgcron.adapter import CANNOT_LOG_IN, Job, own_jobs
 from ontick.pgcron.change import Change
 from ontick.pgcron.definition import Definition
 from ontick.pgcron.files import DIRECTORY, StrPath
@@ -42,7 +42,7 @@ def migration(
     if dialect != "postgresql":
         messages.report_absent(str(change), required=required)
         return f"-- {change} does nothing, as pg_cron needs PostgreSQL"
-    job = own_job(change.name)
+    job = own_jobs(change.name)
 
     def report(level: str, condition: str, message: str) -> str:
         return f"IF {condition} THEN\n    RAISE {level} USING MESSAGE = {literal(message)};\nEND IF;"
@@ -71,6 +71,7 @@ def migration(
         if change.action == "update":
             steps.append(about_job("EXCEPTION", f"NOT EXISTS (SELECT {job})", messages.NOT_SCHEDULED))
         steps += [
+            report("EXCEPTION", f"EXISTS (SELECT {CANNOT_LOG_IN})", messages.NO_LOGIN),
             about_job(
                 "EXCEPTION", f"EXISTS (SELECT {job} AND database <> current_database())", messages.ELSEWHERE
             ),
