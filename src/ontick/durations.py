@@ -2,6 +2,7 @@
 
 import re
 from datetime import timedelta
+from functools import lru_cache
 from typing import TypeAlias
 
 from ontick.errors import CronError
@@ -17,8 +18,8 @@ def to_seconds(duration: Duration, name: str, *, allow_zero: bool = False) -> fl
     """Read the duration that was given for the argument called `name`."""
     if isinstance(duration, timedelta):
         seconds = duration.total_seconds()
-    elif isinstance(duration, str) and re.fullmatch(f"(?:{_PART})+", text := duration.strip().lower()):
-        seconds = sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_PART, text))
+    elif isinstance(duration, str) and (written := _read(duration)) is not None:
+        seconds = written
     else:
         raise CronError(
             f"{name} must be a timedelta or text with a unit, such as '90s' or '1h30m', not {duration!r}"
@@ -28,6 +29,13 @@ def to_seconds(duration: Duration, name: str, *, allow_zero: bool = False) -> fl
     if seconds > _LONGEST:
         raise CronError(f"{name} must be at most 100 years, not {duration!r}")
     return seconds
+
+
+@lru_cache(maxsize=256)
+def _read(text: str) -> float | None:
+    if not re.fullmatch(f"(?:{_PART})+", text := text.strip().lower()):
+        return None
+    return sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_PART, text))
 
 
 def to_text(seconds: float) -> str:

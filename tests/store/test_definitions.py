@@ -203,7 +203,8 @@ def test_hosts_in_different_zones_agree(store):
         with Scheduler(store=sys.argv[1]) as scheduler:
             scheduler.add("0 9 * * *", print, name="declared")
             scheduler.register(JobConfig("0 9 * * *", name="registered", task="t"))
-            print(*(job.next_date().tzinfo for job in scheduler.jobs), scheduler.get("registered").config.time_zone)
+            print(*(job.next_date().tzinfo for job in scheduler.jobs))
+            print(scheduler.get("registered").config.time_zone)
     """
     for zone in ("Asia/Tokyo", "America/Lima"):
         result = run_python(script, store.url, env=os.environ | {"TZ": zone})
@@ -212,7 +213,7 @@ def test_hosts_in_different_zones_agree(store):
 
 def test_a_payload_or_task_that_does_not_fit_is_refused(store):
     scheduler = with_task(store, [])
-    with pytest.raises(CronError, match="payload does not fit task 'greet'.*tenant"):
+    with pytest.raises(CronError, match=r"payload does not fit task 'greet'.*tenant"):
         scheduler.register(greeting(payload={"tennant": "acme"}))
     with pytest.raises(CronError, match="did you mean 'greet'"):
         scheduler.register(greeting(task="gret"))

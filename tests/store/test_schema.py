@@ -57,7 +57,7 @@ def test_a_newer_schema_is_refused_untouched(store):
     store.sql("CREATE TABLE ontick_schema (version integer)")
     store.sql("INSERT INTO ontick_schema VALUES (99)")
     for attempt in (store.scheduler().start, store.scheduler().history, lambda: migrate(store.url, 0)):
-        with pytest.raises(StoreError, match="version 99.*upgrade ontick"):
+        with pytest.raises(StoreError, match=r"version 99.*upgrade ontick"):
             attempt()
     assert (tables(store), db_version(store.url)) == (["ontick_schema"], 99)
 

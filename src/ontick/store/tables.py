@@ -1,10 +1,11 @@
 """The store's tables. Times are microseconds since the epoch."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text, false, text
+from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text, false
 
 metadata = MetaData()
 
 _ID = BigInteger().with_variant(Integer, "sqlite")
+_KEY = Text().with_variant(Text(collation="C"), "postgresql")  # compared as bytes, which is much faster
 
 schema = Table("ontick_schema", metadata, Column("version", Integer, nullable=False))
 
@@ -13,8 +14,8 @@ schema = Table("ontick_schema", metadata, Column("version", Integer, nullable=Fa
 jobs = Table(
     "ontick_jobs",
     metadata,
-    Column("name", Text, primary_key=True),
-    Column("need", Text, nullable=False),  # what a process must be able to do to run it; see `abilities`
+    Column("name", _KEY, primary_key=True),
+    Column("need", _KEY, nullable=False),  # what a process must be able to do to run it; see `abilities`
     Column("queue", Text, nullable=False),
     Column("priority", Integer, nullable=False),
     Column("timing", Text, nullable=False),  # JSON: the schedule, its zone and the run policy
@@ -30,7 +31,7 @@ claims = Table(
     "ontick_claims",
     metadata,
     Column("id", _ID, primary_key=True),
-    Column("job", Text, nullable=False),
+    Column("job", _KEY, nullable=False),
     Column("priority", Integer, nullable=False),
     Column("scheduled_at", BigInteger, nullable=False),
     Column("run_at", BigInteger, nullable=False),  # later than that by the jitter, or the wait for a retry
@@ -38,17 +39,13 @@ claims = Table(
     Column("in_turn", Boolean, nullable=False, server_default=false()),  # waits for its job's earlier rows
     Column("attempt", Integer, nullable=False, server_default="1"),
     Column("crashes", Integer, nullable=False, server_default="0"),
-    Column("process", Text),  # NULL while it waits
+    Column("process", _KEY),  # NULL while it waits
     Column("claimed_at", BigInteger),
     Column("again", Boolean),  # set when its outcome is in history though the tick is still going
     Index("ontick_claims_job", "job", "id"),
-    Index(
-        "ontick_claims_waiting",
-        "priority",
-        "id",
-        postgresql_where=text("process IS NULL"),
-        sqlite_where=text("process IS NULL"),
-    ),
+    # No index names `process`, and pages have room, so that PostgreSQL can take a claim within its page.
+    Index("ontick_claims_urgency", "priority", "id"),
+    postgresql_with={"fillfactor": 45},
     sqlite_autoincrement=True,
 )
 
@@ -56,7 +53,7 @@ runs = Table(
     "ontick_runs",
     metadata,
     Column("id", _ID, primary_key=True),
-    Column("job", Text, nullable=False),
+    Column("job", _KEY, nullable=False),
     Column("scheduled_at", BigInteger, nullable=False),
     Column("last_scheduled_at", BigInteger, nullable=False),
     Column("attempt", Integer, nullable=False),
@@ -73,7 +70,7 @@ runs = Table(
 processes = Table(
     "ontick_processes",
     metadata,
-    Column("id", Text, primary_key=True),
+    Column("id", _KEY, primary_key=True),
     Column("host", Text, nullable=False),
     Column("queues", Text, nullable=False),  # JSON: a list, or null for all
     Column("since", BigInteger, nullable=False),  # it has been in touch with the database from then
@@ -84,7 +81,7 @@ processes = Table(
 abilities = Table(
     "ontick_abilities",
     metadata,
-    Column("need", Text, primary_key=True),
-    Column("process", Text, primary_key=True),
+    Column("need", _KEY, primary_key=True),
+    Column("process", _KEY, primary_key=True),
     Column("since", BigInteger, nullable=False),
 )

@@ -1,0 +1,56 @@
+"""The project's checks. Each runs against the installed package."""
+
+import nox
+
+nox.options.sessions = ["lint", "types", "tests"]
+PYPROJECT = nox.project.load_toml("pyproject.toml")
+# Many tests wait for real processes, so more workers than cores pay off. A docs page must stay in one.
+PYTEST = ["pytest", "-q", "--numprocesses=4", "--dist=loadfile"]
+
+
+def install(session, package, group):
+    session.install(package, *nox.project.dependency_groups(PYPROJECT, group))
+
+
+@nox.session
+def tests(session):
+    """The tests, and the examples in the docs."""
+    install(session, ".[all]", "test")
+    session.run(*PYTEST, *session.posargs)
+
+
+@nox.session
+def bare(session):
+    """The tests with no extras installed."""
+    install(session, ".", "test-base")
+    session.run(*PYTEST, *session.posargs, env={"ONTICK_NO_SKIPS": None})
+
+
+@nox.session
+def lint(session):
+    """Style, and the direction of imports."""
+    install(session, ".", "lint")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("lint-imports")
+
+
+@nox.session
+def types(session):
+    """Strict type checks of the source."""
+    install(session, ".[all]", "types")
+    session.run("mypy")
+
+
+@nox.session
+def benchmarks(session):
+    """Time ontick beside its peers. With no topics given, write the figures into docs/performance.md."""
+    install(session, ".[all]", "benchmarks")
+    session.run("python", "-m", "benchmarks", *session.posargs, env={"PYTHONDONTWRITEBYTECODE": None})
+
+
+@nox.session
+def soak(session):
+    """Twenty minutes of mixed work on three processes and PostgreSQL, with kills and a restart."""
+    install(session, ".[all]", "test-base")
+    session.run("python", "-m", "tests.soak", *session.posargs)
