@@ -103,7 +103,7 @@ class TestArguments:
         assert CronJob(NEVER, supplies_its_own, run_on_init=True).last_run.result == "its own"
 
     def test_mocks_work_as_callbacks(self, clock):
-        tick, handler = mock.AsyncMock(side_effect=ValueError), mock.Mock()
+        tick, handler = mock.AsyncMock(side_effect=ValueError), mock.Mock(spec=lambda error: None)
         CronJob(EACH_SECOND, tick, start=True, error_handler=handler)
         clock.advance("2s")
         assert (tick.await_count, handler.call_count) == (2, 2)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from ontick.runtime.engine import Engine
     from ontick.runtime.runner import Runner
+    from ontick.runtime.timetable import Group
 
 
 class Entry:
@@ -30,6 +31,7 @@ class Entry:
         "cron_time",
         "engine",
         "error_handler",
+        "group",
         "is_coroutine",
         "last_date",
         "last_due",
@@ -61,6 +63,7 @@ class Entry:
         self.error_handler: Callable[[BaseException], object] | None = None
         self.unref = self.active = self.paused = self.orphaned = False
         self.engine: Engine | None = None
+        self.group: Group | None = None  # its place in the timetable in memory
         self.loop: AbstractEventLoop | None = None
         self.runs: list[Attempt] = []  # those in progress, waiting ones included, oldest first
         self.waiters: tuple[tuple[list[Attempt], Call], ...] = ()  # what to do when those runs are over

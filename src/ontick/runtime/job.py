@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from ontick import clock
@@ -250,6 +251,9 @@ _INIT = CronJob.__init__.__code__
 OPTIONS = frozenset(_INIT.co_varnames[1 : _INIT.co_argcount + _INIT.co_kwonlyargcount])
 
 
+_shared_cron_time = lru_cache(maxsize=1024)(CronTime)
+
+
 def has_zone(cron_time: object) -> bool:
     return isinstance(cron_time, CronTime) and (cron_time.time_zone, cron_time.utc_offset) != (None, None)
 
@@ -258,6 +262,13 @@ def to_cron_time(
     schedule: Schedule, time_zone: Zone | None, utc_offset: float | None, days: Days
 ) -> CronTime:
     """Combine a schedule with a job's options. A `CronTime` takes from them what it does not say itself."""
+    if (
+        isinstance(schedule, str)
+        and isinstance(time_zone, str | None)
+        and utc_offset is None
+        and days == "either"
+    ):
+        return _shared_cron_time(schedule, time_zone)
     if not isinstance(schedule, CronTime):
         return CronTime(schedule, time_zone, utc_offset, days=days)
     days = schedule.days if days == "either" else days

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from typing import Any
 
 from ontick.errors import CronError, did_you_mean
@@ -13,7 +14,7 @@ def read_options(mapping: Mapping[str, Any], known: Collection[str]) -> dict[str
         raise CronError(f"a job's options must be a mapping, not {type(mapping).__name__}")
     options: dict[str, Any] = {}
     for key, value in mapping.items():
-        name = key if key in known else re.sub(r"(?<=[a-z])[A-Z]", r"_\g<0>", str(key)).lower()
+        name = key if key in known else _snake_case(key)
         if name not in known:
             raise CronError(f"unknown option {key!r}{_HINTS.get(name) or did_you_mean(name, known)}")
         if name in options:
@@ -21,6 +22,11 @@ def read_options(mapping: Mapping[str, Any], known: Collection[str]) -> dict[str
         if value is not None:
             options[name] = value
     return options
+
+
+@lru_cache(maxsize=256)
+def _snake_case(key: object) -> str:
+    return re.sub(r"(?<=[a-z])[A-Z]", r"_\g<0>", str(key)).lower()
 
 
 _HINTS = {

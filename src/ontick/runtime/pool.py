@@ -50,7 +50,7 @@ class Pool(Generic[Item]):
         self._unstarted = list(self._ceilings)
         self._idle: list[_Worker] = []
         self._busy = 0
-        self._taken = 0
+        self._handled = 0
         self._to_rouse = 0
         self._watching = self._closed = False
         self._spares = 8 if NEEDS_SPARES else 1
@@ -75,6 +75,8 @@ class Pool(Generic[Item]):
 
     def serve_one(self, ceiling: float = inf) -> bool:
         """Handle the most urgent item at or below the ceiling, if there is one."""
+        if not self._batches:
+            return False
         try:
             priority, _, batch = self._batches[0]
             if priority > ceiling:
@@ -83,8 +85,8 @@ class Pool(Generic[Item]):
         except IndexError:
             with LOCK:
                 return self._next_priority() is not None
-        self._taken += 1  # a lost update does no harm: only a change is looked for
         Context().run(self._handle, item)  # so that no item sees the context variables of the one before
+        self._handled += 1  # a lost update does no harm: only a change is looked for
         return True
 
     @property
@@ -141,21 +143,27 @@ class Pool(Generic[Item]):
 
     def _watch(self, step: int) -> None:
         self._watching = True
-        look = partial(self._look, step, self._taken, SYSTEM.monotonic(), time.process_time())
+        look = partial(self._look, step, self._handled, SYSTEM.monotonic(), time.process_time())
         self._timer.call_later(WATCH_EVERY, look)
 
-    def _look(self, step: int, taken: int, since: float, cpu: float) -> None:
+    def _look(self, step: int, handled: int, since: float, cpu: float) -> None:
         self._watching = False
         if self._next_priority() is None:
             self._to_rouse = 0
             return
-        # A line that moves while the processor is busy would move no faster with more threads.
-        moving = self._busy and self._taken != taken
-        if moving and time.process_time() - cpu > (SYSTEM.monotonic() - since) / 2:
+        # While the processor is busy, more threads would not move the line faster. Then one is added only
+        # if nothing has ended, so that a quick item is not stuck behind slow ones.
+        if time.process_time() - cpu < (SYSTEM.monotonic() - since) / 2:
+            if self._rouse():
+                self._to_rouse = (
+                    step - 1
+                )  # by the workers, one after another, as starting a thread takes time
+                self._watch(min(2 * step, len(self._ceilings)))
+        elif self._busy and self._handled != handled:
+            self._to_rouse = 0
             self._watch(1)
         elif self._rouse():
-            self._to_rouse = step - 1  # by the workers, one after another, as starting a thread takes time
-            self._watch(min(2 * step, len(self._ceilings)))
+            self._watch(step)
 
     def _work(self, worker: _Worker) -> None:
         serve_one, ceiling = self.serve_one, worker.ceiling

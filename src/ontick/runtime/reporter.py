@@ -117,7 +117,8 @@ class Reporter:
                 failure.error = None  # a test should see where it came from
 
     def _queue_for_listeners(self, run: Attempt, failure: Failure | None) -> None:
-        if self._listening.backlog < MOST_UNHEARD:
+        awaited = sum(len(lane.errands) for lane in list(self._lanes.values())) if self._lanes else 0
+        if self._listening.backlog + awaited < MOST_UNHEARD:
             self._listening.submit((partial(self._tell_listeners, run, failure),))
         else:
             self.warn(

@@ -286,8 +286,8 @@ class Runner:
                 for token in ("unbegun", "unreported"):
                     with suppress(AttributeError):
                         delattr(run, token)
-            entry.active, entry.engine, entry.loop, entry.repeats = False, None, None, None
-            entry.runs, entry.waiters = [], ()
+            entry.engine = entry.group = entry.loop = entry.repeats = None
+            entry.active, entry.runs, entry.waiters = False, [], ()
 
     def sweep(self, entry: Entry) -> None:
         """Let go whatever was waiting for a run of this job."""

@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 import threading
-from collections import deque
 from collections.abc import Callable
 from functools import partial, wraps
 from types import FrameType
@@ -49,7 +48,8 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release)
     in_forked_child(LOCK._at_fork_reinit)  # type: ignore[attr-defined]
 
-_postponed: deque[Callable[[], None]] = deque()
+_postponed: list[Callable[[], None]] = []
+in_forked_child(_postponed.clear)
 
 
 def signal_safe(method: Callable[Arguments, None]) -> Callable[Arguments, None]:

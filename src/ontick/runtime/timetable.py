@@ -13,7 +13,7 @@ from ontick.runtime.timer import CORRECTION, CORRECTION_NOTICE, Alarm, Timer
 from ontick.schedule import Timeline
 
 
-class _Group:
+class Group:
     __slots__ = ("due", "entries", "last_due", "policy", "timeline")
 
     def __init__(self, timeline: Timeline, policy: Policy, due: float, last_due: float) -> None:
@@ -24,9 +24,8 @@ class _Group:
 class MemoryTimetable:
     def __init__(self, timer: Timer, runner: Runner) -> None:
         self._timer, self._runner = timer, runner
-        self._group_of: dict[Entry, _Group] = {}
-        self._open: dict[tuple[Timeline, Policy], _Group] = {}
-        self._slots: dict[float, tuple[Alarm, dict[_Group, None]]] = {}
+        self._open: dict[tuple[Timeline, Policy], Group] = {}
+        self._slots: dict[float, tuple[Alarm, dict[Group, None]]] = {}
         timer.on_correction = self._follow_correction
 
     def add(self, entry: Entry) -> None:
@@ -42,28 +41,29 @@ class MemoryTimetable:
         key = (entry.timeline, entry.policy)
         group = self._open.get(key)
         if group is None or group.due != due:
-            group = self._open[key] = _Group(*key, due, entry.last_due)
+            group = self._open[key] = Group(*key, due, entry.last_due)
             self._place(group)
         group.entries[entry] = None
-        self._group_of[entry] = group
+        entry.group, entry.timeline = group, group.timeline  # an equal one, so that all share it
 
     def remove(self, entry: Entry) -> None:
-        group = self._group_of.get(entry)
+        group = entry.group
         if group and group.due <= self._timer.clock.time() and group.due in self._slots:
             self._fire(group.due)  # due, but the timer has not come round yet: it must be accounted for
-        if group := self._group_of.pop(entry, None):
+        if group := entry.group:
+            entry.group = None
             entry.last_due = max(entry.last_due, group.last_due)
             del group.entries[entry]
             if not group.entries:
                 self._close(group)
 
-    def _place(self, group: _Group) -> None:
+    def _place(self, group: Group) -> None:
         slot = self._slots.get(group.due)
         if slot is None:
             slot = self._slots[group.due] = self._timer.call_at(group.due, partial(self._fire, group.due)), {}
         slot[1][group] = None
 
-    def _close(self, group: _Group) -> None:
+    def _close(self, group: Group) -> None:
         if self._open.get(key := (group.timeline, group.policy)) is group:
             del self._open[key]
         if slot := self._slots.get(group.due):
@@ -96,7 +96,7 @@ class MemoryTimetable:
 
     def _follow_correction(self) -> None:
         self._runner.reporter.aside(partial(log.warning, CORRECTION_NOTICE))
-        for entry in list(self._group_of):
+        for entry in [entry for entry in self._runner.entries if entry.group]:
             self.remove(entry)
             entry.last_due = -inf
             self.add(entry)

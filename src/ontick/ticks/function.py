@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from os.path import basename
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 from ontick.errors import CronError
@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
 Callback: TypeAlias = Callable[..., object] | str | Mapping[str, Any]
 Call: TypeAlias = Callable[[], object]
+
+# The CO_ flags of `inspect`, which is slow to import.
+_VARARGS, _GENERATOR, _COROUTINE, _ASYNC_GENERATOR = 0x04, 0x20, 0x80, 0x200
 
 
 def to_callable(callback: Callback, role: str) -> Callable[..., object]:
@@ -34,7 +37,7 @@ def to_callable(callback: Callback, role: str) -> Callable[..., object]:
 
 def count_parameters(function: Callable[..., object], role: str, offered: Sequence[str]) -> int:
     """How many of the `offered` arguments a function requires."""
-    if _is_bare(function):  # most ticks are, and reading a signature costs as much as the rest of a job
+    if _takes_nothing(function):  # as most ticks do, and reading a signature costs as much as making a job
         return 0
     parameters = signature.parameters.values() if (signature := _signature(function)) else ()
     required = [
@@ -60,11 +63,10 @@ def check_takes(function: Callable[..., object], role: str, argument: str) -> No
         raise CronError(f"{role} {label(function)} must take one argument, the {argument}") from None
 
 
-def _is_bare(function: object) -> bool:
-    """Whether this is a plain function that names no parameters."""
-    if not isinstance(function, FunctionType) or function.__dict__:
-        return False
-    return not (function.__code__.co_argcount or function.__code__.co_kwonlyargcount)
+def _takes_nothing(function: object) -> bool:
+    if isinstance(function, FunctionType) and not function.__dict__:  # a decorator leaves its mark there
+        return not (function.__code__.co_argcount or function.__code__.co_kwonlyargcount)
+    return is_command(function)
 
 
 def _signature(function: Callable[..., object]) -> "Signature | None":
@@ -72,7 +74,7 @@ def _signature(function: Callable[..., object]) -> "Signature | None":
 
     # A decorator's wrapper has the last word, unless it passes on whatever it is given.
     code = getattr(function, "__code__", None)
-    passes_on = code is None or bool(code.co_flags & inspect.CO_VARARGS)
+    passes_on = not isinstance(code, CodeType) or bool(code.co_flags & _VARARGS)
     try:
         return inspect.signature(function, follow_wrapped=passes_on)
     except ValueError:  # some built-ins do not say
@@ -87,20 +89,24 @@ def bind(function: Callable[..., object], role: str, context: object, on_complet
 
 
 def refuse_generator(function: Callable[..., object], role: str) -> None:
-    import inspect
-
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+    if _code_flags(function) & (_GENERATOR | _ASYNC_GENERATOR):
         raise CronError(
             f"{role} is a generator ({label(function)}), so calling it would run none of its code"
         )
 
 
 def is_coroutine_function(function: Callable[..., object]) -> bool:
-    import inspect
+    return bool(_code_flags(function) & _COROUTINE)
 
-    if inspect.iscoroutinefunction(function):
-        return True
-    return not isinstance(function, FunctionType) and inspect.iscoroutinefunction(type(function).__call__)
+
+def _code_flags(function: Callable[..., object]) -> int:
+    """The flags of the code that a call would enter first."""
+    while isinstance(function, partial):
+        function = function.func
+    for entered in (function, type(function).__call__):
+        if isinstance(code := getattr(entered, "__code__", None), CodeType):
+            return code.co_flags
+    return 0
 
 
 def is_awaitable(value: object) -> TypeGuard[Awaitable[object]]:

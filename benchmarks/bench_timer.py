@@ -1,0 +1,231 @@
+"""The timer under load, beside APScheduler and aiocron. Each trial has a process of its own.
+
+Every job is due each second, and its tick only notes the time. Lateness is counted from the start of the
+second in which a tick ran, which flatters a contender that is over a second behind.
+"""
+
+import json
+import logging
+import os
+import subprocess
+import sys
+import time
+import tracemalloc
+from array import array
+from functools import cache
+from itertools import combinations, islice
+from math import ceil
+from zoneinfo import ZoneInfo
+
+from benchmarks.report import Result
+
+ZONE = "America/New_York"
+SECONDS = 4
+OURS = ("CronJob", "Scheduler")
+
+stamps = array("d")
+
+
+def tick():
+    stamps.append(time.time())
+
+
+async def async_tick():
+    stamps.append(time.time())
+
+
+# Each contender gives a function that adds one running job, due each second of the given minutes.
+
+
+@cache
+def expression(minutes):
+    return f"* {minutes} * * * *"
+
+
+def cron_job(_):
+    from ontick import CronJob
+
+    return lambda minutes, tick: CronJob(expression(minutes), tick, start=True, time_zone=ZONE)
+
+
+def from_config(_):
+    from ontick import CronJob
+
+    return lambda minutes, tick: CronJob.from_config(
+        {"cronTime": expression(minutes), "onTick": tick, "start": True, "timeZone": ZONE}
+    )
+
+
+def scheduler(_):
+    from ontick import Scheduler
+
+    scheduler = Scheduler(time_zone=ZONE)
+    scheduler.start()
+    return lambda minutes, tick: scheduler.add(expression(minutes), tick)
+
+
+def apscheduler(is_async):
+    from apscheduler.schedulers.asyncio import AsyncIOScheduler
+    from apscheduler.schedulers.background import BackgroundScheduler
+
+    scheduler = (AsyncIOScheduler if is_async else BackgroundScheduler)(timezone=ZONE)
+    scheduler.start()
+    return lambda minutes, tick: scheduler.add_job(tick, "cron", second="*", minute=minutes)
+
+
+def aiocron(_):
+    from aiocron import crontab
+
+    return lambda minutes, tick: crontab(expression(minutes), tick, tz=ZoneInfo(ZONE))
+
+
+CONTENDERS = {
+    "CronJob": cron_job,
+    "from_config": from_config,
+    "Scheduler": scheduler,
+    "APScheduler": apscheduler,
+    "aiocron": aiocron,
+}
+
+
+# The trials.
+
+
+def different_minutes(count):
+    """Minute fields that all differ, and all hold the next ten minutes."""
+    now = time.gmtime().tm_min
+    later = [(now + ahead) % 60 for ahead in range(11, 60)]
+    left_out = islice(combinations(later, 3), count)
+    return [",".join(str(minute) for minute in range(60) if minute not in out) for out in left_out]
+
+
+async def load(contender, jobs, is_async, different):
+    import asyncio
+
+    import psutil
+
+    add, function = CONTENDERS[contender](is_async), async_tick if is_async else tick
+    fields = different_minutes(jobs) if different else ["*"] * jobs
+    memory = psutil.Process().memory_info().rss
+    kept = [add(minutes, function) for minutes in fields]
+    start = ceil(time.time()) + 2
+    await asyncio.sleep(start - 0.01 - time.time())
+    cpu, count = time.process_time(), len(stamps)
+    await asyncio.sleep(start + SECONDS - 0.01 - time.time())
+    cpu, count = time.process_time() - cpu, len(stamps) - count
+    memory = psutil.Process().memory_info().rss - memory - len(stamps) * stamps.itemsize
+    await asyncio.sleep(0.01)
+    lateness = sorted(stamp % 1 for stamp in stamps[:] if start <= stamp < start + SECONDS)
+    return {
+        "cpu": cpu / count * 1e6,
+        "p99": lateness[len(lateness) * 99 // 100] * 1000,
+        "lost": max(0, 100 - 100 * len(lateness) / (jobs * SECONDS)),
+        "bytes": memory / len(kept),
+    }
+
+
+async def size(contender):
+    """The bytes that a job holds between ticks, with its last run."""
+    from ontick.testing import VirtualClock
+
+    with VirtualClock() as clock:
+        add = CONTENDERS[contender](False)
+        add("*", tick)
+        tracemalloc.start()
+        kept = [add("*", tick) for _ in range(100_000)]
+        clock.advance("1s")
+        held, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    return held / len(kept)
+
+
+async def adding(contender):
+    add, best = CONTENDERS[contender](False), float("inf")
+    far_off = str((time.gmtime().tm_min + 30) % 60)
+    for _ in range(5):
+        start = time.process_time()
+        for _ in range(1000):
+            add(far_off, tick)
+        best = min(best, (time.process_time() - start) * 1000)
+    return best
+
+
+async def burst(contender):
+    """Milliseconds until the last of 200 blocking ticks, due together, has begun."""
+    add = CONTENDERS[contender](False)
+    time.sleep(1.3 - time.time() % 1)
+    for _ in range(200):
+        add("*", lambda: (tick(), time.sleep(30)))
+    while len(stamps) < 200:
+        time.sleep(0.1)
+    return (stamps[199] - int(stamps[0])) * 1000
+
+
+async def virtual_year(_):
+    from ontick import CronJob
+    from ontick.testing import VirtualClock
+
+    with VirtualClock() as clock:
+        CronJob("0 3 * * *", tick, start=True, time_zone=ZONE)
+        start = time.perf_counter()
+        clock.advance(days=365)
+        return (time.perf_counter() - start) * 1000
+
+
+def trial(work, *args):
+    command = [sys.executable, "-m", "benchmarks.bench_timer", work.__name__, json.dumps(args)]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def import_time(statement):
+    source = f"import time; start = time.perf_counter(); {statement}; print(time.perf_counter() - start)"
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # as in an installed package
+    runs = (subprocess.check_output([sys.executable, "-c", source], env=environment) for _ in range(8))
+    return min(map(float, runs)) * 1000
+
+
+def against(work, unit, ours, peers, times=None):
+    if times is None:
+        return Result(work, unit, ours, peers)
+    return Result(work, unit, ours, peers, f"{times}x", ours * times <= min(peers.values()))
+
+
+def compare_load(what, is_async, different, cpu_times=None, p99_times=None):
+    peers = {peer: trial(load, peer, 10_000, is_async, different) for peer in ("APScheduler", "aiocron")}
+    for ours in OURS:
+        figures, work = trial(load, ours, 10_000, is_async, different), f"{what}, {ours}"
+        cpu, p99, lost = ({peer: each[key] for peer, each in peers.items()} for key in ("cpu", "p99", "lost"))
+        yield against(f"{work}: CPU a tick", "µs", figures["cpu"], cpu, cpu_times)
+        yield against(f"{work}: p99 lateness", "ms", figures["p99"], p99, p99_times)
+        yield Result(f"{work}: ticks lost", "%", figures["lost"], lost, "none", not figures["lost"])
+
+
+def measure():
+    yield from compare_load("10,000 jobs due every second", False, False, 10, 10)
+    yield from compare_load("10,000 coroutine jobs", True, False, 3)
+    yield from compare_load("10,000 different schedules", False, True)
+    for ours in OURS:
+        figures, work = trial(load, ours, 100_000, False, False), f"100,000 jobs due every second, {ours}"
+        yield Result(f"{work}: ticks lost", "%", figures["lost"], {}, "none", not figures["lost"])
+        yield Result(f"{work}: p99 lateness", "ms", figures["p99"])
+        held, peak = trial(size, ours), figures["bytes"]
+        yield Result(f"{work}: memory a job, between ticks", "B", held, {}, "under 1 kB", held < 1000)
+        yield Result(f"{work}: resident memory a job, with a tick of each in line", "B", peak)
+    peers = {"APScheduler": trial(adding, "APScheduler")}
+    for ours in ("CronJob", "from_config", "Scheduler"):
+        yield against(f"make and start a job, {ours}", "µs", trial(adding, ours), peers)
+    yield Result("200 blocking ticks due together: the last begins after", "ms", trial(burst, "CronJob"))
+    yield Result("a year of a daily job on `VirtualClock`", "ms", trial(virtual_year, "CronJob"))
+    peers = {"APScheduler": import_time("from apscheduler.schedulers.background import BackgroundScheduler")}
+    yield against("`from ontick import CronJob`", "ms", import_time("from ontick import CronJob"), peers, 2)
+
+
+if __name__ == "__main__":
+    import asyncio
+
+    async def main(work, args):
+        print(json.dumps(await globals()[work](*json.loads(args))), flush=True)
+        os._exit(0)  # a contender that is far behind would take long to wind down
+
+    logging.disable()
+    asyncio.run(main(*sys.argv[1:]))
