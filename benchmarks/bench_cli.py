@@ -1,5 +1,6 @@
 """How soon `ontick next` answers, and how soon a long crontab is running."""
 
+import os
 import random
 import subprocess
 import sys
@@ -48,10 +49,11 @@ def start_up():
         "importing click alone": ["-c", "import click"],
     }
     best = dict.fromkeys(commands, float("inf"))
-    for _ in range(15):
-        for name, arguments in commands.items():
+    with tempfile.TemporaryDirectory() as cache:  # with bytecode, as pip leaves a package
+        env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
+        for name in [*commands] * 15:
             start = time.perf_counter()
-            subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
+            subprocess.run([sys.executable, *commands[name]], check=True, stdout=subprocess.DEVNULL, env=env)
             best[name] = min(best[name], (time.perf_counter() - start) * 1000)
     ours = best.pop("ontick")
     return Result("`ontick next`, from start to exit", "ms", ours, best, "under 100 ms", ours < 100)

@@ -255,7 +255,7 @@ class Scheduler:
         around: Wrapper,
     ) -> None:
         """Lay the settings of `ontick run` over those from the code. None leaves one as it is."""
-        roster = self._roster
+        roster = self._current()
         if roster.running:
             raise CronError("the scheduler is already running; leave it to `ontick run` to start it")
         if queues is not None:

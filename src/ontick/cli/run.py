@@ -3,6 +3,7 @@
 import signal
 import time
 from math import inf
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -106,6 +107,10 @@ def _scheduler(target: str | None, console: "Console", **options: Any) -> tuple[
                 )
         scheduler = import_scheduler(target)
     else:
+        if options["database"] and not (target and Path(target).is_dir()):
+            raise click.UsageError(
+                "--database is for a directory of pg_cron definitions; did you mean --store?"
+            )
         if target:
             provider = open_provider(
                 target, **{key: options[key] for key in ("database", "user_column", "overlap")}

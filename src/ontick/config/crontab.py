@@ -167,6 +167,8 @@ class _Crontab(Listing):
             options["env"] = self._env
         if home := self._env.get("HOME"):
             options["cwd"] = home
+        if "\xa0" in command and "\xa0" in re.sub(r"""'[^']*'|"[^"]*\"""", "", command):
+            raise CronError("the command has a no-break space, which a shell does not split at; retype it")
         if "%" in command:
             command, stdin = _split_at_percent(command)
             if stdin is not None:

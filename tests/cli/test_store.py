@@ -1,0 +1,80 @@
+import pytest
+
+from tests.cli.support import data, ontick, running
+from tests.support import wait_until
+
+pytest.importorskip("sqlalchemy")
+
+
+@pytest.fixture
+def store(tmp_path):
+    return f"sqlite:///{tmp_path / 'jobs.db'}"
+
+
+def test_jobs_are_added_paused_resumed_and_removed(store):
+    env = {"ONTICK_STORE": store}
+    add = ("jobs", "add", "a", "0 3 * * *", "--command", "login --password hunter2", "-z", "Asia/Tokyo")
+    assert "--allow-stored-commands" in ontick(*add, env=env).stderr
+    assert "pass --replace" in ontick(*add, env=env, code=2).stderr
+    ontick("jobs", "pause", "a", env=env)
+    ontick(*add, "--replace", "--queue", "night", env=env)
+    assert ontick("jobs", "list", env=env).stdout.splitlines() == [
+        "NAME  SCHEDULE   TIME ZONE   STATE   NEXT RUN  QUEUE  PRIORITY  TICK",
+        "a     0 3 * * *  Asia/Tokyo  paused  -         night  100       login",
+    ]
+    ontick("jobs", "resume", "a", env=env)
+    (job,) = data("jobs", "list", env=env)
+    assert (job["state"], job["next_run"][10:]) == ("orphaned", "T03:00:00+09:00")
+    assert "no job named 'b'" in ontick("history", "b", env=env, code=2).stderr
+    ontick("jobs", "remove", "a", env=env)
+    assert data("jobs", "list", env=env) == []
+
+
+@pytest.mark.parametrize("kind", ["store", "postgres_url"])
+def test_a_triggered_job_runs_in_another_process_and_shows_in_history(request, tmp_path, kind):
+    at = ("--store", request.getfixturevalue(kind))
+    ontick("jobs", "add", "bad", "@yearly", "--command", "exit 3", "--shell", *at)
+    with running(tmp_path, *at, "--allow-stored-commands") as run:
+        ontick("jobs", "trigger", "bad", *at)
+        run.wait_for("bad", "failed")
+        (record,) = wait_until(lambda: data("history", "bad", *at))
+    assert record["outcome"] == "failed"
+    assert record["duration"] > 0
+    assert "exited with code 3" in record["error"]
+    heading, row = ontick("history", *at).stdout.splitlines()
+    assert row.index("failed") == heading.index("OUTCOME")
+
+
+def test_a_crontab_runs_under_a_store(tmp_path, store):
+    (tmp_path / "crontab").write_text("# name: boot\n@reboot echo up\n# name: beat\n* * * * * * echo beat\n")
+    with running(tmp_path, "crontab", "--store", store) as run:
+        run.wait_for("boot", "up")
+        run.wait_for("beat", "succeeded")
+        jobs = data("jobs", "list", "--store", store)
+    assert [(job["name"], job["state"]) for job in jobs] == [("beat", "active"), ("boot", "finished")]
+
+
+def test_migrate_asks_before_it_deletes(store):
+    env = {"ONTICK_STORE": store}
+    assert "no ontick store" in ontick("jobs", "list", env=env, code=2).stderr
+    assert ontick("migrate", env=env).stdout == "The store went from version 0 to 1.\n"
+    assert "deletes every job" in ontick("migrate", "--version", 0, env=env, code=1).stderr
+    assert ontick("migrate", env=env).stdout == "The store is at version 1.\n"
+    assert ontick("migrate", "--version", 0, "--yes", env=env).stdout.endswith("from version 1 to 0.\n")
+
+
+def test_a_store_that_cannot_be_reached_has_an_exit_code_of_its_own(tmp_path):
+    assert "unable to open" in ontick("history", "--store", f"sqlite:///{tmp_path}/no/jobs.db", code=3).stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ([], "give one of"),
+        (["--task", "a", "--command", "b"], "give one of"),
+        (["--sql", "VACUUM"], "go together"),
+        (["--task", "a", "--payload", "{a: 1}"], "not JSON"),
+    ],
+)
+def test_add_needs_one_whole_tick(store, options, cause):
+    assert cause in ontick("jobs", "add", "a", "@daily", *options, "--store", store, code=2).stderr

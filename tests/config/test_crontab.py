@@ -1,0 +1,198 @@
+"""Crontabs mean what crontab(5) says."""
+
+import sys
+from datetime import UTC, datetime
+
+import pytest
+
+from ontick import CronError, ShellCommand
+from ontick.config.accounts import own_account
+from ontick.config.crontab import CrontabProvider
+from ontick.ticks.shell import output_to
+
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell and accounts")
+
+
+@pytest.fixture
+def crontab(tmp_path):
+    def write(content, name="crontab", **options):
+        path = tmp_path / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return CrontabProvider(path, **options)
+
+    return write
+
+
+def output_of(config):
+    lines = []
+    with output_to(lambda stream, line: lines.append(line)):
+        ShellCommand.parse(config.on_tick)()
+    return lines
+
+
+@pytest.mark.parametrize(
+    ("line", "schedule", "command"),
+    [
+        ("5 0 * * * $HOME/job >> out 2>&1", "5 0 * * *", "$HOME/job >> out 2>&1"),
+        ("  09,39\t*  * * *\techo  a # b", "09,39\t*  * * *", "echo  a # b"),
+        ("*/5 * * * * * echo a", "*/5 * * * * *", "echo a"),
+        ("0 0 9 * * MON-fri echo a", "0 0 9 * * MON-fri", "echo a"),
+        ("0 0 9 * * fri#2 echo a", "0 0 9 * * fri#2", "echo a"),
+        ("0 0 9 * * Wednesday echo a", "0 0 9 * * Wednesday", "echo a"),
+        ("0 9 * * * 7z a b.7z b", "0 9 * * *", "7z a b.7z b"),
+        ("0 9 * * * monit", "0 9 * * *", "monit"),
+        ("0 9 * * * A=b echo a", "0 9 * * *", "A=b echo a"),
+        ("@daily echo a", "@daily", "echo a"),
+        ("@every 1h 30m echo a", "@every 1h 30m", "echo a"),
+    ],
+)
+def test_a_line_is_a_schedule_and_a_command(crontab, line, schedule, command):
+    (config,) = crontab(line).get_configs()
+    assert (config.cron_time, config.on_tick["command"]) == (schedule, command)
+    assert config.wait_for_completion
+
+
+@pytest.mark.parametrize(
+    ("schedule", "dates"),
+    [("0 0 13 * 5", [8, 13, 15]), ("0 0 */2 * 5", [15, 29, 5]), ("0 0 1-31 * 5", [3, 4, 5])],
+)
+def test_the_day_rule_is_vixie_crons(crontab, schedule, dates):
+    (config,) = crontab(f"{schedule} echo").get_configs()
+    runs = config.timing("UTC")[0].iter_from(datetime(2027, 1, 2, tzinfo=UTC))
+    assert [next(runs).day for _ in dates] == dates
+
+
+@posix
+@pytest.mark.parametrize(
+    ("text", "output"),
+    [
+        (r"@daily echo 100\%", ["100%"]),
+        (r"@daily cat%one%%two \% \x", ["one", "", r"two % \x"]),
+        ("@daily wc -l | tr -d ' '%one%two%", ["2"]),
+        (r"@daily echo \\%ignored", ["\\"]),
+        ('A = b c \n@daily echo "<$A>"\nA=later', ["<b c>"]),
+        ("A=' b '\n'B'=\"\"\nC=$A\n@daily echo \"<$A><$B><$C>\"", ["< b ><><$A>"]),
+        ("SHELL=/bin/bash\n@daily echo $0 {1..2}", ["/bin/bash 1 2"]),
+        ("HOME=/\n@daily pwd", ["/"]),
+    ],
+)
+def test_what_a_command_is_given(crontab, text, output):
+    (config,) = crontab(text).get_configs()
+    assert output_of(config) == output
+
+
+def test_cron_tz_holds_for_the_lines_below_it(crontab):
+    provider = crontab("@daily a\nCRON_TZ=asia/tokyo\n@daily b\nCRON_TZ=\n@daily c\n")
+    assert [config.time_zone for config in provider.get_configs()] == [None, "Asia/Tokyo", None]
+
+
+def test_names_are_readable_and_do_not_depend_on_other_lines(crontab):
+    line = "0 3 * * * test -x /usr/bin/backup && /usr/bin/backup --password=hunter2\n"
+    (alone,) = crontab(line).get_configs()
+    text = f"A=b\n# name: tidy\n# Daily.\n@daily echo\n{line.replace('3', '4')}{line}{line}"
+    names = [config.name for config in crontab(text).get_configs()]
+    assert alone.name.startswith("backup-")
+    assert (names[0], *names[2:]) == ("tidy", alone.name, f"{alone.name}-2")
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.replace("\n", "\r").encode(),
+        lambda text: text.replace("\n", " \t\n\n\t").encode(),
+        lambda text: f"# café\n{text}".encode("latin-1"),
+        lambda text: text.rstrip().encode(),
+    ],
+)
+def test_a_file_as_people_save_it(crontab, save):
+    text = "A=b\n0 3 * * * echo $A\n@reboot echo b\n"
+    clean = crontab(text).get_configs()
+    assert len(clean) == 2
+    assert crontab(save(text)).get_configs() == clean
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("0 0 9 * * mon-fry echo", "invalid weekday field 'mon-fry'"),
+        ("0 9 * * echo a", "invalid weekday field 'echo'"),
+        ("*/2 * * * * * * echo", "no year field"),
+        ("0 0 * * * 2030 echo", "invalid weekday field '2030'"),
+        ("0 0 30 2 * echo", "would never run"),
+        ("* * * * *", "no command"),
+        ("* * * * * *", "no command"),
+        ("@daily # echo", "no command"),
+        ("@dayly echo", "did you mean '@daily'"),
+        ("echo a", "five time fields and a command"),
+        ("export A=b", "no 'export'"),
+        ("A='b", "must end with one"),
+        ("CRON_TZ=Paris", "did you mean 'Europe/Paris'"),
+        ("cron_tz=UTC", "write CRON_TZ"),
+        ("@daily echo \\", "next line"),
+        ("@daily rm\xa0file", "no-break space"),
+        ("# name: a\n@daily b\n# name: a\n@daily c", "already a job named 'a' on line 2"),
+        ("@daily echo".encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_errors_name_their_cause(crontab, text, cause):
+    with pytest.raises(CronError, match=cause):
+        crontab(text).get_configs()
+
+
+def test_every_error_is_found_at_once_and_shows_no_command(crontab):
+    errors = crontab("61 25 * * * login hunter2\n@daily echo\n\n* * 32 * * login hunter2\n").read().errors
+    assert [(error.line, error.span) for error in errors] == [(1, (0, 2)), (1, (3, 5)), (4, (4, 6))]
+    assert "hunter2" not in repr(errors)
+
+
+@pytest.mark.parametrize(
+    ("text", "hint"),
+    [
+        ("MAILTO=ops@example.com", "MAILTO is not acted on"),
+        ("PATH=$PATH:/opt/bin", "expands neither"),
+        ("A=b # note", "part of A"),
+        ("TZ=Asia/Tokyo", "set by CRON_TZ"),
+        ("@daily echo $(date +%F)", r"write \%"),
+        ("0 0 13 * 5 echo", "either the date or the weekday"),
+    ],
+)
+def test_hints(crontab, text, hint):
+    (remark,) = crontab(text).check().remarks
+    assert not remark.is_error
+    assert hint in remark.message
+
+
+@posix
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("crontab", "17 * * * * root cd / && run-parts /etc/cron.hourly"),
+        ("crontab", "@reboot www-data ./job"),
+        ("crontab", "@daily no-such-user if [ -x /opt/job ]; then /opt/job; fi"),
+        ("crontab", "@daily no-such-user /bin/sh job"),
+        ("crontab", "@daily no-such-user sh job"),
+        ("crontab", "@daily daemon job"),
+        ("cron.d/job", "@daily no-such-user job"),
+    ],
+)
+def test_a_user_column_is_refused_by_name(crontab, name, line):
+    with pytest.raises(CronError, match="looks like a user column"):
+        crontab(line, name).get_configs()
+    assert len(crontab(line, name, user_column=False).get_configs()) == 1
+
+
+@posix
+@pytest.mark.parametrize("command", ["env sh job", "exec /bin/sh job", "not-installed --flag", "echo root"])
+def test_a_command_is_not_taken_for_a_user(crontab, command):
+    assert crontab(f"@daily {command}").get_configs()[0].on_tick["command"] == command
+
+
+def test_with_a_user_column_only_our_own_lines_run(crontab):
+    (config,) = crontab(f"@daily {own_account()} echo a", user_column=True).get_configs()
+    assert config.on_tick["command"] == "echo a"
+    other = crontab("@daily someone-else echo a", user_column=True)
+    assert len(other.read().sound_configs()) == 1
+    with pytest.raises(CronError, match="for user 'someone-else'"):
+        other.get_configs()
