@@ -45,10 +45,22 @@ scheduler.add("@yearly", lambda: print("sent"), name="mail", queue="mail", **soo
 
 def test_the_example_runs_a_function_a_command_and_sql_and_ends(tmp_path):
     result = ontick("run", EXAMPLES / "jobs.toml", "--for", "5s", cwd=tmp_path)
-    assert re.search(r"^[\d: -]{20}disk-space     \| [\d.]+ GB free$", result.stdout, re.MULTILINE)
+    assert re.search(r"^[\d: -]{20}show-payload   \| 'Hello from a function'$", result.stdout, re.MULTILINE)
     assert "greet          | Hello from the shell\n" in result.stdout
     assert re.search(r"purge-sessions : succeeded in \w+, 1 row\n", result.stderr)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_function_is_found_beside_its_job_file(tmp_path):
+    (tmp_path / "tasks.py").write_text("async def greet(who):\n    print('Hello,', who)\n")
+    (tmp_path / "jobs.toml").write_text("""
+        [[jobs]]
+        cron_time = "@every 100ms"
+        on_tick.function = "tasks:greet"
+        payload.who = "Ada"
+    """)
+    stdout = ontick("run", tmp_path / "jobs.toml", "--for", "1s").stdout
+    assert re.search(r"greet-\w{8} \| Hello, Ada", stdout)
 
 
 def test_every_line_from_a_scheduler_in_code_carries_its_job(tmp_path):
@@ -66,9 +78,9 @@ def test_every_line_from_a_scheduler_in_code_carries_its_job(tmp_path):
         ]
         run.wait_for("wait", "awake")
         run.wait_for("command", "child")
-        error = run.wait_for("fail", "failed")["error"]
-    assert error.endswith("KeyError: 'gone'")
-    assert re.findall(r"line \d+, in (\w+)", error) == ["fail"]
+        failure = run.wait_for("fail", "failed")
+    assert failure["error"] == "KeyError: 'gone'"
+    assert re.findall(r"line \d+, in (\w+)", failure["traceback"]) == ["fail"]
 
 
 def test_queues_and_workers_are_laid_over_a_scheduler_in_code(tmp_path):
@@ -116,7 +128,7 @@ def test_a_failure_is_reported_and_mailto_is_not_acted_on(tmp_path):
     (tmp_path / "crontab").write_text("MAILTO=ops\n# name: bad\n@reboot echo why >&2; exit 3\n")
     with running(tmp_path, "crontab") as run:
         failure = run.wait_for("bad", "failed")
-        assert (failure["level"], failure["error"]) == ("error", "echo exited with code 3")
+        assert (failure["level"], failure["error"]) == ("error", "CommandError: echo exited with code 3: why")
         assert run.wait_for("bad", "why")["stream"] == "stderr"
         assert run.records(None, "crontab:1: MAILTO is not acted on")
 

@@ -84,5 +84,5 @@ def main() -> None:
     Exit codes:
       1  a check found something wrong
       2  bad arguments or input
-      3  a database, file or extra is unavailable
+      3  a database or an extra is unavailable
     """

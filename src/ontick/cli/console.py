@@ -17,7 +17,6 @@ import ontick
 from ontick.cli.output import paint, plural, to_cell, to_json
 from ontick.run import Outcome, Run, current_run
 from ontick.ticks.process.output import Lines, output_to
-from ontick.ticks.shell import CommandError
 from ontick.ticks.sql.result import SqlResult
 
 _STREAMS = ("stdout", "stderr")
@@ -90,7 +89,9 @@ class Console(logging.Handler):
                 field: getattr(record, field) for field in _RUN_FIELDS if job and hasattr(record, field)
             }
             if record.exc_info and (error := record.exc_info[1]):
-                fields["error"] = _explain(error)
+                fields["error"] = f"{type(error).__name__}: {error}"
+                if trace := _users_traceback(error):
+                    fields["traceback"] = trace
             self._write(job or (run.job if run else None), message, level=record.levelname.lower(), **fields)
         except Exception:
             self.handleError(record)
@@ -131,8 +132,10 @@ class Console(logging.Handler):
         level = fields.get("level")
         if level not in (None, "info"):
             message = f"{level}: {message}"
-        if "error" in fields:
-            message += ("\n" if "\n" in fields["error"] else ": ") + fields["error"]
+        if "traceback" in fields:
+            message += f"\n{fields['traceback']}"
+        elif "error" in fields and "outcome" not in fields:  # the record of a run names its error itself
+            message += f": {fields['error']}"
         lines = message.splitlines() or [""]
         if in_colour:
             time, name = paint(time, "dim"), paint(name, "cyan")
@@ -165,12 +168,10 @@ def _finish(cutters: dict[str, Lines]) -> None:
         cutter(b"")
 
 
-def _explain(error: BaseException) -> str:
-    """A traceback only for the user's own Python code. A command's stderr has been printed already."""
+def _users_traceback(error: BaseException) -> str | None:
+    """None unless the error came through the user's own Python code."""
     trace = error.__traceback__
     while trace and (path := Path(trace.tb_frame.f_code.co_filename)).is_relative_to(_PACKAGE):
         is_ours = path.parent.name == "sql" or path.name == "shell.py"
         trace = None if is_ours else trace.tb_next
-    if trace:
-        return "".join(traceback.format_exception(type(error), error, trace)).rstrip()
-    return str(error.args[0]) if isinstance(error, CommandError) else f"{type(error).__name__}: {error}"
+    return "".join(traceback.format_exception(type(error), error, trace)).rstrip() if trace else None

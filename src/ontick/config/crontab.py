@@ -82,17 +82,18 @@ class _Crontab(Listing):
         self._name: str | None = None
 
     def read_line(self, number: int, line: str) -> None:
+        if line.startswith("#"):
+            if named := _NAME.fullmatch(line):
+                self._name = named[1]
+            return
         try:
-            if not line or line[0] == "#":
-                pass
-            elif setting := _SETTING.fullmatch(line):
+            if setting := _SETTING.fullmatch(line):
                 self._read_setting(number, setting[3], setting[4], exported=bool(setting[1]))
-            else:
+            elif line:
                 self._read_entry(number, line)
         except CronError as error:
             self.error(number, str(error))
-        named = _NAME.fullmatch(line)
-        self._name = named[1] if named else self._name if line.startswith("#") else None
+        self._name = None
 
     def _read_setting(self, number: int, name: str, value: str, *, exported: bool) -> None:
         if exported:
