@@ -1,9 +1,11 @@
 """The timer under load, beside APScheduler and aiocron. Each trial has a process of its own.
 
 Every job is due each second, and its tick only notes the time. Lateness is counted from the start of the
-second in which a tick ran, which flatters a contender that is over a second behind.
+second in which a tick ran, which flatters a contender that is over a second behind. A tick is lost
+if it has not run by the end of the trial. APScheduler is told to run late ticks, which by default it drops.
 """
 
+import asyncio
 import json
 import logging
 import os
@@ -16,6 +18,8 @@ from functools import cache
 from itertools import combinations, islice
 from math import ceil
 from zoneinfo import ZoneInfo
+
+import psutil
 
 from benchmarks.report import Result
 
@@ -69,8 +73,11 @@ def apscheduler(is_async):
     from apscheduler.schedulers.background import BackgroundScheduler
 
     scheduler = (AsyncIOScheduler if is_async else BackgroundScheduler)(timezone=ZONE)
-    scheduler.start()
-    return lambda minutes, tick: scheduler.add_job(tick, "cron", second="*", minute=minutes)
+    scheduler.start(paused=True)
+    asyncio.get_running_loop().call_soon(scheduler.resume)  # once every job has been added
+    return lambda minutes, tick: scheduler.add_job(
+        tick, "cron", second="*", minute=minutes, misfire_grace_time=None
+    )
 
 
 def aiocron(_):
@@ -100,10 +107,6 @@ def different_minutes(count):
 
 
 async def load(contender, jobs, is_async, different):
-    import asyncio
-
-    import psutil
-
     add, function = CONTENDERS[contender](is_async), async_tick if is_async else tick
     fields = different_minutes(jobs) if different else ["*"] * jobs
     memory = psutil.Process().memory_info().rss
@@ -117,8 +120,8 @@ async def load(contender, jobs, is_async, different):
     await asyncio.sleep(0.01)
     lateness = sorted(stamp % 1 for stamp in stamps[:] if start <= stamp < start + SECONDS)
     return {
-        "cpu": cpu / count * 1e6,
-        "p99": lateness[len(lateness) * 99 // 100] * 1000,
+        "cpu": cpu / max(count, 1) * 1e6,
+        "p99": lateness[len(lateness) * 99 // 100] * 1000 if lateness else 1000,
         "lost": max(0, 100 - 100 * len(lateness) / (jobs * SECONDS)),
         "bytes": memory / len(kept),
     }
@@ -221,7 +224,6 @@ def measure():
 
 
 if __name__ == "__main__":
-    import asyncio
 
     async def main(work, args):
         print(json.dumps(await globals()[work](*json.loads(args))), flush=True)

@@ -143,7 +143,7 @@ class TestEndingAtOnce:
         self, tmp_path, held, name, statuses
     ):
         ending = 'CronJob("@every 20ms", lambda job: script_has_ended() and (say(0), job.stop()), start=True)'
-        body = textwrap.dedent(self.BUSY) + (ending if held else "say(0); time.sleep(60)")
+        body = textwrap.dedent(self.BUSY) + (ending if held else "say(0)\nwhile True: time.sleep(0.05)")
         with start_python(script(body), tmp_path / "file") as process:
             try:
                 said = set()

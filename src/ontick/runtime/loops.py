@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import Context
+from threading import current_thread, main_thread
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ontick.clock import SYSTEM
@@ -103,8 +104,8 @@ class Lane:
             result = await (errand.wrap(run, errand.awaitable) if errand.wrap else errand.awaitable)
         except BaseException as error:
             self.end(errand, None, error)
-            if isinstance(error, KeyboardInterrupt | GeneratorExit):
-                raise
+            if isinstance(error, KeyboardInterrupt) and current_thread() is main_thread():
+                raise  # Ctrl-C, which is meant for the program
         else:
             self.end(errand, result, None)
 

@@ -143,17 +143,17 @@ class Pool(Generic[Item]):
 
     def _watch(self, step: int) -> None:
         self._watching = True
-        look = partial(self._look, step, self._handled, SYSTEM.monotonic(), time.process_time())
+        look = partial(self._look, step, self._handled, time.process_time())
         self._timer.call_later(WATCH_EVERY, look)
 
-    def _look(self, step: int, handled: int, since: float, cpu: float) -> None:
+    def _look(self, step: int, handled: int, cpu: float) -> None:
         self._watching = False
         if self._next_priority() is None:
             self._to_rouse = 0
             return
         # While the processor is busy, more threads would not move the line faster. Then one is added only
         # if nothing has ended, so that a quick item is not stuck behind slow ones.
-        if time.process_time() - cpu < (SYSTEM.monotonic() - since) / 2:
+        if time.process_time() - cpu < WATCH_EVERY / 2:
             if self._rouse():
                 self._to_rouse = (
                     step - 1

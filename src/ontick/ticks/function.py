@@ -77,7 +77,7 @@ def _signature(function: Callable[..., object]) -> "Signature | None":
     passes_on = not isinstance(code, CodeType) or bool(code.co_flags & _VARARGS)
     try:
         return inspect.signature(function, follow_wrapped=passes_on)
-    except ValueError:  # some built-ins do not say
+    except (ValueError, TypeError):  # some built-ins and mocks do not say
         return None
 
 
