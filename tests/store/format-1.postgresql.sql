@@ -70,12 +70,12 @@ CREATE TABLE public.ontick_schema (
 );
 ALTER TABLE ONLY public.ontick_claims ALTER COLUMN id SET DEFAULT nextval('public.ontick_claims_id_seq'::regclass);
 ALTER TABLE ONLY public.ontick_runs ALTER COLUMN id SET DEFAULT nextval('public.ontick_runs_id_seq'::regclass);
-INSERT INTO public.ontick_claims VALUES (2, 'flaky', 100, 1798869155447297, 1798869157462029, false, false, 2, 0, NULL, 1798869155450646, NULL);
+INSERT INTO public.ontick_claims VALUES (2, 'flaky', 100, 1798869595131846, 1798869597179921, false, false, 2, 0, NULL, 1798869595153926, NULL);
 INSERT INTO public.ontick_jobs VALUES ('acme', 'task:greet', 'default', 100, '{"cron_time":"0 9 13 * fri","days":"both","time_zone":"Asia/Tokyo","zone_given":true,"wait_for_completion":true,"threshold":250,"missed":"run_once","time_limit":null,"retries":0,"retry_delay":1.0,"jitter":0.0,"start_at":null,"end_at":null,"priority":100,"queue":"default","on_crash":"rerun"}', '{"cron_time":"0 9 13 * fri","name":"acme","task":"greet","payload":{"tenant":"acme"},"time_zone":"Asia/Tokyo","days":"both"}', false, 1818115200000000, NULL);
 INSERT INTO public.ontick_jobs VALUES ('flaky', 'job:flaky', 'default', 100, '{"cron_time":"0 0 29 2 *","days":"either","time_zone":"UTC","zone_given":true,"wait_for_completion":true,"threshold":250,"missed":"run_once","time_limit":null,"retries":1,"retry_delay":2.0,"jitter":0.0,"start_at":null,"end_at":null,"priority":100,"queue":"default","on_crash":"rerun"}', NULL, false, 1835395200000000, NULL);
 INSERT INTO public.ontick_jobs VALUES ('backup', 'job:backup', 'slow', 5, '{"cron_time":"@daily","days":"either","time_zone":"UTC","zone_given":true,"wait_for_completion":true,"threshold":1000,"missed":"skip","time_limit":3600.0,"retries":0,"retry_delay":1.0,"jitter":300.0,"start_at":null,"end_at":null,"priority":5,"queue":"slow","on_crash":"rerun"}', NULL, true, NULL, NULL);
-INSERT INTO public.ontick_runs VALUES (1, 'acme', 1798869155388382, 1798869155388382, 1, 'succeeded', 1798869155423492, 1798869155423921, 'web-1:4242', NULL, '"hello, acme"');
-INSERT INTO public.ontick_runs VALUES (2, 'flaky', 1798869155447297, 1798869155447297, 1, 'failed', 1798869155459870, 1798869155459898, 'web-1:4242', 'ZeroDivisionError: division by zero', NULL);
+INSERT INTO public.ontick_runs VALUES (1, 'acme', 1798869595048278, 1798869595048278, 1, 'succeeded', 1798869595102786, 1798869595104174, 'web-1:4242', NULL, '"hello, acme"');
+INSERT INTO public.ontick_runs VALUES (2, 'flaky', 1798869595131846, 1798869595131846, 1, 'failed', 1798869595168932, 1798869595168968, 'web-1:4242', 'ZeroDivisionError: division by zero', NULL);
 INSERT INTO public.ontick_schema VALUES (1);
 SELECT pg_catalog.setval('public.ontick_claims_id_seq', 2, true);
 SELECT pg_catalog.setval('public.ontick_runs_id_seq', 2, true);
@@ -90,6 +90,6 @@ ALTER TABLE ONLY public.ontick_processes
 ALTER TABLE ONLY public.ontick_runs
     ADD CONSTRAINT ontick_runs_pkey PRIMARY KEY (id);
 CREATE INDEX ontick_claims_job ON public.ontick_claims USING btree (job, id);
-CREATE INDEX ontick_claims_urgency ON public.ontick_claims USING btree (priority, id);
+CREATE INDEX ontick_claims_urgency ON public.ontick_claims USING btree (priority, run_at, id);
 CREATE INDEX ontick_jobs_due ON public.ontick_jobs USING btree (next_due, priority);
 CREATE INDEX ontick_runs_job ON public.ontick_runs USING btree (job, id);

@@ -19,7 +19,7 @@ CREATE TABLE ontick_claims (
     claimed_at BIGINT,
     again BOOLEAN
 );
-INSERT INTO "ontick_claims" VALUES(2,'flaky',100,1798869154263000,1798869156267000,0,0,2,0,NULL,1798869154264000,NULL);
+INSERT INTO "ontick_claims" VALUES(2,'flaky',100,1798869593371000,1798869595379000,0,0,2,0,NULL,1798869593373000,NULL);
 CREATE TABLE ontick_jobs (
     name TEXT NOT NULL,
     need TEXT NOT NULL,
@@ -58,15 +58,15 @@ CREATE TABLE ontick_runs (
     result TEXT,
     PRIMARY KEY (id)
 );
-INSERT INTO "ontick_runs" VALUES(1,'acme',1798869154245000,1798869154245000,1,'succeeded',1798869154259405,1798869154259941,'web-1:4242',NULL,'"hello, acme"');
-INSERT INTO "ontick_runs" VALUES(2,'flaky',1798869154263000,1798869154263000,1,'failed',1798869154266502,1798869154266516,'web-1:4242','ZeroDivisionError: division by zero',NULL);
+INSERT INTO "ontick_runs" VALUES(1,'acme',1798869593343000,1798869593343000,1,'succeeded',1798869593363650,1798869593364032,'web-1:4242',NULL,'"hello, acme"');
+INSERT INTO "ontick_runs" VALUES(2,'flaky',1798869593371000,1798869593371000,1,'failed',1798869593377014,1798869593377029,'web-1:4242','ZeroDivisionError: division by zero',NULL);
 CREATE TABLE ontick_schema (
     version INTEGER NOT NULL
 );
 INSERT INTO "ontick_schema" VALUES(1);
 CREATE INDEX ontick_jobs_due ON ontick_jobs (next_due, priority);
 CREATE INDEX ontick_claims_job ON ontick_claims (job, id);
-CREATE INDEX ontick_claims_urgency ON ontick_claims (priority, id);
+CREATE INDEX ontick_claims_urgency ON ontick_claims (priority, run_at, id);
 CREATE INDEX ontick_runs_job ON ontick_runs (job, id);
 DELETE FROM "sqlite_sequence";
 INSERT INTO "sqlite_sequence" VALUES('ontick_claims',2);

@@ -1,9 +1,10 @@
 """The contract for definitions: jobs declared in code, and jobs registered as data."""
 
+import asyncio
 import json
 import os
 import sys
-import time
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -74,7 +75,7 @@ def test_set_time_changes_the_stored_schedule(store):
     scheduler = declare(store, NEVER)
     scheduler.get("report").set_time("@every 50ms")
     assert store.scheduler().get("report").cron_time.source == "@every 50ms"
-    assert wait_until(scheduler.history)[0].outcome == "succeeded"
+    wait_until(lambda: any(run.outcome == "succeeded" for run in scheduler.history()))
     with pytest.raises(CronError, match="in the past"):
         scheduler.get("report").set_time(datetime(2020, 1, 1))
 
@@ -316,12 +317,80 @@ def test_a_task_added_after_the_start_is_claimed(store):
         assert wait_until(lambda: calls) == ["acme"]
 
 
-def test_a_correction_of_the_clock_is_followed(store):
-    from ontick.store import jobs
-    from ontick.store.database import Database
+def test_resuming_or_rescheduling_leaves_a_declared_job_active(store):
+    scheduler = declare(store, NEVER)
+    job = scheduler.get("report")
+    scheduler.pause("report")
+    scheduler.resume("report")
+    assert (job.is_active, job.is_paused) == (True, False)
 
-    declare(store, "@hourly").stop()
-    store.set_due("report", time.time() + 86400)
-    with Database(store.url).transaction() as tx:
-        jobs.follow_correction(tx)
-    assert 0 < store.next_due("report") - time.time() + 1 <= 3601
+    declare(store, NEVER, end_at=datetime(2020, 1, 1)).stop()
+    assert not scheduler.get("report").is_active
+    declare(store, "@daily").stop()
+    assert scheduler.get("report").is_active
+    job.stop()
+    assert not scheduler.get("report").is_active
+
+
+def test_a_declared_job_that_another_process_removes_says_so_and_can_be_started_again(store):
+    scheduler = declare(store, NEVER)
+    store.scheduler().remove("report")
+    assert [job.is_active for job in scheduler.jobs] == [False]
+    with pytest.raises(CronError, match="was removed or never started"):
+        scheduler.trigger("report")
+    scheduler.get("report").start()
+    assert scheduler.get("report").is_active
+    assert store.count("jobs") == 1
+
+
+def test_reading_a_job_before_the_start_does_not_undo_its_new_options(store):
+    declare(store, NEVER, queue="old").stop()
+    scheduler = store.scheduler(queues=["new"])
+    job = scheduler.add("@every 50ms", print, name="report", queue="new")
+    scheduler.get("report")
+    scheduler.start()
+    assert job.queue == "new"
+    wait_until(lambda: any(run.outcome == "succeeded" for run in scheduler.history()))
+
+
+def test_a_name_passes_between_code_and_data_only_in_the_open(store, caplog):
+    running, web = declare(store, NEVER), store.scheduler()
+    with pytest.raises(CronError, match="declared by a running process"):
+        web.register(greeting(name="report"))
+    with pytest.raises(CronError, match="declared in code"):
+        web.unregister("report")
+    assert web.get("report").config is None
+
+    running.stop()
+    web.register(greeting(name="report"))
+    assert web.get("report").config.task == "greet"
+    running.start()
+    assert web.get("report").config is None
+    assert "'report' was registered, and is replaced" in caplog.text
+
+
+def test_set_time_on_a_job_got_earlier_undoes_no_later_change(store):
+    web, other = store.scheduler(), store.scheduler()
+    web.register(greeting())
+    job = web.get("acme")
+    other.register(greeting(payload={"tenant": "renamed"}))
+    job.set_time("@daily")
+    assert (job.config.cron_time, other.get("acme").config.payload) == ("@daily", {"tenant": "renamed"})
+    other.unregister("acme")
+    with pytest.raises(CronError, match="no longer registered"):
+        job.set_time("@hourly")
+
+
+@pytest.mark.parametrize("tick", ["task", "import path"])
+def test_a_registered_coroutine_is_wrapped_once(store, tick):
+    entered = []
+    scheduler = store.scheduler(around=[lambda: nullcontext(entered.append(1))], allow_stored_commands=True)
+    scheduler.task("nap")(asyncio.sleep)
+    what = {"task": "nap"} if tick == "task" else {"on_tick": {"function": "asyncio:sleep"}}
+    scheduler.register(JobConfig(NEVER, name="nap", payload={"delay": 0, "result": [1]}, **what))
+    with scheduler:
+        for count in (1, 2):
+            scheduler.trigger("nap")
+            wait_until(lambda count=count: len(scheduler.history()) == count)
+    assert [run.result for run in scheduler.history()] == [[1], [1]]
+    assert entered == [1, 1]

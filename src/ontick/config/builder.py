@@ -11,7 +11,7 @@ from ontick.config.job_config import JobConfig, Plain, import_path
 from ontick.errors import CronError, did_you_mean
 from ontick.runtime.job import CronJob
 from ontick.schedule.zones import Zone
-from ontick.ticks.function import Callback, refuse_generator
+from ontick.ticks.function import Callback, is_coroutine_function, refuse_generator
 
 
 class Builder:
@@ -90,4 +90,11 @@ def _with_payload(
     if not any(isinstance(value, dict | list) for value in (payload or {}).values()):
         return partial(function, **payload or {})
     text = json.dumps(payload)  # each run gets its own copy, as it may change what it is given
-    return lambda: function(**json.loads(text))
+
+    def call() -> Any:
+        return function(**json.loads(text))
+
+    async def wait() -> object:
+        return await call()
+
+    return wait if is_coroutine_function(function) else call

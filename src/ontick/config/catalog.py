@@ -2,9 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from contextlib import suppress
 from copy import deepcopy
-from threading import RLock
 from typing import Any
 
 from ontick.config.builder import Builder
@@ -13,6 +11,7 @@ from ontick.config.providers import ConfigProvider, MemoryConfigProvider
 from ontick.errors import CronError
 from ontick.runtime.engine import Engine
 from ontick.runtime.roster import Roster, unknown_job
+from ontick.runtime.threads import lock_freed_by_fork
 
 log = logging.getLogger("ontick")
 
@@ -27,7 +26,7 @@ class Catalog:
         self._changes_outside = provider is not None
         self._trusted = bool(getattr(self.provider, "is_trusted", False))
         self._roster, self._builder = roster, builder
-        self._lock = RLock()  # so that a poll that began before a `register` cannot undo it
+        self._lock = lock_freed_by_fork()  # so that a poll that began before a `register` cannot undo it
         self._loaded: dict[str, JobConfig | Mapping[str, Any]] = {}  # by name, as the provider gave them
         self._problems: set[str] = set()
 
@@ -102,7 +101,10 @@ class Catalog:
                 problems.append(f"Job {name or 'with no name'!r} cannot be loaded: {error}")
             names.add(name)
         for name in self._loaded.keys() - names:
-            self._drop(name)
+            try:
+                self._drop(name)
+            except CronError as error:  # a store that is away; the next poll tries again
+                problems.append(f"Job {name!r} cannot be removed yet: {error}")
         return problems
 
     def _load(self, given: JobConfig | Mapping[str, Any], name: str | None = None) -> None:
@@ -121,9 +123,9 @@ class Catalog:
         self._loaded[name] = config if given is config else deepcopy(given)
 
     def _drop(self, name: str) -> None:
-        if self._loaded.pop(name, None) is not None:
-            with suppress(CronError):  # another process has removed it from the store
-                self._roster.remove(name)
+        if name in self._loaded and name in self._roster.declared:
+            self._roster.remove(name)
+        self._loaded.pop(name, None)
 
     def _check_name(self, name: str) -> None:
         if name in self._roster.declared and name not in self._loaded:

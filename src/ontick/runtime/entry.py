@@ -36,6 +36,7 @@ class Entry:
         "last_date",
         "last_due",
         "last_run",
+        "load",
         "loop",
         "name",
         "on_complete",
@@ -56,6 +57,7 @@ class Entry:
         self.timeline: Timeline = timeline_of(cron_time, policy.start_at)
         self.policy = policy
         self.call = call
+        self.load: Call | None = None  # sets `call`, for a job whose code is found by its first run
         self.is_coroutine = False  # `call` is an `async def`
         self.awaits = False  # it is, or has been seen to return something to await
         self.on_complete: Call | None = None

@@ -141,6 +141,8 @@ class Runner:
         if entry.policy.time_limit:
             self._limit(run, entry.policy.time_limit)
         try:
+            if load := entry.load:
+                load()
             result = (
                 entry.call() if not self._around or entry.is_coroutine else self._around.call(run, entry.call)
             )

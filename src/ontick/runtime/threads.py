@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial, wraps
 from types import FrameType
 from typing import TYPE_CHECKING, ParamSpec
+from weakref import WeakSet
 
 from ontick.run import current_run
 
@@ -48,6 +49,29 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release)
     in_forked_child(LOCK._at_fork_reinit)  # type: ignore[attr-defined]
 
+_OTHER_LOCKS: "WeakSet[threading.RLock]" = WeakSet()
+in_forked_child(lambda: [lock._at_fork_reinit() for lock in _OTHER_LOCKS])  # type: ignore[attr-defined]
+
+
+def lock_freed_by_fork() -> "threading.RLock":
+    """A lock that is held during I/O, so a fork does not wait for it, and the child finds it free."""
+    lock = threading.RLock()
+    _OTHER_LOCKS.add(lock)
+    return lock
+
+
+class _Transacting(threading.local):
+    now = False
+
+
+TRANSACTING = _Transacting()  # whether this thread is in a transaction of a store
+
+
+def is_mid_change() -> bool:
+    """True for a signal handler or a finalizer that has interrupted a change made by its own thread."""
+    return LOCK._is_owned() or TRANSACTING.now  # type: ignore[attr-defined]
+
+
 _postponed: list[Callable[[], None]] = []
 in_forked_child(_postponed.clear)
 
@@ -61,7 +85,7 @@ def signal_safe(method: Callable[Arguments, None]) -> Callable[Arguments, None]:
 
     @wraps(method)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
-        if LOCK._is_owned():  # type: ignore[attr-defined]
+        if is_mid_change():
             _postponed.append(partial(method, *args, **kwargs))
             if len(_postponed) > 1 or spawn("postponed", _make_postponed_calls):
                 return

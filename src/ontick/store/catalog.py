@@ -21,7 +21,7 @@ class StoredCatalog(Catalog):
 
     def unregister(self, name: str) -> None:
         self._check_name(name)
-        self._store.remove(name)
+        self._store.remove(name, only_registered=True)
 
     def register_cron_job(self, config: JobConfig) -> str:
         return self.register(config)

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import bindparam, delete, func, or_, select, update
+from sqlalchemy import ColumnElement, ScalarSelect, bindparam, delete, func, or_, select, update
 
 from ontick.errors import CronError
 from ontick.run import Outcome
@@ -12,7 +12,7 @@ from ontick.runtime.policy import Policy
 from ontick.store import history, processes
 from ontick.store.database import Transaction
 from ontick.store.history import Record
-from ontick.store.sql import among, batch
+from ontick.store.sql import among, batch, one_of
 from ontick.store.tables import claims, jobs
 from ontick.store.timing import read_timing
 
@@ -43,32 +43,49 @@ class Ending(NamedTuple):
     crashes: int
 
 
-_earlier = claims.alias("earlier")
-_first_of_job = select(func.min(_earlier.c.id)).where(_earlier.c.job == claims.c.job).scalar_subquery()
-_ready = (
+# The priorities that claims have, found by hopping along the index. Searching it once for each of them skips
+# the claims whose time has not come, however many they are.
+_other = claims.alias("other")
+_lowest = select(func.min(_other.c.priority).label("priority"))
+_hops = _lowest.cte("priorities", recursive=True)
+_hops = _hops.union_all(
+    select(_lowest.where(_other.c.priority > _hops.c.priority).correlate(_hops).scalar_subquery()).where(
+        _hops.c.priority < bindparam("least_urgent")
+    )
+)
+_has_room = _hops.c.priority <= bindparam("least_urgent")
+
+_MINE = (
     claims.c.process.is_(None),
-    claims.c.priority <= bindparam("least_urgent"),
-    claims.c.run_at <= bindparam("until"),
-    ~among(claims.c.job, "crowded"),
-    or_(~claims.c.in_turn, claims.c.id == _first_of_job),
+    claims.c.run_at.between(bindparam("claims_floor"), bindparam("until")),
     select(jobs.c.priority)
     .where(jobs.c.name == claims.c.job, processes.CAN_RUN)
     .scalar_subquery()
     .is_not(None),
 )
-LOCK_WAITING = (
+_first_of_job = select(func.min(_other.c.id)).where(_other.c.job == claims.c.job).scalar_subquery()
+_READY = (~among(claims.c.job, "crowded"), or_(~claims.c.in_turn, claims.c.id == _first_of_job), *_MINE)
+LOCK_READY = (
     select(*(claims.c[name] for name in Waiting._fields))
-    .where(*_ready)
-    .order_by(claims.c.priority, claims.c.id)
+    .where(one_of(claims.c.priority, select(_hops.c.priority).where(_has_room)), *_READY)
+    .order_by(claims.c.priority, claims.c.run_at, claims.c.id)
     .limit(bindparam("limit"))
     .with_for_update(skip_locked=True, of=claims)
 )
-EARLIEST_WAITING = select(func.min(claims.c.run_at)).where(*_ready).scalar_subquery()
+
+
+def _earliest(*conditions: ColumnElement[bool]) -> ScalarSelect[Any]:
+    of_priority = select(claims.c.run_at).where(claims.c.priority == _hops.c.priority, *conditions)
+    first = of_priority.order_by(claims.c.run_at).limit(1).correlate(_hops).scalar_subquery()
+    return select(func.min(first)).select_from(_hops).where(_has_room).scalar_subquery()
+
+
+EARLIEST_READY, EARLIEST_WAITING = _earliest(*_READY), _earliest(*_MINE)
 
 _BY_IDS = among(claims.c.id, "ids")
 _TAKE = update(claims).where(_BY_IDS).values(process=bindparam("me"), claimed_at=bindparam("now"))
 _ONE = update(claims).where(claims.c.id == bindparam("claim"))
-_PUT_BACK = update(claims).where(_BY_IDS).values(process=None)
+_PUT_BACK = update(claims).where(_BY_IDS).values(process=None, run_at=bindparam("now"))
 _DELETE = delete(claims).where(_BY_IDS)
 _HELD_BY = (
     select(claims, select(jobs.c.timing).where(jobs.c.name == claims.c.job).scalar_subquery().label("timing"))
@@ -143,8 +160,13 @@ def reconcile(tx: Transaction, me: str, believed: Collection[tuple[int, int]]) -
     """
     found = tx.all(_HELD_BY, processes=batch([me]))
     held = {claim.id: claim.again is not None for claim in found if (claim.id, claim.attempt) in believed}
-    tx.run(_PUT_BACK, ids=batch(claim.id for claim in found if claim.id not in held))
+    tx.run(_PUT_BACK, ids=batch(claim.id for claim in found if claim.id not in held), now=tx.now)
     return held
+
+
+def follow_correction(tx: Transaction, ahead: int) -> None:
+    """After the clock was set far back, free the claims that came due by the old time."""
+    tx.run(update(claims).where(claims.c.scheduled_at > ahead).values(run_at=tx.now))
 
 
 def cancel_strays(tx: Transaction, host: str, name: str | None = None) -> list[Record]:

@@ -4,19 +4,32 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from threading import RLock
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 from weakref import WeakSet, finalize
 
-from sqlalchemy import URL, Connection, Engine, Executable, Text, bindparam, create_engine, func, select
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    Executable,
+    RootTransaction,
+    Text,
+    bindparam,
+    create_engine,
+    func,
+    select,
+)
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from ontick.errors import CronError, needs_extra
+from ontick.runtime.threads import TRANSACTING, is_mid_change
 from ontick.store.sql import NOW
 from ontick.ticks.sql.url import DatabaseUrl, connect
 
 PATIENCE = 30.0
+_ISOLATION: Final = "READ COMMITTED"  # what the locking relies on, whatever the default is
 
 _TIMEOUT = bindparam("timeout", type_=Text)
 # Settings last for the transaction only, so a pooler such as PgBouncer may hand the session on.
@@ -31,11 +44,18 @@ _BEGIN = {
         *(func.set_config(name, "off", True) for name in ("enable_seqscan", "enable_bitmapscan", "jit")),
     ),
 }
-_TURN = select(func.pg_advisory_xact_lock(int.from_bytes(b"ontick")))
+_TURN_KEY = int.from_bytes(b"ontick")
+_TURN = select(func.pg_advisory_xact_lock(_TURN_KEY))
+_FREE_TURN = select(func.pg_try_advisory_xact_lock(_TURN_KEY))
 
 
 class StoreError(CronError):
     """The store cannot be reached, or refused what was asked of it."""
+
+
+def interrupted() -> CronError:
+    """For a call that would wait for locks that its own thread holds."""
+    return CronError("a signal handler cannot make this call while its thread is inside ontick; use a thread")
 
 
 class Transaction(NamedTuple):
@@ -81,16 +101,17 @@ class Database:
     def transaction(
         self, *, write: bool = True, timeout: float = PATIENCE, on: "PrivateLine | None" = None
     ) -> Iterator[Transaction]:
-        with self._one_at_a_time, self._plain_errors(), ExitStack() as stack:
-            if on and self.dialect == "postgresql":
-                connection = on.connection = on.connection or self._connect(detached=True)
-            else:
-                connection = stack.enter_context(self._connect())
-            stack.enter_context(connection.begin())
-            if write:
-                begin_writing(connection)
-            now = connection.execute(_BEGIN[self.dialect], {"timeout": str(round(timeout * 1000))}).one()[0]
-            yield Transaction(connection, now)
+        if is_mid_change():
+            raise interrupted()
+        try:
+            TRANSACTING.now = True
+            with self._one_at_a_time, self._plain_errors():
+                line = on if self.dialect == "postgresql" else None
+                begun, tx = self._begin(write, timeout, line)
+                with nullcontext() if line else tx.connection, begun:
+                    yield tx
+        finally:
+            TRANSACTING.now = False
 
     def use_write_ahead_log(self) -> None:
         """Let readers of a SQLite file work beside its writer. A user's engine keeps its own settings."""
@@ -110,12 +131,31 @@ class Database:
         if self._is_own:
             self._engine.dispose()
 
-    def _connect(self, *, detached: bool = False) -> Connection:
+    def _begin(
+        self, write: bool, timeout: float, line: "PrivateLine | None", *, retry: bool = True
+    ) -> tuple[RootTransaction, Transaction]:
+        connection = (line and line.connection) or self._connect(line)
+        try:
+            begun = connection.begin()
+            if write:
+                begin_writing(connection)
+            settings = {"timeout": str(round(min(timeout, PATIENCE) * 1000))}
+            now = connection.execute(_BEGIN[self.dialect], settings).one()[0]
+            return begun, Transaction(connection, now)
+        except BaseException as error:
+            (line or connection).close()
+            # The server closed it while it was idle. Finding that out here saves a ping before every use.
+            if retry and not line and isinstance(error, DBAPIError) and error.connection_invalidated:
+                return self._begin(write, timeout, line, retry=False)
+            raise
+
+    def _connect(self, line: "PrivateLine | None") -> Connection:
         connection = self._engine.connect()
-        if self.dialect == "postgresql":  # what the locking relies on, whatever the engine's default is
-            connection.execution_options(isolation_level="READ COMMITTED")
-        if detached:
+        if self.dialect == "postgresql" and not self._is_own:
+            connection.execution_options(isolation_level=_ISOLATION)
+        if line:
             connection.detach()
+            line.connection = connection
         return connection
 
     @contextmanager
@@ -158,6 +198,11 @@ def take_turn(connection: Connection) -> None:
         connection.execute(_TURN)
 
 
+def try_turn(connection: Connection) -> bool:
+    """Like `take_turn`, but False instead of waiting."""
+    return connection.dialect.name != "postgresql" or bool(connection.scalar(_FREE_TURN))
+
+
 def _create_engine(source: object) -> Engine:
     if not isinstance(source, str):
         raise CronError(f"a store must be a URL or a SQLAlchemy engine, not {type(source).__name__}")
@@ -174,7 +219,7 @@ def _create_engine(source: object) -> Engine:
     options = {"keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": round(PATIENCE * 1000)}
     options = {name: value for name, value in options.items() if name not in url.options}
     return create_engine(
-        "postgresql+psycopg://", creator=lambda: connect(written, **options), pool_pre_ping=True
+        "postgresql+psycopg://", creator=lambda: connect(written, **options), isolation_level=_ISOLATION
     )
 
 

@@ -19,14 +19,9 @@ from ontick.store.timing import Timing, read_timing
 
 AT_ONCE = 2000
 
-_MINE = (
-    jobs.c.next_due.between(bindparam("floor"), bindparam("until")),
-    processes.CAN_RUN,
-    ~among(jobs.c.name, "unreadable"),
-)
-DUE_COLUMNS = (jobs.c.name, jobs.c.need, jobs.c.timing, jobs.c.next_due)
+_MINE = (jobs.c.next_due.between(bindparam("due_floor"), bindparam("until")), processes.CAN_RUN)
 LOCK_DUE = (
-    select(*DUE_COLUMNS)
+    select(jobs.c.name, jobs.c.need, jobs.c.timing, jobs.c.next_due, jobs.c.last_due)
     .where(*_MINE)
     .order_by(jobs.c.next_due, jobs.c.priority)
     .limit(AT_ONCE)
@@ -51,7 +46,14 @@ _MOVE_ON = (
 
 class Handout(NamedTuple):
     records: list[Record]  # the ticks that were missed or overlapped
-    unreadable: dict[str, CronError]
+    unreadable: dict[str, tuple[str, CronError]]  # each such timing, with a job that has it
+
+
+class _Settled(NamedTuple):
+    policy: Policy
+    due: Due
+    next_due: int | None
+    last_due: int | None
 
 
 def hand_out(
@@ -66,21 +68,21 @@ def hand_out(
     admission = _Admission(tx, host, [row[0] for row in locked])
     unreadable = {}
     moved = []
-    settled: dict[tuple[str, int, int], tuple[Timing, Due, int | None, int]] = {}
-    others = processes.witnesses(tx, {need for _, need, _, due in locked if due < since(need)})
-    for name, need, text, due_at in locked:
+    settled: dict[tuple[str, int, int | None, int], _Settled] = {}
+    others = processes.witnesses(tx, {need for _, need, _, due, _ in locked if due < since(need)})
+    for name, need, text, due_at, last_due in locked:
         watched = max(since(need), due_at)  # ticks before this were nobody's to run
         try:
             if due_at < watched and _was_watched(others[need], read_timing(text), due_at, tx.now):
                 watched = due_at
-            key = (text, due_at, watched)
+            key = (text, due_at, last_due, watched)
             if key not in settled:
-                settled[key] = _settle(read_timing(text), due_at, watched, tx.now, skip_late)
+                settled[key] = _settle(read_timing(text), due_at, last_due, watched, tx.now, skip_late)
         except CronError as error:
-            unreadable[name] = error
+            unreadable[text] = name, error
             continue
-        timing, due, following, last = settled[key]
-        admission.add(name, timing.policy, due)
+        policy, due, following, last = settled[key]
+        admission.add(name, policy, due)
         moved.append((name, following, last))
     if moved:
         tx.run(_MOVE_ON, rows=batch(moved))
@@ -103,15 +105,17 @@ def _was_watched(others: list[processes.Witness], timing: Timing, due: int, now:
 
 
 def _settle(
-    timing: Timing, due_at: int, watched: int, now: int, skip_late: bool
-) -> tuple[Timing, Due, int | None, int]:
+    timing: Timing, due_at: int, last_due: int | None, watched: int, now: int, skip_late: bool
+) -> _Settled:
     policy = timing.policy._replace(missed="skip") if skip_late else timing.policy
-    first = timing.exactly(due_at)
+    first = timing.tick_at(due_at, last_due)
+    if first > now / 1e6 + 0.001:  # its zone's rules have changed
+        return _Settled(timing.policy, Due((), 0, None, first), micros(first), last_due)
     due = settle(
         timing.timeline, policy, first, max(now / 1e6, first), (watched - 1) / 1e6 - policy.threshold / 1000
     )
     last = due.instants[-1] if due.instants else due.missed[1] if due.missed else first
-    return timing, due, maybe_micros(due.following), micros(last)
+    return _Settled(timing.policy, due, maybe_micros(due.following), micros(last))
 
 
 class _Admission:
@@ -138,7 +142,9 @@ class _Admission:
                 continue
             in_turn = count > 0 and (policy.wait_for_completion or (is_owed and owed > 0))
             at = micros(instant)
-            run_at = at + micros(jitter(policy, due)) if policy.jitter else at
+            run_at = max(at, self._tx.now)
+            if policy.jitter:
+                run_at += micros(jitter(policy, due, self._tx.now / 1e6))
             self._claims.append((name, policy.priority, at, run_at, is_late, in_turn))
             count, owed = count + 1, owed + is_owed
 

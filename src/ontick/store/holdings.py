@@ -18,6 +18,7 @@ from ontick.store.sql import micros
 
 MOST_AT_ONCE = 2000
 QUICK = 0.005
+MOST_URGENT, LEAST_URGENT = -(10**9), 10**9
 # A claim that has waited this long for a worker goes back, in case another process has one free.
 LONGEST_HOLD = 1.0
 
@@ -72,6 +73,9 @@ class Holdings:
     def add_ending(self, held: Held, ending: Ending) -> None:
         self._inbox.append((held, ending))
         self._ring()
+
+    def is_empty(self) -> bool:
+        return not self._held
 
     def has_endings(self) -> bool:
         return bool(self._inbox or self._unwritten)
@@ -154,13 +158,13 @@ class Room:
 
     def least_urgent(self) -> int | None:
         """The highest priority number for which there is room."""
-        low, high = -(10**9) - 1, 10**9
+        low, high = MOST_URGENT - 1, LEAST_URGENT
         if self.free(high) > 0:
             return high
         while low < high:
             middle = (low + high + 1) // 2
             low, high = (middle, high) if self.free(middle) > 0 else (low, middle - 1)
-        return low if low >= -(10**9) else None
+        return low if low >= MOST_URGENT else None
 
     def choose(self, waiting: Sequence[Waiting]) -> list[Waiting]:
         """As many as fit, most urgent first."""

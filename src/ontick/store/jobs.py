@@ -13,7 +13,7 @@ from ontick.runtime.timer import CORRECTION
 from ontick.store import claims, due, processes
 from ontick.store.database import Transaction, take_turn
 from ontick.store.history import Record
-from ontick.store.sql import among, batch, rows
+from ontick.store.sql import among, batch, micros, rows
 from ontick.store.tables import jobs
 from ontick.store.timing import Timing, keeping_zone, read_timing
 
@@ -39,6 +39,7 @@ class Stored(NamedTuple):
 
 class Saved(NamedTuple):
     added: set[str]
+    replaced: list[Stored]  # as they were
     past: list[str]  # one-off dates that were refused
     records: list[Record]
 
@@ -94,18 +95,15 @@ def save(
     """
     if len(definitions) > 1:
         take_turn(tx.connection)  # or two processes that start together could lock rows in opposite orders
-    known = {job.name: job for job in read(tx, [each.name for each in definitions])}
-    past = [each.name for each in definitions if each.name not in known and _is_past(tx, each.timing)]
-    new = [_new(tx, each, paused) for each in definitions if each.name not in known and each.name not in past]
+        known = {job.name: job for job in read(tx, [each.name for each in definitions])}
+        definitions = [each for each in definitions if not _is_unchanged(each, known.get(each.name))]
+    new = [_new(tx, each, paused) for each in definitions if not _is_past(tx, each.timing)]
     added = {name for (name,) in tx.all(_ADD[tx.connection.dialect.name], rows=batch(new))} if new else set()
-    wanted = {
-        each.name: each
-        for each in definitions
-        if each.name not in added and each.name not in past and not _is_unchanged(each, known.get(each.name))
-    }
-    if not wanted:
-        return Saved(added, past, [])
-    records, current = _settled(tx, lock(tx, wanted), host)
+    wanted = {each.name: each for each in definitions if each.name not in added}
+    found = {job.name: job for job in lock(tx, wanted)} if wanted else {}
+    past = [name for name, each in wanted.items() if name not in found and _is_past(tx, each.timing)]
+    replaced = [job for job in found.values() if not _is_unchanged(wanted[job.name], job)]
+    records, current = _settled(tx, replaced, host)
     changed = []
     for old in current:
         definition = wanted[old.name]
@@ -116,29 +114,20 @@ def save(
                 past.append(old.name)
                 continue
             next_due = None if old.paused else _first_due(tx, timing, old.last_due)
-        policy = timing.policy
-        changed.append(
-            Stored(
-                *definition._replace(timing=text),
-                policy.queue,
-                policy.priority,
-                old.paused,
-                next_due,
-                old.last_due,
-            )
-        )
+        changed.append(_row(definition._replace(timing=text), old.paused, next_due, old.last_due))
     _change(tx, changed)
-    return Saved(added, past, records)
+    return Saved(added, replaced, past, records)
 
 
-def set_paused(tx: Transaction, job: Stored, paused: bool, host: str) -> list[Record]:
-    """Pause or resume a locked job."""
+def set_paused(tx: Transaction, job: Stored, paused: bool, host: str) -> tuple[list[Record], Stored]:
+    """Pause or resume a locked job, and return it as it is then."""
     if job.paused == paused:
-        return []
+        return [], job
     records, (job,) = _settled(tx, [job], host, skip_late=True)
     next_due = None if paused else read_timing(job.timing).next_due(tx.now, job.last_due)
-    _change(tx, [job._replace(paused=paused, next_due=next_due)])
-    return records
+    job = job._replace(paused=paused, next_due=next_due)
+    _change(tx, [job])
+    return records, job
 
 
 def forgive(tx: Transaction, job: Stored) -> None:
@@ -156,14 +145,23 @@ def remove(tx: Transaction, job: Stored, host: str) -> list[Record]:
     return records + claims.cancel_strays(tx, host, job.name)
 
 
+def has_run_ahead(tx: Transaction) -> bool:
+    """Whether a tick has been handed out for a time far in the future, so the clock was set back since."""
+    ahead = select(jobs.c.name).where(jobs.c.last_due > tx.now + micros(CORRECTION))
+    return bool(tx.all(ahead.limit(1)))
+
+
 def follow_correction(tx: Transaction) -> None:
     """After the database's clock was set far back, work out again when the jobs are due."""
-    ahead = _ALL.where(jobs.c.next_due > tx.now + CORRECTION * 1_000_000).with_for_update(skip_locked=True)
+    ahead = tx.now + micros(CORRECTION)
     changed = []
-    for job in _stored(tx.all(ahead)):
+    is_ahead = (jobs.c.next_due > ahead) | (jobs.c.last_due > ahead)
+    for job in _stored(tx.all(_ALL.where(is_ahead).with_for_update(skip_locked=True))):
         with suppress(CronError):
-            changed.append(job._replace(next_due=read_timing(job.timing).due_after(tx.now), last_due=None))
+            next_due = job.next_due and read_timing(job.timing).due_after(tx.now)
+            changed.append(job._replace(next_due=next_due, last_due=None if next_due else tx.now))
     _change(tx, changed)
+    claims.follow_correction(tx, ahead)
 
 
 def unserved(tx: Transaction, overdue: tuple[int, int] | None) -> list[tuple[str, str, str, int]]:
@@ -192,7 +190,7 @@ def _settled(
 ) -> tuple[list[Record], list[Stored]]:
     """Account for what locked jobs owe under their present schedules, and return them as they are then."""
     owing = [
-        (job.name, job.need, job.timing, job.next_due)
+        (job.name, job.need, job.timing, job.next_due, job.last_due)
         for job in locked
         if job.next_due and job.next_due <= tx.now
     ]
@@ -205,7 +203,12 @@ def _settled(
 def _new(tx: Transaction, definition: Definition, paused: bool) -> Stored:
     timing = read_timing(definition.timing)
     next_due = None if paused else _first_due(tx, timing, None)
-    return Stored(*definition, timing.policy.queue, timing.policy.priority, paused, next_due, None)
+    return _row(definition, paused, next_due, None)
+
+
+def _row(definition: Definition, paused: bool, next_due: int | None, last_due: int | None) -> Stored:
+    policy = read_timing(definition.timing).policy
+    return Stored(*definition, policy.queue, policy.priority, paused, next_due, last_due)
 
 
 def _first_due(tx: Transaction, timing: Timing, last_due: int | None) -> int | None:

@@ -10,8 +10,8 @@ from ontick.runtime.engine import Engine
 from ontick.runtime.threads import LOCK
 from ontick.runtime.timer import CORRECTION, CORRECTION_NOTICE, Alarm
 from ontick.store import jobs, processes
-from ontick.store.database import Transaction
-from ontick.store.sql import batch, micros
+from ontick.store.database import Transaction, take_turn
+from ontick.store.sql import micros
 
 log = logging.getLogger("ontick")
 
@@ -24,16 +24,22 @@ class Lease:
         self.length = length
         self.last_contact: float | None = None
         self._engine, self._queues, self._on_lapse = engine, queues, on_lapse
-        self.filter = {"me": self.id, "all_queues": queues is None, "queues": batch(queues or ())}
         self._abilities: dict[str, int] = {}  # each need, and since when
         self._changed: set[str] = set()
         self._writing: dict[str, int | None] = {}
         self._since = self._now = 0
-        self._read_at = self._ends = 0.0
+        self._read_at = self._ends = self._spare_until = 0.0
         self._alarm: Alarm | None = None
 
     def holds(self) -> bool:
         return SYSTEM.monotonic() < self._ends
+
+    def spare_others(self) -> None:
+        """Every process may have been cut off. Let them renew before taking them for dead."""
+        self._spare_until = SYSTEM.monotonic() + self.length / 2 + 1
+
+    def spares_others(self) -> bool:
+        return SYSTEM.monotonic() < self._spare_until
 
     def now(self) -> int:
         """What the database's clock should read."""
@@ -60,22 +66,20 @@ class Lease:
     def has_changes(self) -> bool:
         return bool(self._changed or self._writing)
 
+    def has_learned(self) -> bool:
+        """Whether the renewal in progress adds an ability."""
+        return any(since is not None for since in self._writing.values())
+
     def renew(self, tx: Transaction) -> bool:
         """Begin a transaction's work. False if it had to join: it is new, or was taken for dead."""
-        expected = self.now()
-        if self._now and tx.now < expected - micros(CORRECTION):
-            log.warning(CORRECTION_NOTICE)
-            jobs.follow_correction(tx)
-        if not 0 <= tx.now - self._now < processes.SILENCE:
-            self._since = tx.now
-        self._now, self._read_at = tx.now, SYSTEM.monotonic()
+        self._follow_clock(tx)
         queues = [] if self._engine.is_halted else self._queues
         values = {
             "queues": json.dumps(None if queues is None else list(queues)),
             "since": self._since,
             "seen_at": tx.now,
+            "expires_at": tx.now + micros(self.length),
         }
-        values["expires_at"] = tx.now + micros(self.length)
         kept = processes.renew(tx, self.id, **values)
         if not kept:
             processes.join(tx, self.id, host=self._engine.runner.host, **values)
@@ -97,3 +101,16 @@ class Lease:
     def end(self) -> None:
         if self._alarm:
             self._alarm.cancel()
+
+    def _follow_clock(self, tx: Transaction) -> None:
+        step = (tx.now - self.now()) / 1e6 if self._now else 0
+        if step < -CORRECTION or (not self._now and jobs.has_run_ahead(tx)):
+            log.warning(CORRECTION_NOTICE)
+            take_turn(tx.connection)
+            processes.follow_correction(tx)
+            jobs.follow_correction(tx)
+        elif step > self.length / 4:  # it was set forward, or this machine slept
+            self.spare_others()
+        if not 0 <= tx.now - self._now < processes.SILENCE:
+            self._since = tx.now
+        self._now, self._read_at = tx.now, SYSTEM.monotonic()

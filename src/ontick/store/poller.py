@@ -5,15 +5,13 @@ there is room for. Between rounds one cheap query asks when there will next be s
 """
 
 import logging
+import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager, suppress
 from math import ceil
 from queue import Empty, SimpleQueue
 from threading import Event
-from typing import Any
-
-from sqlalchemy import select
 
 from ontick.clock import SYSTEM
 from ontick.errors import CronError
@@ -24,10 +22,11 @@ from ontick.store import claims, due, jobs, processes
 from ontick.store.claims import Waiting
 from ontick.store.database import Database, PrivateLine, Transaction
 from ontick.store.history import Pruner, Record, date
-from ontick.store.holdings import Holdings, Room
+from ontick.store.holdings import Holdings
 from ontick.store.jobs import Stored
 from ontick.store.lease import Lease
-from ontick.store.sql import batch, micros
+from ontick.store.search import Search
+from ontick.store.sql import micros
 from ontick.store.upkeep import Upkeep
 from ontick.store.views import Views
 
@@ -37,8 +36,6 @@ POLL_EVERY = 0.5
 # The pause after leaving ticks for other processes, and how long those have to take them.
 TURN = 0.02
 FREE_FOR_ALL = 0.1
-
-_PEEK = select(due.EARLIEST_DUE, claims.EARLIEST_WAITING)
 
 
 class Poller:
@@ -53,14 +50,17 @@ class Poller:
         pruner: Pruner,
         views: Views,
     ) -> None:
-        self._database, self._engine, self._views = database, engine, views
+        self._database, self._engine, self._views, self._pruner = database, engine, views, pruner
         self._line = PrivateLine()
         self._bell: SimpleQueue[None] = SimpleQueue()
-        self._rung = self._closing = self._has_failed = self._in_doubt = self._is_busy = False
-        self._closed = Event()
+        self._rung = self._closing = self._has_left = False
+        self._trouble: str | None = None  # why the last step failed
+        self._in_doubt = False  # the database may hold this process to claims that it does not know of
+        self._ended = Event()
         self._holdings = Holdings(engine.runner, self.ring)
         self.lease = Lease(engine, lease, queues, self._holdings.give_up)
-        self._upkeep = Upkeep(self.lease, pruner, engine.runner.host)
+        self._search = Search(self.lease.id, queues)
+        self._upkeep = Upkeep(self.lease, self._search, pruner, engine.runner.host)
 
     def add(self, entry: Entry) -> None:
         self.learn(processes.code_need(entry.name))
@@ -81,7 +81,7 @@ class Poller:
             self._bell.put(None)
 
     def is_in_touch(self) -> bool:
-        return self.lease.holds() and not self._has_failed
+        return self.lease.holds() and self._trouble is None
 
     def join(self) -> None:
         """Take out the lease, in the caller's thread, so that a store that cannot be used raises there."""
@@ -97,7 +97,10 @@ class Poller:
     def close(self) -> None:
         self._closing = True
         self.ring()
-        if not self._closed.wait(LAST_WAIT):
+        # A store that is away is waited for only if there are outcomes to write or claims to release.
+        if self._trouble is None or not self._holdings.is_empty():
+            self._ended.wait(LAST_WAIT)
+        if not (self._has_left or self._holdings.is_empty()):
             log.warning(
                 "The store was not told of this shutdown; its runs will be abandoned when the lease ends"
             )
@@ -111,30 +114,34 @@ class Poller:
         self.lease.end()
         self._line.close()
         self._database.close()
-        self._closed.set()
+        self._has_left = True
 
     def _run(self) -> None:
-        trouble = None
-        while not self._closed.is_set():
+        while not self._has_left:
             try:
                 pause = self._step()
             except Exception as error:
-                self._line.close()
-                self._has_failed = self._in_doubt = True
-                self._upkeep.spare_others()
-                if str(error) != trouble:
-                    message = "No tick will start until the store works again: %s"
-                    log.error(message, trouble := str(error), exc_info=not isinstance(error, CronError))
-                if self._closing and not self.lease.holds():
+                self._fail(error)
+                if self._closing and (self._holdings.is_empty() or not self.lease.holds()):
                     break
-                self._closed.wait(POLL_EVERY)
+                time.sleep(POLL_EVERY)  # the bell would ring for every run that ends
                 continue
-            if trouble:
-                trouble, self._has_failed = None, False
+            if self._trouble is not None:
+                self._trouble = None
                 log.warning("The store works again")
             with suppress(Empty):
                 self._bell.get(timeout=pause)
             self._rung = False
+        self._ended.set()
+
+    def _fail(self, error: Exception) -> None:
+        self._line.close()
+        self._in_doubt = True
+        self.lease.spare_others()
+        if str(error) != self._trouble:
+            self._trouble = str(error)
+            message = "No tick will start until the store works again: %s"
+            log.error(message, error, exc_info=not isinstance(error, CronError))
 
     def _step(self) -> float:
         """Do what there is to do, and return how long to pause."""
@@ -144,7 +151,7 @@ class Poller:
         self._holdings.put_back_stale()
         until_upkeep = self._upkeep.due_at - SYSTEM.monotonic()
         must_write = self._holdings.has_endings() or self.lease.has_changes() or self._in_doubt
-        if not (must_write or self._is_busy or until_upkeep <= 0) and (wait := self._peek()) > 0:
+        if not must_write and until_upkeep > 0 and (wait := self._peek()) > 0:
             return min(wait, until_upkeep)
         pause = self._round(until_upkeep <= 0)
         if until_upkeep <= 0:
@@ -159,44 +166,31 @@ class Poller:
         if self._engine.is_halted:
             return POLL_EVERY
         with self._transaction(write=False) as tx:
-            times = tx.all(_PEEK, **self._filter(self._holdings.room(), tx.now + micros(POLL_EVERY)))[0]
+            next_work = self._search.next_work(tx, self._holdings.room(), tx.now + micros(POLL_EVERY))
         self.lease.last_contact = SYSTEM.time()
-        return min(((time - tx.now) / 1e6 for time in times if time is not None), default=POLL_EVERY)
-
-    def _filter(self, room: Room, until: int) -> dict[str, Any]:
-        return self.lease.filter | {
-            "until": until,
-            "floor": self._upkeep.floor,
-            "unreadable": batch(self._upkeep.unreadable),
-            "least_urgent": room.least_urgent(),
-            "crowded": batch([*room.crowded, *self._upkeep.unreadable]),
-        }
+        return (next_work - tx.now) / 1e6
 
     def _round(self, with_upkeep: bool) -> float:
         began = SYSTEM.monotonic()
         with self._transaction() as tx:
-            if self.lease.has_changes():  # jobs that it has become able to run may have been due for any time
-                self._upkeep.floor = 0
             written = self._write_endings(tx)
-            news = self._upkeep.recover(tx) if with_upkeep else []
-            room = self._holdings.room()
-            parameters = self._filter(room, tx.now) | {"limit": room.free(-(10**9))}
-            locked = () if self._engine.is_halted else tx.all(due.LOCK_DUE, **parameters)
-            records, unreadable = due.hand_out(tx, locked, self._engine.runner.host, self.lease.since)
-            news += records
-            waiting = self._lock_waiting(tx, parameters)
-            taken = room.choose(self._share_of(waiting, tx.now))
-            claims.take(tx, self.lease.id, taken)
+            if self.lease.has_learned():  # jobs that it has become able to run may have been due for any time
+                self._search.drop_floors()
+            recovered = self._upkeep.recover(tx) if with_upkeep else []
+            locked = [] if self._engine.is_halted else self._search.lock_due(tx)
+            skipped, unreadable = due.hand_out(tx, locked, self._engine.runner.host, self.lease.since)
+            taken, left_some = ([], False) if self._engine.is_halted else self._claim(tx)
+            news = recovered + skipped
             names = {claim.job for claim in taken} | {record.job for record in news}
             stored = {job.name: job for job in jobs.read(tx, names)} if names else {}
         self._in_doubt = False
         self.lease.renewed(began)
         self._holdings.written()
         self._accept(taken, stored, unreadable)
-        self._upkeep.saw(tx.now, written + news, unreadable, caught_up=len(locked) < due.AT_ONCE)
+        self._search.leave_out(unreadable)
+        self._pruner.wrote(written + news)
         self._views.report(news, stored)
-        self._is_busy = len(locked) == due.AT_ONCE
-        if self._is_busy or ((locked or written or taken) and len(taken) == len(waiting)):
+        if len(locked) == due.AT_ONCE or ((locked or written or taken) and not left_some):
             # Other processes can only poll for SQLite's lock, so they need a gap in which to find it free.
             return TURN / 4 if self._database.dialect == "sqlite" and self._upkeep.working > 1 else 0
         return TURN
@@ -211,19 +205,21 @@ class Poller:
             self._holdings.keep_only(claims.reconcile(tx, self.lease.id, self._holdings.believed()))
         return claims.end(tx, self._holdings.endings())
 
-    def _lock_waiting(self, tx: Transaction, parameters: dict[str, Any]) -> list[Waiting]:
-        if self._engine.is_halted or parameters["least_urgent"] is None:
-            return []
-        return list(map(Waiting._make, tx.all(claims.LOCK_WAITING, **parameters)))
-
-    def _share_of(self, waiting: list[Waiting], now: int) -> list[Waiting]:
-        """Take an even share of the new ticks, and any that the other processes have left."""
-        left_over = now - micros(FREE_FOR_ALL)
+    def _claim(self, tx: Transaction) -> tuple[list[Waiting], bool]:
+        """Take an even share of the new ticks, and any that others have left. Also says if some remain."""
+        room = self._holdings.room()
+        waiting = self._search.lock_claims(tx, room)
+        left_over = tx.now - micros(FREE_FOR_ALL)
         old = sum(claim.run_at < left_over for claim in waiting)
-        return waiting[: old + ceil((len(waiting) - old) / self._upkeep.working)]
+        taken = room.choose(waiting[: old + ceil((len(waiting) - old) / self._upkeep.working)])
+        claims.take(tx, self.lease.id, taken)
+        return taken, len(taken) < len(waiting)
 
     def _accept(
-        self, taken: Sequence[Waiting], stored: dict[str, Stored], unreadable: dict[str, CronError]
+        self,
+        taken: Sequence[Waiting],
+        stored: dict[str, Stored],
+        unreadable: dict[str, tuple[str, CronError]],
     ) -> None:
         runner, now = self._engine.runner, SYSTEM.monotonic()
         ready = defaultdict(list)
@@ -232,12 +228,11 @@ class Poller:
             willing = self.lease.holds() and not self._engine.is_halted
             for claim in taken:
                 job, entry = stored.get(claim.job), None
-                try:
-                    entry = (
-                        self._views.runnable(job) if willing and job and self.lease.can(job.need) else None
-                    )
-                except CronError as error:
-                    unreadable[claim.job] = error
+                if willing and job and self.lease.can(job.need):
+                    try:
+                        entry = self._views.runnable(job)
+                    except CronError as error:
+                        unreadable[job.timing] = job.name, error
                 if entry is None:
                     self._in_doubt = True  # so the next round finds that it is not held, and puts it back
                     continue

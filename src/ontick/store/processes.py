@@ -41,8 +41,8 @@ def explain(need: str) -> str:
     return " and ".join(parts.get(part, part) for part in kind.split("+"))
 
 
-# Whether the process `me`, which runs `queues` or (given NULL) all of them, can run a job. A subquery with
-# a value is looked up row by row, where EXISTS could be turned into a join over every ability.
+# Whether the process `me` has a job's code, runs its queue and can read its schedule. A subquery with a
+# value is looked up row by row, where EXISTS could be turned into a join over every ability.
 CAN_RUN = and_(
     select(abilities.c.since)
     .where(abilities.c.need == jobs.c.need, abilities.c.process == bindparam("me"))
@@ -50,6 +50,7 @@ CAN_RUN = and_(
     .scalar_subquery()
     .is_not(None),
     or_(bindparam("all_queues", type_=jobs.c.paused.type), among(jobs.c.queue, "queues")),
+    ~among(jobs.c.timing, "unreadable"),
 )
 
 
@@ -126,6 +127,13 @@ def expired(tx: Transaction) -> dict[str, str]:
 def remove(tx: Transaction, ids: Collection[str]) -> None:
     tx.run(delete(abilities).where(among(abilities.c.process, "ids")), ids=batch(ids))
     tx.run(delete(processes).where(among(processes.c.id, "ids")), ids=batch(ids))
+
+
+def follow_correction(tx: Transaction) -> None:
+    """After the clock was set far back, count the leases from now, so that a dead process's still ends."""
+    length = processes.c.expires_at - processes.c.seen_at
+    ahead = update(processes).where(processes.c.seen_at > tx.now + SILENCE)
+    tx.run(ahead.values(since=tx.now, seen_at=tx.now, expires_at=tx.now + length))
 
 
 def count_working(tx: Transaction) -> int:

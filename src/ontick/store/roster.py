@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
-from threading import Lock
 from types import FunctionType, MethodType
 from typing import TypeVar
 
@@ -23,17 +22,17 @@ from ontick.runtime.entry import Entry
 from ontick.runtime.home import past_date_error
 from ontick.runtime.job import CronJob
 from ontick.runtime.roster import Roster, unknown_job
-from ontick.runtime.threads import LOCK, host_name
+from ontick.runtime.threads import LOCK, host_name, lock_freed_by_fork
 from ontick.schedule import CronTime, Timeline, timeline_of
 from ontick.schedule.zones import Zone
 from ontick.store import due, history, jobs, migrations, processes
-from ontick.store.database import Database, Transaction
+from ontick.store.database import Database, Transaction, interrupted
 from ontick.store.history import Pruner, Record
 from ontick.store.jobs import Definition, Stored
 from ontick.store.poller import Poller
 from ontick.store.stored_job import read_config
 from ontick.store.timing import read_timing, write_timing
-from ontick.store.views import Views
+from ontick.store.views import Views, adopt_timing
 
 log = logging.getLogger("ontick")
 Item = TypeVar("Item")
@@ -64,10 +63,10 @@ class StoredRoster(Roster):
         self._views = Views(self)
         self._poller: Poller | None = None
         self._timings: dict[str, str] = {}  # as this process declared them; its jobs follow the stored ones
-        self._opening = Lock()
+        self._opening = lock_freed_by_fork()
 
     def open(self, prepare: Callable[[Engine], object]) -> Engine:
-        with self._opening:
+        with self._in_turn():
             if self.running:
                 return self.running
             if clock.current is not clock.SYSTEM:
@@ -76,6 +75,8 @@ class StoredRoster(Roster):
             engine = self.engine()
             engine.open()
             poller = Poller(self._database, engine, self._lease, self.queues, self._pruner, self._views)
+            for name, job in self.declared.items():  # reading a job may have given it what was stored before
+                adopt_timing(job._entry, self._timings[name])
             starting = [job for job in self.declared.values() if job._entry not in self._stopped]
             for need in (*self._task_needs(self.builder.tasks), *self._code_needs(starting)):
                 poller.lease.learn(need)
@@ -103,6 +104,10 @@ class StoredRoster(Roster):
             for need in self._task_needs([name]):
                 self._poller.learn(need)
 
+    def can(self, need: str) -> bool:
+        """Whether this process is running, and takes the ticks of such jobs."""
+        return bool(self._poller and self.running and self._poller.lease.can(need))
+
     def store_contact(self) -> tuple[float | None, bool]:
         return (
             (self._poller.lease.last_contact, self._poller.is_in_touch()) if self._poller else (None, False)
@@ -114,7 +119,7 @@ class StoredRoster(Roster):
     def add(self, job: CronJob, *, replace: bool, start: bool, run_on_init: bool) -> None:
         entry = job._entry
         timing = write_timing(entry.cron_time, entry.policy)
-        with self._opening:
+        with self._in_turn():
             self.check_new(entry, replace)
             if self.running and start:
                 self._save(Definition(entry.name, processes.code_need(entry.name), timing))
@@ -135,6 +140,11 @@ class StoredRoster(Roster):
                 )
             definition = Definition(config.name, need, write_timing(cron_time, policy), text)
             saved = jobs.save(tx, [definition], host_name(), paused=not config.start, strict=True)
+            for old in saved.replaced:
+                if old.config is None and processes.witnesses(tx, [old.need]):
+                    raise CronError(
+                        f"job {old.name!r} is declared by a running process, so it cannot be registered"
+                    )
             if saved.past:
                 raise past_date_error(config.name, cron_time)
             records += saved.records
@@ -148,15 +158,20 @@ class StoredRoster(Roster):
 
     def get(self, name: str) -> CronJob | None:
         found, view = self._read([name])
-        return view(found[0]) if found else self.declared.get(name)
+        return view(found[0]) if found else next(iter(self._unstored([name], found)), None)
 
     def jobs(self) -> list[CronJob]:
         found, view = self._read(None)
+        self._unstored(list(self.declared), found)
         return list((self.declared | {job._entry.name: job for job in _each_readable(view, found)}).values())
 
-    def remove(self, name: str) -> None:
+    def remove(self, name: str, *, only_registered: bool = False) -> None:
         with self._transaction() as (tx, records):
             if found := jobs.lock(tx, [name]):
+                if only_registered and found[0].config is None:
+                    raise CronError(
+                        f"job {name!r} is declared in code, so it cannot be unregistered; use remove()"
+                    )
                 records += jobs.remove(tx, found[0], host_name())
             elif name not in self.declared:
                 raise unknown_job(name, jobs.some_names(tx))
@@ -165,9 +180,10 @@ class StoredRoster(Roster):
 
     def pause(self, name: str, paused: bool) -> None:
         with self._locked(name) as (tx, records, job):
-            records += jobs.set_paused(tx, job, paused, host_name())
+            missed, job = jobs.set_paused(tx, job, paused, host_name())
+            records += missed
         with suppress(CronError):
-            self._views.job(job._replace(paused=paused))
+            self._views.job(job)
 
     def trigger(self, name: str, *, if_paused: bool = True) -> None:
         with self._locked(name) as (tx, records, job):
@@ -224,6 +240,7 @@ class StoredRoster(Roster):
             with self._transaction() as (tx, records):
                 saved = jobs.save(tx, chunk, host_name())
                 records += saved.records
+                _warn_of_takeovers(saved)
                 for job in map(self.declared.__getitem__, saved.past):
                     error = past_date_error(job._entry.name, job.cron_time)
                     if job.config is None:
@@ -236,6 +253,7 @@ class StoredRoster(Roster):
             if saved.past:
                 raise past_date_error(definition.name, read_timing(definition.timing).cron_time)
             records += saved.records
+            _warn_of_takeovers(saved)
 
     def _read(self, names: list[str] | None) -> tuple[list[Stored], Callable[[Stored], CronJob]]:
         with self._transaction(write=False) as (tx, _):
@@ -244,16 +262,27 @@ class StoredRoster(Roster):
 
         def view(stored: Stored) -> CronJob:
             job = self._views.job(stored)
-            here = (
-                self._poller
-                and self.running
-                and self._poller.lease.can(stored.need)
-                and self.serves(job._entry)
-            )
+            here = self.can(stored.need) and self.serves(job._entry)
             job._entry.orphaned = not (here or processes.is_served(witnesses[stored.need], stored.queue))
             return job
 
         return found, view
+
+    def _unstored(self, names: list[str], found: list[Stored]) -> list[CronJob]:
+        """The declared jobs that have no row. Those that another process has removed become inactive."""
+        stored = {job.name for job in found}
+        missing = [job for name in names if name not in stored and (job := self.declared.get(name))]
+        for job in missing:
+            self._views.set_active(job._entry, False)
+        return missing
+
+    @contextmanager
+    def _in_turn(self) -> Iterator[None]:
+        """Keeps `add` and `open` apart, so that every job is saved by one or the other."""
+        if self._opening._is_owned():  # type: ignore[attr-defined]
+            raise interrupted()
+        with self._opening:
+            yield
 
     @contextmanager
     def _locked(self, name: str) -> Iterator[tuple[Transaction, list[Record], Stored]]:
@@ -262,6 +291,8 @@ class StoredRoster(Roster):
             if not found and name in self._timings and not self.running:  # declared, and not yet saved
                 jobs.save(tx, [self._definition(name)], host_name())
                 found = jobs.lock(tx, [name])
+            if not found and name in self.declared:
+                raise CronError(f"job {name!r} is not in the store, as it was removed or never started")
             if not found:
                 raise unknown_job(name, jobs.some_names(tx))
             yield tx, records, found[0]
@@ -277,6 +308,13 @@ class StoredRoster(Roster):
         self._views.report(records, {job.name: job for job in stored})
         if write and self._poller:
             self._poller.ring()
+
+
+def _warn_of_takeovers(saved: jobs.Saved) -> None:
+    for old in saved.replaced:
+        if old.config is not None:
+            message = "Job %r was registered, and is replaced by the one declared in this process"
+            log.warning(message, old.name, extra={"job": old.name})
 
 
 def _each_readable(read: Callable[[Stored], Item], found: Iterable[Stored]) -> Iterator[Item]:

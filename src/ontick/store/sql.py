@@ -58,6 +58,7 @@ _among = _function(
     postgresql="({0} = ANY (ARRAY(SELECT CAST(jsonb_array_elements_text(CAST({1} AS jsonb)) AS {2}))))",
     sqlite="({0} IN (SELECT value FROM json_each({1})))",
 )
+_one_of = _function("one_of", postgresql="({} = ANY (ARRAY{}))", sqlite="({} IN {})")
 
 NOW: ColumnElement[int] = _now().cast(BigInteger)
 
@@ -65,6 +66,11 @@ NOW: ColumnElement[int] = _now().cast(BigInteger)
 def among(column: ColumnElement[Any], parameter: str) -> ColumnElement[bool]:
     """Whether the column's value is in the batch."""
     return _among(column, bindparam(parameter, type_=Text), _type_of(column)).as_comparison(1, 2)
+
+
+def one_of(column: ColumnElement[Any], values: Select[Any]) -> ColumnElement[bool]:
+    """Like `IN`, but always a search of the column's index, in its order."""
+    return _one_of(column, values.scalar_subquery()).as_comparison(1, 2)
 
 
 def rows(*like: Column[Any]) -> Select[Any]:
@@ -79,11 +85,5 @@ def insert_rows(table: Table, *names: str) -> Insert:
 
 
 def _type_of(column: ColumnElement[Any]) -> ColumnElement[Any]:
-    kind = (
-        "text"
-        if isinstance(column.type, Text)
-        else "boolean"
-        if isinstance(column.type, Boolean)
-        else "bigint"
-    )
-    return literal_column(kind)
+    kinds = {Text: "text", Boolean: "boolean"}
+    return literal_column(kinds.get(type(column.type), "bigint"))

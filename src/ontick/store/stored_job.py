@@ -1,6 +1,7 @@
 """A job that is known only from its row in the store."""
 
 import json
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ontick.config.job_config import JobConfig
@@ -29,9 +30,10 @@ class StoredJob(CronJob):
         timing = read_timing(stored.timing)
         self._name, self._context, self._config = stored.name, None, None
         self._home = self._roster = roster
-        self._entry = Entry(stored.name, timing.cron_time, timing.policy, self._load_and_call)
+        entry = self._entry = Entry(stored.name, timing.cron_time, timing.policy, lambda: None)
+        entry.load = partial(self._load, entry)
         task = roster.builder.tasks.get(stored.need.partition("task:")[2])
-        self._entry.is_coroutine = task is not None and is_coroutine_function(task)
+        entry.is_coroutine = task is not None and is_coroutine_function(task)
         self.stored = stored
 
     @property
@@ -54,11 +56,11 @@ class StoredJob(CronJob):
         self.stop()
 
     def set_time(self, cron_time: Schedule) -> None:
-        config = self._registered().replace(cron_time=cron_time, **_own_settings(cron_time))
-        self._roster.register(config)
-        if current := self._roster.get(config.name):
-            self._config, self._entry = None, current._entry
-            self.stored = getattr(current, "stored", self.stored)
+        # Read afresh, or this would undo what others have changed since the job was got.
+        config = self._latest()._registered()
+        self._roster.register(config.replace(cron_time=cron_time, **_own_settings(cron_time)))
+        latest = self._latest()
+        self._config, self._entry, self.stored = None, latest._entry, latest.stored
 
     def add_callback(self, callback: Callback) -> None:
         raise CronError(f"job {self.name!r} is kept in the store, which cannot hold a callback")
@@ -68,14 +70,16 @@ class StoredJob(CronJob):
             raise CronError(f"job {self.name!r} is declared in the code of another process")
         return self.config
 
-    def _load_and_call(self) -> object:
-        entry, built = self._entry, self._roster.builder.build(self._registered(), trusted=False)._entry
-        entry.call, entry.error_handler, entry.is_coroutine = (
-            built.call,
-            built.error_handler,
-            built.is_coroutine,
-        )
-        return built.call()
+    def _latest(self) -> "StoredJob":
+        job = self._roster.get(self.stored.name)
+        if not isinstance(job, StoredJob):
+            raise CronError(f"job {self.name!r} is no longer registered")
+        return job
+
+    def _load(self, entry: Entry) -> None:
+        built = self._roster.builder.build(self._registered(), trusted=False)._entry
+        entry.call, entry.error_handler = built.call, built.error_handler
+        entry.is_coroutine, entry.load = built.is_coroutine, None
 
 
 def read_config(stored: Stored) -> JobConfig:

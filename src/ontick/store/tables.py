@@ -34,7 +34,7 @@ claims = Table(
     Column("job", _KEY, nullable=False),
     Column("priority", Integer, nullable=False),
     Column("scheduled_at", BigInteger, nullable=False),
-    Column("run_at", BigInteger, nullable=False),  # later than that by the jitter, or the wait for a retry
+    Column("run_at", BigInteger, nullable=False),  # from when it may be taken; never set to a past time
     Column("late", Boolean, nullable=False, server_default=false()),
     Column("in_turn", Boolean, nullable=False, server_default=false()),  # waits for its job's earlier rows
     Column("attempt", Integer, nullable=False, server_default="1"),
@@ -44,7 +44,7 @@ claims = Table(
     Column("again", Boolean),  # set when its outcome is in history though the tick is still going
     Index("ontick_claims_job", "job", "id"),
     # No index names `process`, and pages have room, so that PostgreSQL can take a claim within its page.
-    Index("ontick_claims_urgency", "priority", "id"),
+    Index("ontick_claims_urgency", "priority", "run_at", "id"),
     postgresql_with={"fillfactor": 45},
     sqlite_autoincrement=True,
 )

@@ -3,11 +3,11 @@
 import json
 from functools import lru_cache
 from math import inf
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from ontick.errors import CronError
 from ontick.runtime.due import first_due
-from ontick.runtime.policy import Policy, shared
+from ontick.runtime.policy import Missed, OnCrash, Policy, shared
 from ontick.runtime.timer import CORRECTION
 from ontick.schedule import CronTime, Timeline, timeline_of
 from ontick.schedule.zones import zone_name
@@ -33,9 +33,18 @@ class Timing(NamedTuple):
     def due_after(self, moment: int) -> int | None:
         return maybe_micros(first_due(self.timeline, self.policy, (moment + 0.5) / 1e6))
 
-    def exactly(self, due: int) -> float:
-        """A stored time as the timeline has it. An interval's instants need not be whole microseconds."""
-        return self.timeline.after((due - 1) / 1e6) or due / 1e6
+    def tick_at(self, due: int, last_due: int | None) -> float:
+        """The tick that a stored time stands for.
+
+        An interval's instants need not be whole microseconds, and a zone's rules may have changed since
+        the time was stored. So it is the nearest tick that has not been handed out.
+        """
+        moment = due / 1e6
+        later = self.timeline.after(moment - 1e-6) or moment
+        earlier = self.timeline.before(later) if later - moment > 0.001 else None
+        if earlier and earlier > (last_due or 0) / 1e6 + 0.001 and moment - earlier < later - moment:
+            return earlier
+        return later
 
 
 def write_timing(cron_time: CronTime, policy: Policy) -> str:
@@ -62,10 +71,9 @@ def read_timing(text: str) -> Timing:
         cron_time = CronTime(fields.pop("cron_time"), fields.pop("time_zone"), days=fields.pop("days"))
         given = fields.pop("zone_given")
         policy = shared(Policy(**fields | {"end_at": inf if fields["end_at"] is None else fields["end_at"]}))
-        if not all(isinstance(value, kind) for value, kind in zip(policy, _KINDS, strict=True)):
-            raise ValueError("an option is of the wrong type")
+        _check(policy)
         return Timing(cron_time, timeline_of(cron_time, policy.start_at), policy, given)
-    except (ValueError, TypeError, KeyError, AttributeError) as error:
+    except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
         raise CronError(f"its stored schedule cannot be read: {error}") from None
 
 
@@ -81,6 +89,20 @@ def _write(source: str, days: str, zone: str, zone_given: bool, policy: Policy) 
     return json.dumps(
         fields | {"end_at": None if policy.end_at == inf else policy.end_at}, separators=(",", ":")
     )
+
+
+def _check(policy: Policy) -> None:
+    """Refuse what would fail a whole batch of ticks later."""
+    if not (
+        all(isinstance(value, kind) for value, kind in zip(policy, _KINDS, strict=True))
+        and policy.missed in get_args(Missed)
+        and policy.on_crash in get_args(OnCrash)
+        and abs(policy.priority) <= 10**9
+        and all(
+            0 <= seconds < 1e10 for seconds in (policy.jitter, policy.retry_delay, policy.time_limit or 0)
+        )
+    ):
+        raise ValueError("an option has a value that this ontick does not know")
 
 
 _NUMBER = int | float

@@ -12,6 +12,7 @@ from ontick.runtime.job import CronJob
 from ontick.runtime.threads import LOCK
 from ontick.store.history import Record, date
 from ontick.store.jobs import Stored
+from ontick.store.processes import code_need
 from ontick.store.stored_job import StoredJob
 from ontick.store.timing import read_timing
 
@@ -21,6 +22,10 @@ if TYPE_CHECKING:
 log = logging.getLogger("ontick")
 
 _REMEMBERED_FOR = 600.0
+
+
+def adopt_timing(entry: Entry, timing: str) -> None:
+    entry.cron_time, entry.timeline, entry.policy, _ = read_timing(timing)
 
 
 class Views:
@@ -38,20 +43,25 @@ class Views:
         if job is None:
             job = self._stored_job(stored)
         else:
-            entry, timing = job._entry, read_timing(stored.timing)
-            entry.cron_time, entry.timeline, entry.policy, _ = timing
-            if stored.next_due is None and not stored.paused and entry.active and entry.engine:
-                with LOCK:
-                    entry.engine.runner.retire(entry)
+            adopt_timing(job._entry, stored.timing)
+            self.set_active(job._entry, stored.paused or stored.next_due is not None)
         job._entry.paused = stored.paused
         return job
+
+    def set_active(self, entry: Entry, has_ticks: bool) -> None:
+        """Any process can end a declared job or give it new ticks, so `is_active` follows both ways."""
+        if entry.active != has_ticks:
+            with LOCK:
+                engine = self._roster.running
+                if engine and self._roster.can(code_need(entry.name)):
+                    (engine.attach if has_ticks else engine.runner.retire)(entry)
 
     def runnable(self, stored: Stored) -> Entry | None:
         """The job's entry, ready to be given a run."""
         job = self.job(stored)
         entry = job._entry
         if type(job) is StoredJob:
-            if stored.config is None:  # it was declared here until a moment ago
+            if stored.need == code_need(stored.name):  # it was declared here until a moment ago
                 return None
             entry.engine, entry.loop = self._roster.running, self._roster.loop()
         return entry
