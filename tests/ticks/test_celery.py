@@ -259,5 +259,6 @@ def test_bad_arguments_name_their_cause(arguments, message):
 
 
 def test_without_celery_the_error_names_the_extra():
-    result = run_python("import sys; sys.modules['celery'] = None; from ontick import CeleryTask")
+    result = run_python("import sys; sys.modules['celery'] = None; from ontick import *; CeleryTask('a')")
+    assert "in __init__" in result.stderr
     assert 'pip install "ontick[celery]"' in result.stderr

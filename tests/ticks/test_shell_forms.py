@@ -47,7 +47,7 @@ def test_any_quoted_words_come_back(words):
     "line",
     [
         *("a | b", "a|b", "a >b", "a 2>&1", "a <b", "a `b`", "a $(b)", "A=1 b"),
-        *("a && b", "a&&b", "a || b", "a; b", "a &", "a\nb"),
+        *("a && b", "a&&b", "a || b", "a; b", "a &", "a\nb", "rm a # not b"),
     ],
 )
 def test_shell_syntax_is_refused_with_a_hint(line):
@@ -62,6 +62,7 @@ def test_shell_syntax_is_refused_with_a_hint(line):
         ("'' a", "command is empty"),
         ("echo 'a", "no closing quotation"),
         ("echo a\0", "NUL"),
+        ("echo \ud800", "cannot encode"),
         (["echo"], "text or a mapping, not list"),
         ({}, "needs the key 'command'"),
         ({"command": ["echo", "a"]}, "arguments go in args"),

@@ -5,24 +5,19 @@ import uuid
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ontick.durations import Duration, to_seconds
 from ontick.errors import CronError, needs_extra
 from ontick.run import current_run
 
-with needs_extra("celery"):
+if TYPE_CHECKING:
     from celery import Celery, Task
-    from kombu.exceptions import OperationalError
 
 _ID_NAMESPACE = uuid.UUID("5d0b5f0e-6c1b-4f6e-9a55-0c7f1b8e3a42")
 _SET_HERE = ("task_id", "connection", "producer", "retry", "retry_policy")
-_TIMEOUT_OPTIONS = (
-    "socket_connect_timeout",
-    "socket_timeout",
-    "read_timeout",
-    "write_timeout",
-)  # Redis, AMQP
+# Redis reads the first two, and AMQP the others.
+_TIMEOUT_OPTIONS = ("socket_connect_timeout", "socket_timeout", "read_timeout", "write_timeout")
 
 
 class CeleryTask:
@@ -39,10 +34,13 @@ class CeleryTask:
         args: Sequence[object] = (),
         kwargs: Mapping[str, object] | None = None,
         *,
-        app: Celery | None = None,
+        app: "Celery | None" = None,
         broker_timeout: Duration = "5s",
         **options: Any,
     ) -> None:
+        with needs_extra("celery"):  # not at the top, so that `from ontick import *` needs no extra
+            from celery import Celery, Task
+
         if not isinstance(task, Task | str) or not task:
             raise CronError(f"task must be a Celery task or the name of one, not {type(task).__name__}")
         if isinstance(task, str) and not isinstance(app, Celery):
@@ -77,9 +75,11 @@ class CeleryTask:
 
     def __call__(self) -> str:
         """Send the task. Raises `ConnectionError` if the broker does not take it."""
+        from kombu.exceptions import OperationalError
+
         run = current_run()
         task_id = self.id_for(run.job, run.scheduled_at) if run else str(uuid.uuid4())
-        app: Any = self._task.app if isinstance(self._task, Task) else self._app
+        app: Any = self._app if isinstance(self._task, str) else self._task.app
         task = app.tasks.get(self._task) if isinstance(self._task, str) else self._task
         send = partial(app.send_task, self._task) if task is None else task.apply_async
         send = partial(send, self._args, self._kwargs, task_id=task_id, **self._options)

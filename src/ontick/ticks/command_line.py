@@ -1,13 +1,13 @@
 """Reading a command line without a shell. Messages never quote the line, which may hold a password."""
 
+import os
 import re
 import shlex
-from pathlib import PurePath
 
 from ontick.errors import CronError
 
-# A lone & or ; inside a word is left alone: URLs and connection strings have them.
-_SHELL_SYNTAX = re.compile(r"\|\|?|&&|>>?|<|`|\$\(|[&;](?!\S)|(?<!\S)[&;]|\n")
+# A lone & or ; inside a word is left alone: URLs and connection strings have them. So is the # of '#tag'.
+_SHELL_SYNTAX = re.compile(r"\|\|?|&&|>>?|<|`|\$\(|[&;](?!\S)|(?<!\S)[&;]|(?<!\S)#(?!\S)|\n")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _SIMPLE_WORD = r"""(?:[^\s'"\\`(){}]|'[^']*'|"[^"\\`(]*")*+"""
 _FIRST_PROGRAM = re.compile(
@@ -39,7 +39,7 @@ def split(line: str, escape: str) -> list[str]:
 
 def program_name(path: str) -> str:
     """A program's name without its directory."""
-    return PurePath(path).name or path
+    return os.path.basename(path) or path  # noqa: PTH119 (a Path costs ten times as much)
 
 
 def first_program(script: str) -> str | None:

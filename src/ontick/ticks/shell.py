@@ -105,6 +105,10 @@ def _text(value: object, what: str) -> str:
     text = os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
     if "\0" in text:
         raise CronError(f"{what} cannot hold a NUL character")
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError as error:
+        raise CronError(f"{what} holds a character that {error.encoding} cannot encode") from None
     return text
 
 
