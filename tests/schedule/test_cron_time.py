@@ -166,3 +166,9 @@ def test_the_ends_of_the_calendar(text, zone):
 def test_bad_arguments(call, message):
     with pytest.raises(CronError, match=message):
         call()
+
+
+@pytest.mark.parametrize("moment", [datetime.min, datetime.max, datetime.max.replace(tzinfo=UTC)])
+def test_no_run_is_found_or_moved_off_the_calendar(moment):
+    cron_time = CronTime("* * * * * *", NEW_YORK)
+    assert (cron_time.matches(moment), moved_from(cron_time, moment)) == (False, None)

@@ -31,15 +31,19 @@ TABLE = """
 0 0 1,15,22 * *           At 00:00 on the 1st, 15th and 22nd of the month
 0 0 */2 * *               At 00:00 on every 2nd day from the 1st to the 31st of the month
 0 0 13 6 fri              At 00:00 on the 13th of June, and also on Friday in June
-0 0 L,L-1 jan-mar *       At 00:00 on the last day and the 2nd-to-last day of January to March
+0 0 L,L-1 jan-mar *       At 00:00 on the last day and the 2nd-to-last day of each month from January to March
 0 0 15W,LW * *            At 00:00 on the working day nearest the 15th and the last working day of the month
 0 0 * * 5L                At 00:00 on the last Friday of the month
 0 0 * 6 fri#2             At 00:00 on the second Friday of June
 0 0 * * mon,fri#2         At 00:00 on Monday and the second Friday of the month
 0 0 * 12 *                At 00:00 every day in December
+0 0 * 6-8 sat,sun         At 00:00 on Saturday and Sunday from June to August
 @yearly                   At 00:00 on the 1st of January
 @every 1h                 Every hour
-@every 90m                Every 1 hour and 30 minutes
+@every 90m                Every 90 minutes
+@every 1d                 Every 24 hours
+@every 2w                 Every 14 days
+@every 1d2h3m             Every 1 day, 2 hours and 3 minutes
 2030-01-01T09:00          Once, at 09:00 on 1 January 2030
 2030-01-01T09:00:05Z      Once, at 09:00:05 UTC on 1 January 2030
 """

@@ -1,8 +1,8 @@
 """The expression language: what text means, and what is said of text that means nothing."""
 
 import pickle
-from datetime import datetime
-from itertools import islice
+from datetime import UTC, datetime, timedelta
+from itertools import islice, pairwise
 
 import pytest
 from hypothesis import given, settings
@@ -75,14 +75,19 @@ def test_days(text, days, expected):
         ("*15 * * * *", "*15", "minute", "'*/15'"),
         ("0 22-2 * * *", "22-2", "hour", "'22-23,0-2'"),
         ("0 0 * * FRI-MON", "FRI-MON", "weekday", "'5-6,0-1'"),
-        ("0 0 * * 7-2", "7-2", "weekday", "'7,0-2'"),
+        ("0 0 * * 7-2", "7-2", "weekday", "'0-2'"),
+        ("0 22-4/3 * * *", "22-4/3", "hour", "'22,1,4'"),
+        ("0 0 * dec-feb *", "dec-feb", "month", "'12,1-2'"),
+        ("/5 * * * *", "/5", "minute", "'*/5'"),
+        ("0 0 1 1 * 2030", "2030", "weekday", "no year field"),
+        ("0 9 * * mon, tue", "mon,", "month", "'0 9 * * mon,tue'"),
         ("0 0 * * 1-0", "1-0", "weekday", "'1-6,0'"),
         ("0 0 * * 1,", "1,", "weekday", "a value is missing"),
         ("0 0 * * thurs", "thurs", "weekday", "did you mean 'thursday'?"),
         ("0 0 * mon *", "mon", "month", "'mon' is a weekday"),
         ("0 0 * * jan", "jan", "weekday", "'jan' is a month"),
         ("? 0 * * *", "?", "minute", "write '*'"),
-        ("0 \u0663 * * *", "\u0663", "hour", "not a number"),
+        ("0 \u0663x * * *", "\u0663x", "hour", "not a number"),
         ("0 0 * * L", "L", "weekday", "'5L'"),
         ("0 0 * * 5#6", "5#6", "weekday", "1 to 5"),
         ("0 0 L-31 * *", "L-31", "date", "'L-30'"),
@@ -94,8 +99,8 @@ def test_days(text, days, expected):
         ("@dayly", "@dayly", None, "did you mean '@daily'?"),
         ("hourly", "hourly", None, "did you mean '@hourly'?"),
         ("every 5 minutes", "every 5 minutes", None, "'@every 5m'"),
-        ("@every 5 minutes", "@every 5 minutes", None, "such as '90s'"),
-        ("@every 0s", "@every 0s", None, "longer than zero"),
+        ("@every 5", "@every 5", None, "needs a unit"),
+        ("@every 0s", "@every 0s", None, "from 1ms"),
         ("@every 1.5ms", "@every 1.5ms", None, "whole number of milliseconds"),
         ("@reboot", "@reboot", None, "run_on_init"),
         ("CRON_TZ=UTC 0 0 * * *", "CRON_TZ=UTC", "second", "time_zone"),
@@ -111,6 +116,43 @@ def test_an_error_points_at_the_fault_and_gives_advice(text, culprit, field, adv
     assert (text[slice(*error.span)], error.field) == (culprit, field)
     assert advice in str(error)
     assert [fault.args for fault in find_faults(text)] == [error.args]
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("0 9 * * MON\u2013FRI", "0 9 * * MON-FRI"),
+        ("0 9 * * 1 - 5", "0 9 * * 1-5"),
+        ("0, 30 9 * * *", "0,30 9 * * *"),
+        ("\uff15 \u0663 * * *\u200b", "5 3 * * *"),
+        ("'0 0 * * *'", "0 0 * * *"),
+        ("*/5* * * *", "*/5 * * * *"),
+        ("*****", "* * * * *"),
+        ("0 0 12 * * ? *", "0 0 12 * * ?"),
+        ("09:05", "5 9 * * *"),
+        ("0 9:30 * * *", "30 9 * * *"),
+        ("@every 5 minutes", "@every 5m"),
+        ("2030-01-01", "2030-01-01T00:00"),
+    ],
+)
+def test_a_slip_is_refused_with_what_was_meant(text, meant):
+    [fault] = find_faults(text)
+    assert str(fault).endswith(f": did you mean {meant!r}?")
+
+
+@pytest.mark.parametrize("text", ["25:00", "5 months", "0 9 * * 1 - 9", "'" * 2000, "\ufdfa" * 2000], ids=len)
+def test_a_guess_that_is_no_schedule_is_not_offered(text):
+    assert "did you mean" not in str(find_faults(text)[0])
+
+
+@pytest.mark.parametrize("year", [2, 1600, 1900, 1969, 1970, 2000, 2072, 2097, 2100, 2304, 9998])
+def test_searches_across_new_year(year):
+    days = [datetime(year, 1, 1, tzinfo=UTC) + timedelta(n) for n in range(-4, 5)]
+    nearly_daily = CronTime("0 0 1-10,20-31 * *", "UTC")
+    assert list(islice(nearly_daily.iter_from(days[0]), 8)) == days[1:]
+    for earlier, later in pairwise(days):
+        assert nearly_daily.get_next_date_from(earlier) == later
+        assert next(nearly_daily.iter_from(later, reverse=True)) == earlier
 
 
 def test_every_faulty_field_is_found():

@@ -13,8 +13,9 @@ import pytz
 from dateutil import tz
 
 from ontick import CronError, CronTime, ExclusiveParametersError
-from ontick.schedule import timeline_of
-from ontick.schedule.zones import resolve_zone, to_timestamp, zone_name
+from ontick.schedule import Timeline, memo, timeline_of
+from ontick.schedule.parser import parse
+from ontick.schedule.zones import clock_of, resolve_zone, to_timestamp, zone_name
 from tests.support import run_python
 
 NEW_YORK = ZoneInfo("America/New_York")
@@ -50,6 +51,8 @@ def test_a_zone_has_a_name_that_reads_back(given, name):
         (["America/NewYork"], "did you mean 'America/New_York'"),
         (["new york"], "did you mean 'America/New_York'"),
         (["GMT+2"], r"did you mean 'UTC\+2'"),
+        (["Europe/Pariss"], "did you mean 'Europe/Paris'"),
+        *(([name], "give an IANA name") for name in ("PST", "AEST", "Z", "Asia/Mumbai", "Asia/Beijing")),
         (["UTC+24"], "a day or more"),
         ([""], "unknown time zone"),
         (["America"], "unknown time zone"),
@@ -148,6 +151,16 @@ def test_the_default_is_the_zone_of_the_system(setting):
     result = run_python(script, env={**os.environ, "TZ": setting})
     assert result.stderr == ""
     assert result.stdout == "2026-03-08 03:00:00-04:00 2026-03-08 03:00:00-04:00\n2026-03-08 02:30:00+09:00\n"
+
+
+def test_what_is_learnt_of_many_zones_stays_within_one_budget(monkeypatch):
+    monkeypatch.setattr(memo, "BUDGET", 100)
+    clocks = [clock_of(timezone(timedelta(seconds=seconds))) for seconds in range(1, 21)]
+    timelines = [Timeline(parse("@daily", "either"), clock) for clock in clocks]
+    for seconds, timeline in enumerate(timelines, 1):
+        for day in range(50):
+            assert timeline.after(day * 86400) == (day + 1) * 86400 - seconds
+    assert sum(len(clock.stretches) for clock in clocks) <= 100
 
 
 def test_heavy_modules_load_only_when_needed():

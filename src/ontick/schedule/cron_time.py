@@ -14,7 +14,7 @@ from ontick.schedule.parser import Days, parse
 from ontick.schedule.pattern import Pattern
 from ontick.schedule.rules import MICROSECONDS, Every, Once, Rule, Timeline
 from ontick.schedule.wall_clock import EPOCH, WallClock
-from ontick.schedule.zones import Zone, clock_of, given_clock, system_clock
+from ontick.schedule.zones import Zone, clock_for, clock_of, given_clock, system_clock
 
 MAX_COUNT = 1_000_000
 
@@ -29,16 +29,19 @@ class Validation(NamedTuple):
         return self.valid
 
 
+_VALID = Validation(True)
+
+
 def validate_cron_expression(text: object) -> Validation:
     """Check an expression. This never raises."""
     try:
         if not isinstance(text, str):
             raise CronError(f"a cron expression must be text, not {type(text).__name__}")
-        if CronTime(text).real_date:
+        if isinstance(parse(text, "either"), Once):
             raise CronError(f"{text!r} is a single date, not a cron expression")
     except CronError as error:
         return Validation(False, error)
-    return Validation(True)
+    return _VALID
 
 
 class CronTime:
@@ -116,31 +119,31 @@ class CronTime:
 
     def get_next_date_from(self, start: datetime, time_zone: Zone | None = None) -> datetime:
         """The first run strictly after `start`."""
-        clock, instant = self._locate(start, time_zone)
-        run = self._rule.beyond(clock, instant, 1)
+        clock = clock_for(start, self._clock if time_zone is None else clock_of(time_zone))
+        run = self._rule.beyond(clock, clock.instant(start), 1)
         if run is None:
             raise CronError(f"{self!r} has no run after {start}")
         return clock.moment(run)
 
     def get_previous_date_from(self, start: datetime, time_zone: Zone | None = None) -> datetime:
         """The last run strictly before `start`."""
-        clock, instant = self._locate(start, time_zone)
-        run = self._rule.beyond(clock, instant, -1)
+        clock = clock_for(start, self._clock if time_zone is None else clock_of(time_zone))
+        run = self._rule.beyond(clock, clock.instant(start), -1)
         if run is None:
             raise CronError(f"{self!r} has no run before {start}")
         return clock.moment(run)
 
     def iter_from(self, start: datetime, reverse: bool = False) -> Iterator[datetime]:
         """Each run after `start` in turn, or each before it."""
-        clock, instant = self._locate(start, None)
-        return self._rule.moments(clock, instant, -1 if reverse else 1)
+        clock = clock_for(start, self._clock)
+        return self._rule.moments(clock, clock.instant(start), -1 if reverse else 1)
 
     def matches(self, moment: datetime) -> bool:
         """Whether a run falls in the same second as `moment`."""
-        clock, instant = self._locate(moment, None)
-        second = floor(instant)
+        clock = clock_for(moment, self._clock)
+        second = floor(clock.instant(moment))
         run = self._rule.beyond(clock, nextafter(second, -inf), 1)
-        return run is not None and run < second + 1
+        return run is not None and run - second < 1
 
     def describe(self) -> str:
         """The schedule in plain English."""
@@ -185,20 +188,10 @@ class CronTime:
     def __reduce__(self) -> tuple[object, ...]:
         return partial(type(self), days=self._days), (self._source, self._time_zone, self._utc_offset)
 
-    def _locate(self, moment: datetime, time_zone: Zone | None) -> tuple[WallClock, float]:
-        """The clock by which to answer a question about a moment, and that moment as an instant."""
-        if not isinstance(moment, datetime):
-            raise CronError(f"expected a datetime, not {moment!r}")
-        if time_zone is None:
-            clock = self._clock or clock_of(moment.tzinfo or "local")
-        else:
-            clock = clock_of(time_zone)
-        return clock, clock.instant(moment)
-
     def _upcoming(self, clock: WallClock) -> tuple[float, float]:
         """The instant that predictions start from, and the first run after it."""
         now = time_source.now()
-        if self.real_date:  # one that is due this very moment is not yet past
+        if type(self._rule) is Once:  # one that is due this very moment is not yet past
             now = nextafter(now, -inf)
         run = self._rule.beyond(clock, now, 1)
         if run is None:
@@ -233,11 +226,12 @@ def timeline_of(cron_time: CronTime, origin: float | None = None) -> Timeline:
 def moved_from(cron_time: CronTime, run: datetime) -> datetime | None:
     """If a run is off its usual time because the clocks went forward, the (naive) time that they skipped."""
     pattern = cron_time._rule
-    clock, instant = cron_time._locate(run, None)
+    clock = clock_for(run, cron_time._clock)
     if not isinstance(pattern, Pattern):
         return None
-    _, _, offset, change, _ = clock.stretch_at(floor(instant))
-    wall = floor(instant) + offset
+    instant = floor(clock.instant(run))
+    _, _, offset, change, _ = clock.stretch_at(instant)
+    wall = instant + offset
     if change <= 0 or pattern.seek(wall, 1) == wall or (due := pattern.seek(wall - change, 1)) > wall:
         return None
     return EPOCH.replace(tzinfo=None) + timedelta(0, due)

@@ -26,12 +26,17 @@ def describe(rule: Rule) -> str:
 
 def _interval(rule: Every) -> str:
     left = rule.period // 1000
+    if left == _LENGTHS["day"]:
+        return "every 24 hours"  # "every day" would promise the same time of day after a clock change
+    name, length = next(unit for unit in _LENGTHS.items() if left % unit[1] == 0)
+    if left < 200 * length:
+        return f"every {_count(left // length, name).removeprefix('1 ')}"
     parts = []
     for name, length in _LENGTHS.items():
         amount, left = divmod(left, length)
         if amount:
             parts.append(_count(amount, name))
-    return f"every {_join(parts).removeprefix('1 ' if len(parts) == 1 else '')}"
+    return f"every {_join(parts)}"
 
 
 def _date(moment: datetime) -> str:
@@ -108,8 +113,10 @@ def _windows(hours: Field) -> str:
 def _days(days: DaySet) -> str:
     dates, weekdays = days.dates, days.weekdays
     months = "" if days.months.is_full else _join(_ranges(days.months.values, _month))
-    in_months = months and f" in {months}"
-    of_months = f" of {months or 'the month'}"
+    if months and len(_runs(days.months.values)) == 1 and len(days.months.values) > 2:
+        in_months, of_months = f" from {months}", f" of each month from {months}"
+    else:
+        in_months, of_months = months and f" in {months}", f" of {months or 'the month'}"
     if dates.is_full and weekdays.is_full:
         return months and f"every day{in_months}"
     on_weekdays = _weekdays(weekdays, "and" if dates.is_full or days.either else "or")

@@ -14,9 +14,6 @@ MONTH_NAMES = (
 )
 
 
-NONE = 255  # in a table of nearest values
-
-
 class ExpressionError(CronError):
     """Text is not a schedule. `text[span[0]:span[1]]` is at fault; `field` names it if it is one field."""
 
@@ -51,14 +48,14 @@ class TimeField(Field):
         super().__init__(unit, values, specials)
         # Where a fresh minute, hour or day is entered, in seconds.
         self.entry = (0, self.values[0] * unit.seconds, self.values[-1] * unit.seconds)
-        self.nearest = (b"", self._nearest(1), self._nearest(-1))
+        self.nearest = ((), self._nearest(1), self._nearest(-1))
 
-    def _nearest(self, step: int) -> bytes:
-        """For each value, the first held one from there on, else NONE; which is also just past either end."""
-        table = bytearray([NONE]) * (self.unit.size + 1)
+    def _nearest(self, step: int) -> tuple[int | None, ...]:
+        """For each value, the first held one from there on, if any. Just past either end is None."""
+        table: list[int | None] = [None] * (self.unit.size + 1)
         for value in range(self.unit.size)[::-step]:
             table[value] = value if self.mask >> value & 1 else table[value + step]
-        return bytes(table)
+        return tuple(table)
 
 
 class DayField(Field):
@@ -125,16 +122,24 @@ class Unit:
             first, last = self.low, self.high
         else:
             start, dash, end = span.partition("-")
-            first = self._value(start)
+            first = self._value(start or part)
             last = self._value(end) if dash else self.high if slash else first
             if first > last and end in ("sun", "sunday"):
                 last = 7
             if first > last:
-                top = 6 if self is WEEKDAY else self.high
-                halves = [(first, top), (self.low, last)]
-                fix = ",".join(f"{a}-{b}" if a < b else str(a) for a, b in halves)
+                fix = self._wrapped(first, last, self._step(step) if slash else 1)
                 raise CronError(f"the range {span!r} runs backwards; to wrap around, write {fix!r}")
         return range(first, last + 1, self._step(step) if slash else 1)
+
+    def _wrapped(self, first: int, last: int, step: int) -> str:
+        """How to write a range that goes past the end of the field and starts again."""
+        values = [
+            (value - self.low) % self.size + self.low for value in range(first, last + self.size + 1, step)
+        ]
+        if step > 1:
+            return ",".join(map(str, values))
+        runs = [[value for value in values if value >= first], [value for value in values if value < first]]
+        return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs if run)
 
     def _step(self, text: str) -> int:
         if not _is_number(text) or not (step := int(text)):
@@ -151,14 +156,16 @@ class Unit:
             raise CronError(self._why_not(text))
         if not self.low <= (value := int(text)) <= self.high:
             fix = "; write 0" if self.seconds and value == self.size else ""
+            if self is WEEKDAY and 1970 <= value <= 9999:
+                fix = "; there is no year field"
             raise CronError(f"{value} is outside {self.low}-{self.high}{fix}")
         return value
 
     def _why_not(self, text: str) -> str:
         if not text:
             return "a value is missing beside a ',', '-', '/' or '#'"
-        if step := re.fullmatch(r"\*\\?([0-9]+)", text):
-            return f"a step needs a '/'; did you mean '*/{step[1]}'?"
+        if step := re.fullmatch(r"(?:\*\\?|/)([0-9]+)", text):
+            return f"a step needs a '*' and a '/'; did you mean '*/{step[1]}'?"
         for other in (MONTH, WEEKDAY):
             if text in other.names:
                 return f"{text!r} is a {other.name}; {ORDER}"

@@ -1,6 +1,7 @@
 """A whole expression: from its text to a pattern, an interval or a date."""
 
 import re
+from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 from operator import and_
@@ -69,7 +70,7 @@ def parse(text: str, days: Days) -> Rule:
     except CronError:
         if split(text)[0].startswith("@"):  # such as '@every 1d 2h 3m 4s'
             return _parse_phrase(text, days)
-        raise (_field_faults(text) or [_never_runs(text)])[0] from None
+        raise (_field_faults(text, days) or [_never_runs(text)])[0] from None
 
 
 def split(text: str) -> list[str]:
@@ -96,15 +97,19 @@ def _parse_phrase(text: str, days: Days) -> Rule:
         raise CronError(_why_not(phrase, len(words)))
     except ValueError as error:
         spans = _spans(text) or [(0, len(text))]
-        message = f"{' '.join(words)!r} is not a schedule: {error}"
+        message = f"{' '.join(words)!r} is not a schedule: {_suggestion(text, days) or error}"
         raise ExpressionError(message, (spans[0][0], spans[-1][1])) from None
 
 
 def _interval(text: str) -> Every:
-    period = round(to_seconds(text, "the interval") * MICROSECONDS)
-    if not period or period % 1000:
-        raise CronError("the interval must be a whole number of milliseconds")
-    return Every(period)
+    with suppress(CronError):
+        period = round(to_seconds(text, "the interval") * MICROSECONDS)
+        if period and not period % 1000:
+            return Every(period)
+    raise CronError(
+        "an interval needs a unit (w, d, h, m, s or ms), as in '90s' or '1h30m', "
+        "and must be a whole number of milliseconds from 1ms to 100 years"
+    )
 
 
 def _why_not(phrase: str, count: int) -> str:
@@ -113,26 +118,34 @@ def _why_not(phrase: str, count: int) -> str:
     if phrase.startswith("@"):
         near = did_you_mean(phrase.split()[0], [*PRESETS, "@every"])
         return f"there is no such preset{near or '; the presets are ' + ', '.join(PRESETS)}"
-    if f"@{phrase}" in PRESETS:
-        return f"did you mean '@{phrase}'?"
-    if every := re.fullmatch(r"(?:every )?([0-9]+) ?(ms|(?!mo|mil)[smhdw])[a-z]*", phrase):
-        return f"did you mean '@every {every[1]}{every[2]}'?"
     if "tz=" in phrase:
         return ZONE_APART
     year = " (there is no year field)" if count == 7 else ""
     return f"it needs 5 or 6 fields and has {count}{year}; {ORDER}"
 
 
-def _field_faults(text: str) -> list[ExpressionError]:
+def _field_faults(text: str, days: Days) -> list[ExpressionError]:
     spans = _spans(text)
+    suggestion = _suggestion(text, days)
     faults = []
     for unit, (start, end) in zip(UNITS[-len(spans) :], spans, strict=True):
         try:
             unit.read(text[start:end])
         except CronError as error:
-            message = f"invalid {unit.name} field {text[start:end]!r}: {error}"
+            message = f"invalid {unit.name} field {text[start:end]!r}: {suggestion or error}"
             faults.append(ExpressionError(message, (start, end), unit.name))
-    return faults
+    return faults[:1] if suggestion else faults
+
+
+def _suggestion(text: str, days: Days) -> str | None:
+    """The whole text without its slips of typing, if that is a schedule."""
+    from ontick.schedule.slips import corrected
+
+    text = " ".join(split(text))
+    fixed = corrected(text)
+    if fixed == text or corrected(fixed) != fixed or find_faults(fixed, days):  # so this recurs only once
+        return None
+    return f"did you mean {fixed!r}?"
 
 
 def _never_runs(text: str) -> ExpressionError:
@@ -150,5 +163,5 @@ def find_faults(text: str, days: Days = "either") -> list[ExpressionError]:
     try:
         parse(text, days)
     except ExpressionError as error:
-        return (error.field and _field_faults(text)) or [error]
+        return (error.field and _field_faults(text, days)) or [error]
     return []

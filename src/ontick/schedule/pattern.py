@@ -6,12 +6,14 @@ search takes a `step`, 1 or -1, for its direction, and may answer with the point
 
 from collections.abc import Iterator
 from datetime import timedelta
+from functools import lru_cache
+from itertools import count, dropwhile
 from operator import and_, or_
 
 from ontick.errors import CronError
-from ontick.schedule.fields import NONE, DayField, Field, TimeField
+from ontick.schedule.fields import DayField, Field, TimeField
 from ontick.schedule.memo import Memo
-from ontick.schedule.years import DAY, EVERY_DAY, YEAR_AROUND, YearMasks
+from ontick.schedule.years import CYCLE, DAY, EVERY_DAY, YEARS, YearMasks
 
 
 class DaySet:
@@ -31,33 +33,37 @@ class DaySet:
             raise CronError("no such day exists")
 
     def seek(self, day: int, step: int) -> int:
+        year = day * 400 // CYCLE
         while True:
-            first, length, shape = YEAR_AROUND[day]
-            if step > 0:
+            first, end, shape = YEARS[year]
+            if day < first:
+                year -= 1
+            elif day >= end:
+                year += 1
+            elif step > 0:
                 if ahead := self.years[shape] >> (day - first):
                     return day + (ahead & -ahead).bit_length() - 1
+                day, year = end, year + 1
             elif behind := self.years[shape] & ((2 << (day - first)) - 1):
                 return first + behind.bit_length() - 1
-            day = first + length if step > 0 else first - 1
+            else:
+                day, year = first - 1, year - 1
 
     def by_year(self, day: int, step: int) -> Iterator[tuple[int, tuple[timedelta, ...]]]:
         """The days from `day` on, as (a year's first day, times since it)."""
         day = self.seek(day, step)
-        first, length, shape = YEAR_AROUND[day]
-        days = _DAYS_IN[self.years[shape]][::step]
-        days = days[days.index(timedelta(day - first)) :]
-        while True:
-            yield first, days
-            first, length, shape = YEAR_AROUND[first + length if step > 0 else first - 1]
-            days = _DAYS_IN[self.years[shape]][::step]
+        layouts = map(YEARS.__getitem__, count(day * 400 // CYCLE - step, step))
+        for first, end, shape in dropwhile(lambda year: not year[0] <= day < year[1], layouts):
+            days = _days_in(self.years[shape])[::step]
+            yield first, days[days.index(_DAYS[day - first]) :] if first <= day < end else days
 
 
+@lru_cache(maxsize=512)
 def _days_in(mask: int) -> tuple[timedelta, ...]:
     return tuple(_DAYS[day] for day, bit in enumerate(reversed(f"{mask:b}")) if bit == "1")
 
 
 _DAYS: Memo[int, timedelta] = Memo(timedelta)
-_DAYS_IN = Memo(_days_in, limit=512)
 
 
 class Pattern:
@@ -86,21 +92,22 @@ class Pattern:
 
     def seek(self, wall: int, step: int) -> int:
         """The nearest wall time that matches: in this minute, this hour, this day, or on another day."""
+        time = wall % DAY
+        hour = time // 3600
+        hours = self.hours.nearest[step]
+        later = None  # the nearest time of day that is still to come, whether or not today matches
+        if hours[hour] == hour:
+            minute = time // 60 % 60
+            minutes = self.minutes.nearest[step]
+            if minutes[minute] == minute and (second := self.seconds.nearest[step][time % 60]) is not None:
+                later = time - time % 60 + second
+            elif (next_minute := minutes[minute + step]) is not None:
+                later = hour * 3600 + next_minute * 60 + self.seconds.entry[step]
+        if later is None and (next_hour := hours[hour + step]) is not None:
+            later = next_hour * 3600 + self.minutes.entry[step] + self.seconds.entry[step]
         days = self.days
-        today = wall // DAY
-        day = today if days.is_full else days.seek(today, step)
-        if day == today:
-            time = wall % DAY
-            hour = time // 3600
-            hours = self.hours.nearest[step]
-            if hours[hour] == hour:
-                minute = time // 60 % 60
-                minutes = self.minutes.nearest[step]
-                if minutes[minute] == minute and (second := self.seconds.nearest[step][time % 60]) != NONE:
-                    return wall + (second - time % 60)
-                if (minute := minutes[minute + step]) != NONE:
-                    return wall + (minute * 60 + self.seconds.entry[step] - time % 3600)
-            if (hour := hours[hour + step]) != NONE:
-                return wall + (hour * 3600 + self.minutes.entry[step] + self.seconds.entry[step] - time)
-            day = today + step if days.is_full else days.seek(today + step, step)
+        if later is None:
+            day = wall // DAY + step if days.is_full else days.seek(wall // DAY + step, step)
+        elif days.is_full or (day := days.seek(today := wall // DAY, step)) == today:
+            return wall + (later - time)
         return day * DAY + (self.hours.entry[step] + self.minutes.entry[step] + self.seconds.entry[step])

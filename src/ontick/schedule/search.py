@@ -32,10 +32,10 @@ class Recurrence(Pattern):
         """The nearest run strictly beyond an instant. This walks the stretches between clock changes."""
         instant = floor(start) + 1 if step > 0 else ceil(start) - 1
         wall = None
-        while EARLIEST <= instant <= LATEST:
-            for first, last, offset, change, hour in clock.stretches[instant // DAY]:  # noqa: B007
-                if instant <= last:
-                    break
+        while stretches := clock.stretches[instant // DAY]:
+            first, last, offset, change, hour = stretches[0]  # on most days, the only one
+            if instant > last:
+                first, last, offset, change, hour = clock.stretch_at(instant)
             if not change or (change < 0 and self._keeps_beat(hour)):
                 if wall is None:
                     wall = self.seek(instant + offset, step)
@@ -44,8 +44,9 @@ class Recurrence(Pattern):
                     return run
                 # With no change close by, no wall time that is behind can come again. None matches on the
                 # way to `run` either, and other offsets can move that by only so much, so leap towards it.
-                near = run - step * SPREAD
-                if first <= instant + step * SPREAD <= last and not first <= near <= last:
+                margin = step * SPREAD
+                near = run - margin
+                if first <= instant + margin <= last and not first <= near <= last:
                     instant = near
                     continue
             elif change > 0 and self.seek(instant + offset - change, 1) <= instant + offset:
@@ -84,11 +85,11 @@ class Recurrence(Pattern):
     def _midnights(self, clock: WallClock, run: datetime, step: int) -> Iterator[datetime]:
         """The start of a run's own day, which may not match if a gap moved it, and of each day that does."""
         today = (run - clock.epoch).days
-        yield clock.epoch + DELTA[today * DAY]
+        yield clock.midnights[today]
         for first, days in self.days.by_year(today + step, step):
             if not EARLIEST < first * DAY < LATEST - 366 * DAY:
                 return
-            new_year = clock.epoch + timedelta(first)
+            new_year = clock.midnights[first]
             for day in days:
                 yield new_year + day
 

@@ -19,6 +19,7 @@ LATEST = 253402300799 - 7 * DAY
 LONGEST_CHANGE = DAY
 SPREAD = DAY * 3 // 2
 _PROBE = 3 * DAY
+_PROBE_DELTA = timedelta(0, _PROBE)
 
 # freezegun's datetime, which this module sees if it is imported under frozen time, drops `fold`.
 _real_datetime: type[datetime] = next(kind for kind in datetime.__mro__ if kind.__module__ == "datetime")
@@ -30,7 +31,7 @@ EPOCH = _real_datetime(1970, 1, 1, tzinfo=UTC)
 Stretch: TypeAlias = tuple[int, int, int, int, int]
 
 # Making a timedelta costs several times more than looking one up.
-DELTA: Memo[float, timedelta] = Memo(lambda seconds: timedelta(0, seconds), limit=16384)
+DELTA: Memo[float, timedelta] = Memo(lambda seconds: timedelta(0, seconds))
 
 
 def within_calendar(instant: float) -> float:
@@ -40,20 +41,24 @@ def within_calendar(instant: float) -> float:
 class WallClock:
     """What searches need to know of a zone."""
 
-    __slots__ = ("epoch", "stretches", "zone")
+    __slots__ = ("epoch", "midnights", "stretches", "zone")
 
     def __init__(self, zone: tzinfo) -> None:
         self.zone = zone
-        self.epoch = EPOCH.replace(tzinfo=zone)
-        # For a UTC day: the stretches, in order, that cover it and two days on either side.
+        self.epoch = epoch = EPOCH.replace(tzinfo=zone)
+        self.midnights: Memo[float, datetime] = Memo(lambda day: epoch + timedelta(day))
+        # For a UTC day: the stretches, in order, that cover it and two days on either side. Off the
+        # calendar there are none.
         self.stretches = Memo(self._stretches_around)
 
     def moment(self, instant: float) -> datetime:
-        time = instant % DAY
-        return self.zone.fromutc(self.epoch + DELTA[instant - time] + DELTA[time])
+        return self.zone.fromutc(self.midnights[instant // DAY] + DELTA[instant % DAY])
 
     def stretch_at(self, instant: int) -> Stretch:
-        return next(stretch for stretch in self.stretches[instant // DAY] if instant <= stretch[1])
+        for stretch in self.stretches[instant // DAY]:
+            if instant <= stretch[1]:
+                return stretch
+        return instant, instant, 0, 0, 0  # off the calendar, no clock changes
 
     def instant(self, moment: datetime) -> float:
         """Seconds since the epoch. A naive moment is a reading of this clock."""
@@ -96,11 +101,15 @@ class WallClock:
 
     def _stretches_around(self, day: int) -> tuple[Stretch, ...]:
         middle = day * DAY
+        if not EARLIEST <= middle <= LATEST:
+            return ()
         start, end = middle - _PROBE, middle + _PROBE
-        early, then, late = self._offset(start), self._offset(middle), self._offset(end)
         kept = start + LONGEST_CHANGE  # the first day may lie in a repeat whose change came before `start`
-        if early == then == late:
-            return ((kept, end, early, 0, 0),)
+        fromutc, utc = self.zone.fromutc, self.midnights[day]
+        wall = fromutc(utc)
+        if fromutc(utc - _PROBE_DELTA) + _PROBE_DELTA == wall == fromutc(utc + _PROBE_DELTA) - _PROBE_DELTA:
+            return ((kept, end, int((wall - utc).total_seconds()), 0, 0),)
+        early, then, late = map(self._offset, (start, middle, end))
         changes = self._changes(start, middle, early, then) + self._changes(middle, end, then, late)
         openings = [(start, early, 0, 0)]
         for instant, before, after in changes:

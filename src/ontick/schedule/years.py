@@ -4,11 +4,10 @@ Which days a date, month or weekday field picks depends only on the shape of the
 year, and the weekday it starts on. There are 14 shapes, so any choice of days, `LW` and `fri#2` included, is
 14 integers with a bit for each day, and fields combine with `&` and `|`.
 
-A day is numbered from 1 January 1970.
+Days are numbered from 1 January 1970, and years from 1970.
 """
 
 from collections.abc import Callable, Iterable
-from datetime import date
 from functools import cache
 from itertools import accumulate
 from typing import TypeAlias
@@ -19,8 +18,7 @@ DAY = 86400
 
 YearMasks: TypeAlias = tuple[int, ...]
 
-_EPOCH = date(1970, 1, 1).toordinal()
-_CYCLE = 146097  # days in 400 years, after which dates and weekdays repeat
+CYCLE = 146097  # days in 400 years, so `day * 400 // CYCLE` is a day's year, or close to New Year one out
 _MONTH_LENGTHS = [(31, february, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31) for february in (28, 29)]
 
 EVERY_DAY: YearMasks = tuple((1 << sum(lengths)) - 1 for lengths in _MONTH_LENGTHS for _ in range(7))
@@ -42,13 +40,15 @@ def pick_days(dates: Callable[[int, int], Iterable[int]], months: Iterable[int] 
     return tuple(masks)
 
 
-def _year_around(day: int) -> tuple[int, int, int]:
-    ordinal = _EPOCH + day % _CYCLE
-    year = date.fromordinal(ordinal).year
-    first = day - (ordinal - date(year, 1, 1).toordinal())
-    length = 365 + (year % 4 == 0 and (year % 100 != 0 or year % 400 == 0))
-    return first, length, (length - 365) * 7 + (first + 4) % 7
+def _new_year(year: int) -> int:
+    past = 1969 + year
+    return 365 * past + past // 4 - past // 100 + past // 400 - 719162
 
 
-# For a day: its year's first day, length and shape.
-YEAR_AROUND = Memo(_year_around)
+def _layout(year: int) -> tuple[int, int, int]:
+    first, end = _new_year(year), _new_year(year + 1)
+    return first, end, (end - first - 365) * 7 + (first + 4) % 7
+
+
+# For a year: its first day, the first day of the next, and its shape.
+YEARS = Memo(_layout)

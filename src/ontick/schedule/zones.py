@@ -7,7 +7,7 @@ from functools import cache
 from typing import TypeAlias
 from zoneinfo import ZoneInfo
 
-from ontick.errors import CronError, ExclusiveParametersError, did_you_mean
+from ontick.errors import CronError, ExclusiveParametersError
 from ontick.schedule.memo import Memo
 from ontick.schedule.wall_clock import WallClock
 
@@ -54,12 +54,27 @@ def given_clock(time_zone: Zone | None, utc_offset: float | None) -> WallClock |
 def clock_of(zone: Zone) -> WallClock:
     try:
         return _CLOCKS[zone] or system_clock()
-    except TypeError:  # dateutil's zones cannot be hashed; each entry keeps its zone, and so its id, alive
-        if (entry := _CLOCKS_BY_ID.get(id(zone))) is None:
-            if len(_CLOCKS_BY_ID) >= 1024:
-                _CLOCKS_BY_ID.clear()
-            entry = _CLOCKS_BY_ID[id(zone)] = zone, _adopt(zone)
-        return entry[1]
+    except TypeError:
+        return _clock_by_id(zone)
+
+
+def clock_for(moment: datetime, chosen: WallClock | None) -> WallClock:
+    """The clock by which to answer a question about a moment: the chosen one, its own, or the system's."""
+    if not isinstance(moment, datetime):
+        raise CronError(f"expected a datetime, not {moment!r}")
+    try:
+        return chosen or _CLOCKS[moment.tzinfo] or system_clock()
+    except TypeError:
+        return _clock_by_id(moment.tzinfo)
+
+
+def _clock_by_id(zone: object) -> WallClock:
+    """dateutil's zones cannot be hashed. Each entry keeps its zone, and so its id, alive."""
+    if (entry := _CLOCKS_BY_ID.get(id(zone))) is None:
+        if len(_CLOCKS_BY_ID) >= 1024:
+            _CLOCKS_BY_ID.clear()
+        entry = _CLOCKS_BY_ID[id(zone)] = zone, _adopt(zone)
+    return entry[1]
 
 
 def system_clock() -> WallClock:
@@ -80,10 +95,10 @@ def _find_system_zone() -> tzinfo:
         return tz.tzlocal()
 
 
-def _new_clock(zone: Zone) -> WallClock | None:
+def _new_clock(zone: Zone | None) -> WallClock | None:
     """None stands for the system's clock, which must not be remembered here as it can change."""
     if not isinstance(zone, str):
-        return _adopt(zone)
+        return None if zone is None else _adopt(zone)
     name = zone.strip()
     if name.lower() in ("local", "system"):
         return None
@@ -133,12 +148,20 @@ def _names() -> dict[str, str]:
 def _suggestion(name: str) -> str:
     if offset := re.fullmatch(r"(?:gmt|utc)? ?([+-][0-9]{1,2}(?::?[0-5][0-9])?)", name.lower()):
         return f"; did you mean 'UTC{offset[1]}'?"
-    city = "/" + name.lower().replace(" ", "_").rpartition("/")[2]
-    if same_city := sorted(known for key, known in _names().items() if key.endswith(city)):
-        return f"; did you mean {same_city[0]!r}?"
-    return did_you_mean(name, _names().values()) or "; give an IANA name, such as 'Europe/Paris'"
+    from difflib import get_close_matches
+
+    # Only a misspelt city counts: mere likeness would offer MST for PST, and Dubai for Mumbai.
+    names = sorted((known for known in _names().values() if "/" in known), reverse=True)
+    by_city = {_city(known): known for known in names}
+    if near := get_close_matches(_city(name), by_city, n=1, cutoff=0.8):
+        return f"; did you mean {by_city[near[0]]!r}?"
+    return "; give an IANA name, such as 'Europe/Paris'"
+
+
+def _city(name: str) -> str:
+    return name.lower().replace(" ", "_").rpartition("/")[2]
 
 
 _CLOCKS = Memo(_new_clock)
-_CLOCKS_BY_ID: dict[int, tuple[Zone, WallClock]] = {}
+_CLOCKS_BY_ID: dict[int, tuple[object, WallClock]] = {}
 _system: tuple[object, WallClock] | None = None
