@@ -1,9 +1,17 @@
 """Parsing and searching in a zone with daylight saving: geometric means over dense and sparse schedules."""
 
+import json
+import os
 import random
+import shutil
+import subprocess
+import tempfile
 import time
+from contextlib import contextmanager
 from datetime import datetime, timedelta
+from functools import partial
 from itertools import count, cycle, islice
+from pathlib import Path
 from statistics import geometric_mean
 from zoneinfo import ZoneInfo
 
@@ -13,7 +21,7 @@ from apscheduler.triggers.cron import CronTrigger
 from cronsim import CronSim
 
 from benchmarks.report import Result
-from ontick import CronTime
+from ontick import CronTime, send_at, validate_cron_expression
 
 ZONE = ZoneInfo("America/New_York")
 STARTS = [datetime(2026, 1, 1, tzinfo=ZONE) + n * timedelta(days=3, seconds=56_311) for n in range(100)]
@@ -36,6 +44,18 @@ NEXT = {
     "cronsim": lambda text, start: next(CronSim(text, start)),
     "croniter": lambda text, start: croniter.croniter(text, start).get_next(datetime),
     "APScheduler": lambda text, start: CronTrigger.from_crontab(text, ZONE).get_next_fire_time(None, start),
+}
+SEND_AT = {
+    "ontick": lambda text, _: send_at(text, ZONE),
+    "croniter-rs": lambda text, _: croniter_rs.croniter(text, datetime.now(ZONE)).get_next(datetime),
+    "cronsim": lambda text, _: next(CronSim(text, datetime.now(ZONE))),
+    "croniter": lambda text, _: croniter.croniter(text, datetime.now(ZONE)).get_next(datetime),
+}
+VALIDATE = {
+    "ontick": lambda text, _: validate_cron_expression(text),
+    "croniter-rs": lambda text, _: croniter_rs.croniter.is_valid(text),
+    "cronsim": lambda text, start: CronSim(text, start),
+    "croniter": lambda text, _: croniter.croniter.is_valid(text),
 }
 PREVIOUS = {
     "ontick": lambda text, start: CronTime(text).get_previous_date_from(start),
@@ -60,28 +80,64 @@ ITERATE = {
 }
 
 
-def race(contenders, rounds):
-    """Each contender's least CPU time for a call, in µs. They take turns at each round, a list of calls."""
-    best = dict.fromkeys(contenders, float("inf"))
-    for number, calls in enumerate(rounds):
-        for name, work in contenders.items():
-            if number > 1 and name in ("croniter", "APScheduler"):  # too slow to repeat, and far behind
-                continue
-            began = time.process_time()
-            for text, start in calls:
-                work(text, start)
-            best[name] = min(best[name], (time.process_time() - began) / len(calls) * 1e6)
-    return best
+def cpu_time(work, calls, at_least=0):
+    """Microseconds a call. A turn that is too short would time the refilling of the processor's caches."""
+    began = time.process_time()
+    spent = made = 0
+    while not made or spent < at_least:
+        for text, start in calls:
+            work(text, start)
+        spent, made = time.process_time() - began, made + len(calls)
+    return spent / made * 1e6
 
 
-def over_expressions(contenders, starts=STARTS, rounds=9):
-    races = [race(contenders, [[(text, start) for start in starts]] * rounds) for text in EXPRESSIONS]
-    return {name: geometric_mean(times[name] for times in races) for name in contenders}
+@contextmanager
+def npm_cron():
+    """npm's `cron` as a peer, installed for this run. It times itself, in a Node process that stays warm."""
+    if not (shutil.which("node") and (npm := shutil.which("npm"))):
+        print("npm cron is left out, as Node is not installed.")
+        yield {}
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run([npm, "install", "--silent", "--prefix", folder, "cron@4.4.2"], check=True)
+        env = {**os.environ, "NODE_PATH": str(Path(folder, "node_modules")), "TZ": ZONE.key}
+        command = ["node", Path(__file__).with_name("npm_cron.cjs")]
+        with subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env, text=True
+        ) as node:
+
+            def timer(calls):
+                calls = [(text, start and start.timestamp() * 1000) for text, start in calls]
+                print(json.dumps(calls), file=node.stdin, flush=True)
+                return float(node.stdout.readline())
+
+            timer(list(zip(cycle(EXPRESSIONS), STARTS * 10)))  # lets V8 compile it
+            yield {"npm cron": timer}
 
 
-def distinct_rounds(rounds=5, size=5000):
-    """No expression comes twice, even in different rounds."""
-    rng = random.Random(1)
+def race(contenders, rounds, others=None, at_least=0):
+    """Each contender's least CPU time for a call, in µs. All take turns at every round, a list of calls."""
+    timers = {name: partial(cpu_time, work, at_least=at_least) for name, work in contenders.items()} | (
+        others or {}
+    )
+    times = [{name: timer(calls) for name, timer in timers.items()} for calls in rounds]
+    return {name: min(each[name] for each in times) for name in timers}
+
+
+def over_expressions(contenders, starts=lambda text: STARTS, others=None, rounds=5):
+    calls = [[(text, start) for start in starts(text)] for text in EXPRESSIONS]
+    races = [race(contenders, [each] * rounds, others, at_least=0.005) for each in calls]
+    return {name: geometric_mean(times[name] for times in races) for name in races[0]}
+
+
+def hits_and_misses(text):
+    """Moments of which half are runs."""
+    return [*STARTS[::2], *(CronTime(text).get_next_date_from(start) for start in STARTS[1::2])]
+
+
+def distinct_rounds(seed, rounds=3, size=5000):
+    """No expression comes twice, even in different rounds, though single fields do, as in real crontabs."""
+    rng = random.Random(seed)
     texts = {}
     while len(texts) < rounds * size:
         minute = rng.choice([rng.randrange(60), f"*/{rng.randint(2, 30)}", f"{rng.randrange(30)},45"])
@@ -113,13 +169,20 @@ def result(work, times, factors=None):
 
 def measure():
     usual = {"croniter-rs": 2, "cronsim": 10}
-    yield result("parse + next, recurring expressions", over_expressions(NEXT), usual)
-    yield result(
-        "parse + next, 5,000 distinct expressions", race(NEXT, distinct_rounds()), {"croniter-rs": 1}
-    )
-    yield result("parse + next, from days never asked about", race(NEXT, scattered_rounds()))
-    each = {name: total / 1000 for name, total in over_expressions(ITERATE, STARTS[20:21], 5).items()}
+    with npm_cron() as npm:
+        yield result("parse + next, recurring expressions", over_expressions(NEXT, others=npm), usual)
+        distinct = race(NEXT, distinct_rounds(seed=1), npm)
+        yield result("parse + next, 5,000 distinct expressions", distinct, {"croniter-rs": 1})
+        yield result("parse + next, from days never asked about", race(NEXT, scattered_rounds(), npm))
+        from_now = over_expressions(SEND_AT, lambda text: [None] * 100, npm)
+        yield result("`send_at`, recurring expressions", from_now, usual)
+    totals = over_expressions(ITERATE, lambda text: STARTS[20:21], rounds=3)
+    each = {name: total / 1000 for name, total in totals.items()}
     yield result("1,000 runs from `iter_from`, each", each, {"croniter-rs": 2})
     yield result("parse + previous", over_expressions(PREVIOUS), usual)
-    yield result("parse + matches", over_expressions(MATCHES), {"croniter-rs": 2, "croniter": 10})
+    matches = over_expressions(MATCHES, hits_and_misses)
+    yield result("parse + matches", matches, {"croniter-rs": 2, "croniter": 10})
     yield result("parse + describe", over_expressions(DESCRIBE), {"cronsim": 10})
+    yield result("`validate_cron_expression`, recurring expressions", over_expressions(VALIDATE), usual)
+    distinct = race(VALIDATE, distinct_rounds(seed=2))
+    yield result("`validate_cron_expression`, 5,000 distinct expressions", distinct)
