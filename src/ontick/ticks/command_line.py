@@ -39,7 +39,7 @@ def split(line: str, escape: str) -> list[str]:
 
 def program_name(path: str) -> str:
     """A program's name without its directory."""
-    return os.path.basename(path) or path  # noqa: PTH119 (a Path costs ten times as much)
+    return os.path.basename(path) or path  # noqa: PTH119 (a Path costs several times more)
 
 
 def first_program(script: str) -> str | None:
