@@ -138,9 +138,10 @@ class TestCoroutines:
                 job.start()
                 clock.jump(seconds=1)
                 monkeypatch.setattr(time, "sleep", pytest.fail)
-            assert job.last_run.outcome == "cancelled"
+            return job
 
-        asyncio.run(main())
+        job = asyncio.run(main())
+        assert (job.last_run.outcome, job.is_callback_running) == ("cancelled", False)
 
 
 class TestFreezegun:

@@ -88,7 +88,10 @@ class Lane:
         inbox, create_task = self._inbox, self.loop.create_task
         for _ in range(min(len(inbox), _CHUNK)):
             errand = inbox.popleft()
-            errand.task = create_task(self._carry(errand))
+            if errand.cancelled:  # a shutdown is under way, and the loop may not turn again
+                self.end(errand, None, self.cancellation())
+            else:
+                errand.task = create_task(self._carry(errand))
         self._woken = False
         if inbox:
             self._woken = True
