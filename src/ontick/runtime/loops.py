@@ -26,7 +26,7 @@ _CHUNK = 100
 class Errand:
     """Something to await for `run`. `done(run, result, error)` is called exactly once, whatever happens."""
 
-    __slots__ = ("awaitable", "begun", "cancelled", "done", "lane", "run", "task", "wrap")
+    __slots__ = ("awaitable", "begun", "done", "lane", "run", "task", "wrap")
 
     def __init__(
         self,
@@ -38,10 +38,13 @@ class Errand:
     ) -> None:
         self.lane, self.awaitable, self.run, self.done, self.wrap = lane, awaitable, run, done, wrap
         self.task: Task[None] | None = None
-        self.begun = self.cancelled = False
+        self.begun = False
+
+    @property
+    def cancelled(self) -> bool:
+        return self.run is not None and self.run._cancelled
 
     def cancel(self) -> None:
-        self.cancelled = True
         with suppress(RuntimeError):  # the loop has closed
             self.lane.loop.call_soon_threadsafe(lambda: self.begun and self.task and self.task.cancel())
 

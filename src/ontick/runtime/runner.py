@@ -162,8 +162,6 @@ class Runner:
         lane = self._lanes[entry.loop or background_loop()]
         errand = Errand(lane, awaitable, run, self._finish, self._around.wait if self._around else None)
         run._hooks = (errand.cancel,)
-        if run._cancelled:
-            errand.cancel()
         lane.send(errand)
         if len(entry.runs) > 1:
             self.sweep(entry)
