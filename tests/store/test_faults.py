@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from ontick import CronError, JobConfig, MemoryConfigProvider, Scheduler
+from ontick import CronError, JobConfig, MemoryConfigProvider, Scheduler, current_run
 from tests.support import run_python, wait_until
 
 sqlalchemy = pytest.importorskip("sqlalchemy")
@@ -130,6 +130,22 @@ def test_a_restart_of_postgres_fails_no_later_call_and_holds_up_no_stop(new_clus
         assert not stopping.is_alive()
 
 
+def test_a_lease_that_runs_out_says_why_its_tick_is_cancelled(store, caplog):
+    began, cancelled = threading.Event(), threading.Event()
+
+    def tick():
+        began.set()
+        wait_until(lambda: current_run().is_cancelled)
+        cancelled.set()
+
+    with with_job(store, NEVER, tick, lease="2s") as scheduler:
+        scheduler.trigger("report")
+        assert began.wait(30)
+        store.sql("ALTER TABLE ontick_processes RENAME TO away")
+        assert cancelled.wait(30)
+        wait_until(lambda: "The lease of 2s was not renewed in time" in caplog.text)
+
+
 def test_a_process_that_is_frozen_while_it_starts_does_not_hold_up_the_others(postgres_url):
     import psycopg
 
@@ -195,3 +211,42 @@ def test_a_child_forked_while_a_provider_is_being_read_can_start(store):
         os.wait()
     """
     assert run_python(script, store.url).stdout == "True\n"
+
+
+@pytest.mark.parametrize("skew", [-3600, 3600])
+def test_a_hosts_own_clock_decides_nothing(store, monkeypatch, skew):
+    monkeypatch.setattr("ontick.clock.SYSTEM.time", lambda: time.time() + skew)
+    ran, date = [], time.time() + 1
+    with store.scheduler() as scheduler:
+        scheduler.add(
+            datetime.fromtimestamp(date, UTC), lambda: ran.append(time.time()), name="once", threshold=60_000
+        )
+        with pytest.raises(CronError, match="in the past"):
+            scheduler.add(datetime.fromtimestamp(date - 60, UTC), print, name="past")
+        assert wait_until(lambda: ran)[0] >= date - 0.001
+
+
+def test_the_search_for_work_does_not_pass_a_claim_that_waits_for_a_worker(store):
+    release = threading.Event()
+    scheduler = with_job(store, NEVER, worker_count=1, lease="2s")
+    scheduler.add(NEVER, lambda: release.wait(30), name="slow", priority=1)
+    for name in ("slow", "report"):
+        scheduler.trigger(name)
+    store.sql("UPDATE ontick_claims SET run_at = run_at - :year", year=YEAR)
+    with scheduler:
+        renewals = set()
+        wait_until(
+            lambda: renewals.update(store.sql("SELECT seen_at FROM ontick_processes")) or len(renewals) > 4
+        )
+        release.set()
+        wait_until(lambda: scheduler.history("report"))
+
+
+def test_work_that_gets_behind_the_search_is_found_by_the_next_sweep(store, monkeypatch, hourly):
+    monkeypatch.setattr("ontick.store.upkeep._SWEEP_EVERY", 1)
+    schedule, last = hourly
+    with with_job(store, schedule, lease="2s") as scheduler:
+        scheduler.trigger("report")
+        wait_until(scheduler.history)
+        store.set_due("report", last)
+        wait_until(lambda: scheduler.history()[0].scheduled_at.timestamp() == last)

@@ -4,7 +4,8 @@ import inspect
 import json
 import pkgutil
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import lru_cache
+from types import FunctionType
 from typing import Any
 
 from ontick.config.job_config import JobConfig, Plain, import_path
@@ -77,19 +78,22 @@ def _load(tick: Plain) -> Callback:
     return function
 
 
+_signature = lru_cache(maxsize=1024)(inspect.signature)  # many jobs share one task
+
+
 def _with_payload(
     function: Callable[..., object], payload: Mapping[str, Any] | None, what: str
 ) -> Callable[[], object]:
     refuse_generator(function, what)
     try:
-        inspect.signature(function).bind(**payload or {})
+        (_signature if isinstance(function, FunctionType) else inspect.signature)(function).bind(
+            **payload or {}
+        )
     except TypeError as error:
         raise CronError(f"the payload does not fit {what}: {error}") from None
     except ValueError:  # some built-ins have no signature
         pass
-    if not any(isinstance(value, dict | list) for value in (payload or {}).values()):
-        return partial(function, **payload or {})
-    text = json.dumps(payload)  # each run gets its own copy, as it may change what it is given
+    text = json.dumps(payload or {})  # each run gets its own copy, as it may change what it is given
 
     def call() -> Any:
         return function(**json.loads(text))

@@ -9,6 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager, suppress
+from functools import partial
 from math import ceil
 from queue import Empty, SimpleQueue
 from threading import Event
@@ -58,7 +59,7 @@ class Poller:
         self._in_doubt = False  # the database may hold this process to claims that it does not know of
         self._ended = Event()
         self._holdings = Holdings(engine.runner, self.ring)
-        self.lease = Lease(engine, lease, queues, self._holdings.give_up)
+        self.lease = Lease(engine, lease, queues, self._lapse)
         self._search = Search(self.lease.id, queues)
         self._upkeep = Upkeep(self.lease, self._search, pruner, engine.runner.host)
 
@@ -143,6 +144,13 @@ class Poller:
             message = "No tick will start until the store works again: %s"
             log.error(message, error, exc_info=not isinstance(error, CronError))
 
+    def _lapse(self) -> None:
+        """Called by the timer, which leaves logging to another thread."""
+        if not self._holdings.is_empty():
+            message = "The lease of %gs was not renewed in time, so this process abandons its running ticks"
+            self._engine.reporter.aside(partial(log.error, message, self.lease.length))
+            self._holdings.give_up()
+
     def _step(self) -> float:
         """Do what there is to do, and return how long to pause."""
         if self._closing:
@@ -155,7 +163,7 @@ class Poller:
             return min(wait, until_upkeep)
         pause = self._round(until_upkeep <= 0)
         if until_upkeep <= 0:
-            self._upkeep.tidy(self._transaction)
+            self._upkeep.tidy(self._transaction, leaving=self._engine.is_halted)
         return pause
 
     def _transaction(self, *, write: bool = True) -> AbstractContextManager[Transaction]:

@@ -29,21 +29,25 @@ class Upkeep:
         """The part that belongs in a round, so that what it frees is claimed at once."""
         records = [] if self._lease.spares_others() else claims.abandon(tx, processes.expired(tx))
         self.working = max(processes.count_working(tx), 1)
-        if SYSTEM.monotonic() > self._sweep_at:
-            self._sweep_at = SYSTEM.monotonic() + _SWEEP_EVERY
-            # A very slow transaction, or a change to a job's task or queue, can leave work below them.
-            self._search.drop_floors()
+        if self._is_sweep_due():
             records += claims.cancel_strays(tx, self._host)
         return records
 
-    def tidy(self, transaction: Callable[..., AbstractContextManager[Transaction]]) -> None:
+    def tidy(self, transaction: Callable[..., AbstractContextManager[Transaction]], *, leaving: bool) -> None:
         """The part that can wait until the round's ticks have started."""
+        sweeps = self._is_sweep_due()
         self.due_at = SYSTEM.monotonic() + min(self._lease.length / 4, 2)
+        if leaving:  # it would take its own jobs for orphans
+            return
         if self._pruner.is_due(self._lease.now()):
             with transaction() as tx:
                 # Two that prune at once could deadlock, and waiting for a frozen one could cost the lease.
                 if try_turn(tx.connection):
                     self._pruner.prune(tx)
+        if sweeps:
+            self._sweep_at = SYSTEM.monotonic() + _SWEEP_EVERY
+            # A very slow transaction, or a change to a job's task or queue, can leave work below them.
+            self._search.drop_floors()
         with transaction(write=False) as tx:
             self._search.raise_floors(tx)
             until = tx.now - _OVERDUE
@@ -54,6 +58,9 @@ class Upkeep:
                 more = f" (nor do {count - 1} more like it)" if count > 1 else ""
                 message = "Job %r does not run%s until a process that runs queue %r %s"
                 log.warning(message, name, more, queue, processes.explain(need), extra={"job": name})
+
+    def _is_sweep_due(self) -> bool:
+        return self.due_at >= self._sweep_at
 
     def _is_news(self, topic: object) -> bool:
         if len(self._reported) > 10_000:
