@@ -1,15 +1,21 @@
-"""Run the benchmarks: `python -m benchmarks [TOPIC ...]`."""
+"""Run the benchmarks: `python -m benchmarks [TOPIC ...]`. A run of them all also rewrites the docs' figures."""
 
 import sys
 from importlib import import_module
-from pathlib import Path
 
+from benchmarks.publish import publish
 from benchmarks.report import HEADER
 
-TOPICS = sorted(path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*.py"))
+TOPICS = ["schedule", "timer", "store", "cli", "shell", "sql"]
 
 if __name__ == "__main__":
+    results = {}
     for topic in sys.argv[1:] or TOPICS:
         print(f"\n### {topic}\n\n{HEADER}")
         for result in import_module(f"benchmarks.bench_{topic}").measure():
             print(result.row(), flush=True)
+            results.setdefault(topic, []).append(result)
+    if not sys.argv[1:]:
+        publish(results)
+    missed = [result.work for topic in results.values() for result in topic if result.met is False]
+    print("\nTargets missed:", "; ".join(missed) or "none")

@@ -1,7 +1,7 @@
 """`CronJob`: a schedule, something to run, and the rules for running it."""
 
 from collections.abc import Callable, Mapping
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
@@ -62,7 +62,7 @@ class CronJob:
         missed: Missed | None = None,
         time_limit: Duration | None = None,
         retries: int = 0,
-        retry_delay: Duration = timedelta(seconds=1),
+        retry_delay: Duration = "1s",
         jitter: Duration | None = None,
         start_at: datetime | None = None,
         end_at: datetime | None = None,

@@ -1,0 +1,65 @@
+"""Write a run's figures into docs/performance.md, and draw its chart."""
+
+import os
+import platform
+import re
+from importlib.metadata import version
+from pathlib import Path
+
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from benchmarks.report import HEADER
+
+DOCS = Path(__file__).parents[1] / "docs"
+PACKAGES = ["APScheduler", "aiocron", "croniter", "croniter-rs", "cronsim", "SQLAlchemy", "psycopg", "duckdb"]
+# The other topics measure overhead on a bare driver or process, which is no rival.
+CHARTED = ["schedule", "timer", "store", "cli"]
+
+
+def publish(results):
+    blocks = {
+        topic: "\n".join([HEADER, *(result.row() for result in rows)]) for topic, rows in results.items()
+    }
+    blocks["versions"] = (
+        f"{platform.system()} on {platform.machine()}, {os.cpu_count()} cores of {processor()}; "
+        f"Python {platform.python_version()}; {', '.join(f'{name} {version(name)}' for name in PACKAGES)}."
+    )
+    page = DOCS / "performance.md"
+    pattern = r"(<!-- (\w+) -->\n).*?(<!-- end -->)"
+    page.write_text(
+        re.sub(pattern, lambda m: f"{m[1]}{blocks[m[2]]}\n{m[3]}", page.read_text(), flags=re.DOTALL)
+    )
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "ontick", "font.size": 9}):
+        chart([result for topic in CHARTED for result in results[topic]]).savefig(
+            DOCS / "performance.svg", bbox_inches="tight", metadata={"Date": None, "Creator": None}
+        )
+
+
+def processor():
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    return model[1] if model else platform.processor()
+
+
+def chart(results):
+    rows = [result for result in reversed(results) if result.peers and result.unit != "%"]
+    rivals = [min(result.peers, key=result.peers.get) for result in rows]
+    ratios = [result.peers[rival] / result.ontick for result, rival in zip(rows, rivals, strict=True)]
+    figure = Figure(figsize=(6, 0.24 * len(rows) + 0.6))
+    axes = figure.subplots()
+    bars = axes.barh(
+        [re.sub(r"`| \(.*\)", "", result.work) for result in rows],
+        [ratio - 1 for ratio in ratios],
+        left=1,
+        color=["#2a7ab0" if ratio >= 1 else "#d9822b" for ratio in ratios],
+    )
+    for bar, ratio, rival in zip(bars, ratios, rivals, strict=True):
+        axes.text(max(ratio, 1) * 1.06, bar.get_center()[1], f"{ratio:.1f}x {rival}", va="center")
+    axes.set(xscale="log", xlim=(0.4, max(ratios) * 4), title="ontick's speed against the fastest peer")
+    axes.set_xticks([0.5, 1, 2, 5, 10, 20, 50], ["0.5x", "1x", "2x", "5x", "10x", "20x", "50x"])
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.margins(y=0.01)
+    axes.minorticks_off()
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure
