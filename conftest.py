@@ -7,7 +7,7 @@ from doctest import ELLIPSIS, NORMALIZE_WHITESPACE
 import pytest
 from hypothesis import settings
 from sybil import Sybil
-from sybil.parsers.markdown import PythonCodeBlockParser, SkipParser
+from sybil.parsers.markdown import PythonCodeBlockParser
 
 from tests.postgres import INSTALL_HINT, Cluster, find_binaries, has_pg_cron
 
@@ -54,14 +54,21 @@ def page_cluster(new_cluster):
         yield cluster
 
 
-def pages(fixtures, **selection):
-    parsers = [PythonCodeBlockParser(doctest_optionflags=ELLIPSIS | NORMALIZE_WHITESPACE), SkipParser()]
+@pytest.fixture(scope="module")
+def page_celery():
+    pytest.importorskip("celery")
+
+
+def pages(*fixtures, **selection):
+    parsers = [PythonCodeBlockParser(doctest_optionflags=ELLIPSIS | NORMALIZE_WHITESPACE)]
     return Sybil(parsers, fixtures=["page_directory", *fixtures], **selection)
 
 
 DATABASE_PAGES = ["sql.md", "duckdb.md", "pg-cron.md", "store.md"]
 pytest_collect_file = (
-    pages([], patterns=["*.md"], excludes=DATABASE_PAGES) + pages(["page_cluster"], patterns=DATABASE_PAGES)
+    pages(patterns=["*.md"], excludes=[*DATABASE_PAGES, "celery.md"])
+    + pages("page_cluster", patterns=DATABASE_PAGES)
+    + pages("page_celery", patterns=["celery.md"])
 ).pytest()
 
 
