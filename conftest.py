@@ -8,6 +8,7 @@ import pytest
 from hypothesis import settings
 from sybil import Sybil
 from sybil.parsers.markdown import PythonCodeBlockParser
+from sybil.sybil import SybilCollection
 
 from tests.postgres import INSTALL_HINT, Cluster, find_binaries, has_pg_cron
 
@@ -65,10 +66,12 @@ def pages(*fixtures, **selection):
 
 
 DATABASE_PAGES = ["sql.md", "duckdb.md", "pg-cron.md", "store.md"]
-pytest_collect_file = (
-    pages(patterns=["*.md"], excludes=[*DATABASE_PAGES, "celery.md"])
-    + pages("page_cluster", patterns=DATABASE_PAGES)
-    + pages("page_celery", patterns=["celery.md"])
+pytest_collect_file = SybilCollection(
+    [
+        pages(patterns=["*.md"], excludes=[*DATABASE_PAGES, "celery.md"]),
+        pages("page_cluster", patterns=DATABASE_PAGES),
+        pages("page_celery", patterns=["celery.md"]),
+    ]
 ).pytest()
 
 

@@ -1,4 +1,4 @@
-"""Run the benchmarks: `python -m benchmarks [TOPIC ...]`. A run of them all also rewrites the docs' figures."""
+"""Run the benchmarks: `python -m benchmarks [TOPIC ...]`. A full run rewrites the docs' figures."""
 
 import sys
 from importlib import import_module
