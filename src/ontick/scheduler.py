@@ -25,7 +25,7 @@ from ontick.schedule.zones import Zone, resolve_zone
 from ontick.ticks.function import Callback, check_takes
 
 if TYPE_CHECKING:
-    from sqlalchemy import Engine as SqlEngine
+    from ontick.store.engines import Source
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -42,6 +42,12 @@ class Status(NamedTuple):
     oldest_waiting_tick: datetime | None
 
 
+def _queue_names(queues: Iterable[str]) -> frozenset[str]:
+    if isinstance(queues, str) or not isinstance(queues, Iterable):
+        raise CronError(f"queues must be a list of names, not {queues!r}")
+    return frozenset(identifier(queue, "a queue") for queue in queues)
+
+
 class Scheduler:
     """Runs named jobs between `start()` and `stop()`, in `run()`, or inside `with` or `async with`."""
 
@@ -54,7 +60,7 @@ class Scheduler:
         queues: Iterable[str] | None = None,
         grace: Duration = "25s",
         around: Iterable[Wrapper] = (),
-        store: "str | SqlEngine | None" = None,
+        store: "Source | None" = None,
         config_provider: ConfigProvider | None = None,
         lease: Duration = "30s",
         allow_stored_commands: bool = False,
@@ -63,15 +69,13 @@ class Scheduler:
     ) -> None:
         if time_zone is not None:
             resolve_zone(time_zone)
-        if isinstance(queues, str) or not isinstance(queues, Iterable | None):
-            raise CronError(f"queues must be a list of names, not {queues!r}")
         self._grace = to_seconds(grace, "grace", allow_zero=True)
         self._builder = Builder(time_zone, flag(allow_stored_commands, "allow_stored_commands"))
         wrappers = Around(around)
         settings = (
             time_zone,
             worker_ceilings(worker_count, worker_priorities),
-            None if queues is None else frozenset(identifier(queue, "a queue") for queue in queues),
+            None if queues is None else _queue_names(queues),
             wrappers if wrappers.factories else None,
         )
         keep = whole_number(keep_runs, "keep_runs", 1), to_seconds(keep_for, "keep_for")
@@ -207,6 +211,32 @@ class Scheduler:
             oldest_waiting_tick=engine.runner.oldest_waiting() if engine else None,
         )
 
+    def configure(
+        self,
+        *,
+        worker_count: int | None = None,
+        worker_priorities: Iterable[WorkerPriority] | None = None,
+        queues: Iterable[str] | None = None,
+        grace: Duration | None = None,
+        around: Iterable[Wrapper] = (),
+    ) -> None:
+        """Before the start, change how this process runs the jobs. None leaves a setting as it is.
+
+        The wrappers in `around` go outside those that the scheduler has.
+        """
+        roster = self._current()
+        if roster.running:
+            raise CronError("the scheduler is already running; it must be configured before it is started")
+        if queues is not None:
+            roster.queues = _queue_names(queues)
+        if grace is not None:
+            self._grace = to_seconds(grace, "grace", allow_zero=True)
+        roster._ceilings = worker_ceilings(worker_count, worker_priorities) or roster._ceilings
+        if outer := Around(around).factories:
+            roster._around = Around([*outer, *(roster._around.factories if roster._around else ())])
+        for job in roster.declared.values():
+            roster.check(job._entry)
+
     def start(self) -> None:
         """Start running jobs, in the background. This does not keep the process alive."""
         self._start()
@@ -244,28 +274,6 @@ class Scheduler:
 
     async def __aexit__(self, *_: object) -> None:
         await self.astop()
-
-    def _configure(
-        self,
-        *,
-        queues: Iterable[str] | None,
-        worker_count: int | None,
-        worker_priorities: Iterable[WorkerPriority] | None,
-        grace: Duration | None,
-        around: Wrapper,
-    ) -> None:
-        """Lay the settings of `ontick run` over those from the code. None leaves one as it is."""
-        roster = self._current()
-        if roster.running:
-            raise CronError("the scheduler is already running; leave it to `ontick run` to start it")
-        if queues is not None:
-            roster.queues = frozenset(identifier(queue, "a queue") for queue in queues)
-        if grace is not None:
-            self._grace = to_seconds(grace, "grace", allow_zero=True)
-        roster._ceilings = worker_ceilings(worker_count, worker_priorities) or roster._ceilings
-        roster._around = Around([around, *(roster._around.factories if roster._around else ())])
-        for job in roster.declared.values():
-            roster.check(job._entry)
 
     def _current(self) -> Roster:
         """The roster, brought up to date with the provider unless polling does that."""

@@ -104,6 +104,7 @@ def test_queues_and_workers_are_laid_over_a_scheduler_in_code(tmp_path):
         (["sound", "--worker-priorities", "10,all"], "10,30,any"),
         (["sound", "--worker-priorities", "10"], "no worker would take"),
         (["sound", "--database", "sqlite:///a.db"], "--database is for"),
+        (["db/purge_v01.sql", "--database", "sqlite://"], "name the directory of pg_cron definitions, db,"),
         (["app.py"], "such as app:scheduler"),
         (["app:scheduler"], "ZeroDivisionError: division by zero (%s:1)"),
         (["os:sep"], "is a str, not a Scheduler"),

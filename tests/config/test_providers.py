@@ -1,5 +1,7 @@
 """Registered jobs with no store: the default provider, and a user's own."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from ontick import CronError, JobConfig, MemoryConfigProvider, Scheduler
@@ -170,3 +172,22 @@ def test_each_run_gets_its_own_payload(clock):
 def test_a_provider_needs_the_three_methods():
     with pytest.raises(CronError, match="get_configs"):
         Scheduler(config_provider=object())
+
+
+def test_configure_lays_settings_over_those_from_the_code():
+    entered = []
+
+    def wrapper(name):
+        return lambda run: entered.append((name, run.job)) or nullcontext()
+
+    scheduler = Scheduler(queues=["mail"], around=[wrapper("inner")])
+    for queue in ("mail", "night"):
+        scheduler.register(JobConfig("@hourly", {"function": "time:time"}, name=queue, queue=queue))
+    with pytest.raises(CronError, match="queues must be a list"):
+        scheduler.configure(queues="night")
+    scheduler.configure(queues=["night"], around=[wrapper("outer")])
+    with VirtualClock() as clock, scheduler:
+        clock.advance("1h")
+        with pytest.raises(CronError, match="already running"):
+            scheduler.configure(grace="1s")
+    assert entered == [("outer", "night"), ("inner", "night")]

@@ -107,22 +107,21 @@ def _scheduler(target: str | None, console: "Console", **options: Any) -> tuple[
                 )
         scheduler = import_scheduler(target)
     else:
+        if target:
+            reading = {key: options[key] for key in ("database", "user_column", "overlap", "time_zone")}
+            provider = open_provider(target, **reading)
         if options["database"] and not (target and Path(target).is_dir()):
             raise click.UsageError(
                 "--database is for a directory of pg_cron definitions; did you mean --store?"
             )
-        if target:
-            provider = open_provider(
-                target, **{key: options[key] for key in ("database", "user_column", "overlap")}
-            )
-        elif not options["store"]:
+        if not (target or options["store"]):
             raise click.UsageError("give a TARGET, or a --store whose jobs to run")
         settings = {key: options[key] for key in ("store", "time_zone", "allow_stored_commands")}
         scheduler = Scheduler(config_provider=provider, **settings)
     workers = {key: options[key] for key in ("worker_count", "worker_priorities", "grace")}
     # Read here, a broken file ends the command; the scheduler would log it and wait for a better one.
     configs = provider.get_configs() if provider else None
-    scheduler._configure(queues=options["queues"] or None, around=console.around, **workers)
+    scheduler.configure(queues=options["queues"] or None, around=[console.around], **workers)
     return scheduler, [job.name or "" for job in (scheduler.jobs if configs is None else configs)]
 
 

@@ -26,7 +26,12 @@ user_column_option = click.option(
 
 
 def open_provider(
-    target: str, *, database: str | None = NO_DATABASE, user_column: bool | None = None, overlap: bool = False
+    target: str,
+    *,
+    database: str | None = NO_DATABASE,
+    user_column: bool | None = None,
+    overlap: bool = False,
+    time_zone: str | None = None,
 ) -> "FileProvider":
     from ontick.config.crontab import CrontabProvider
     from ontick.config.job_file import SUFFIXES, JobFileProvider
@@ -38,7 +43,9 @@ def open_provider(
             raise CronError(
                 f"name the Scheduler in {path} as module:attribute, such as {path.stem}:scheduler"
             )
-        if suffix in (".yaml", ".yml", ".sql"):
+        if suffix == ".sql":
+            raise CronError(f"name the directory of pg_cron definitions, {path.parent}, and not a file in it")
+        if suffix in (".yaml", ".yml"):
             raise CronError(f"{path} is not a crontab, a .toml or .json file, or a directory of definitions")
         return CrontabProvider(path, user_column=user_column, overlap=overlap)
     if overlap:
@@ -52,7 +59,7 @@ def open_provider(
         raise click.UsageError("a directory of pg_cron definitions needs --database")
     from ontick.pgcron.provider import DefinitionsProvider
 
-    return DefinitionsProvider(path, database)
+    return DefinitionsProvider(path, database, time_zone=time_zone or "UTC")
 
 
 def is_import_path(target: str) -> bool:

@@ -52,11 +52,10 @@ class Builder:
     def _tick(self, config: JobConfig) -> Callback:
         if config.on_tick is not None:
             tick = getattr(config, "_command", None) or _load(config.on_tick)
-            return (
-                _with_payload(tick, config.payload, config.tick)
-                if callable(tick) and config.payload
-                else tick
-            )
+            # Given the job as its context, a function whose payload was forgotten would seem to work.
+            if callable(tick) and import_path(config.on_tick) and (config.payload or config.context is None):
+                return _with_payload(tick, config.payload, config.tick)
+            return tick
         task = config.task or ""
         if task not in self.tasks:
             raise CronError(
