@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.cli.support import data, ontick
 from tests.pgcron.support import AWKWARD, Server, pgcron, python, write
 
 pytest.importorskip("sqlglot")
@@ -120,3 +121,15 @@ def test_generate_for_django():
         Path("db/cron/purge_v01.sql"),
         Path("shop/migrations/0001_create_cron_job_purge.py"),
     ]
+
+
+def test_definitions_run_locally_in_the_zone_that_is_asked_for():
+    write()
+    store = ("--store", "sqlite:///store.db")
+    pytest.importorskip("sqlalchemy")
+    result = ontick(
+        "run", "db/cron", "--database", "${NO_SUCH_URL}", "-z", "Asia/Tokyo", "--for", "1ms", *store
+    )
+    assert "warning: db/cron: the database URL uses ${NO_SUCH_URL}, which is not set" in result.stderr
+    (job,) = data("jobs", "list", *store)
+    assert job["next_run"].endswith("T03:00:00+09:00")

@@ -51,7 +51,8 @@ def test_a_crontab_runs_under_a_store(tmp_path, store):
         run.wait_for("boot", "up")
         run.wait_for("beat", "succeeded")
         jobs = data("jobs", "list", "--store", store)
-    assert [(job["name"], job["state"]) for job in jobs] == [("beat", "active"), ("boot", "finished")]
+    listed = [(job["name"], job["schedule"], job["state"]) for job in jobs]
+    assert listed == [("beat", "* * * * * *", "active"), ("boot", "@reboot", "active")]
 
 
 def test_migrate_asks_before_it_deletes(store):

@@ -37,6 +37,11 @@ def output_of(config):
         ("5 0 * * * $HOME/job >> out 2>&1", "5 0 * * *", "$HOME/job >> out 2>&1"),
         ("  09,39\t*  * * *\techo  a # b", "09,39\t*  * * *", "echo  a # b"),
         ("*/5 * * * * * echo a", "*/5 * * * * *", "echo a"),
+        ("*/5 * * * * * * echo a", "*/5 * * * * *", "echo a"),
+        ("0 12 * * * *\t* echo *", "0 12 * * * *", "echo *"),
+        ("0 0 9 * * 1 * echo a", "0 0 9 * * 1", "echo a"),
+        ("0 30 9 * * * echo a", "0 30 9 * * *", "echo a"),
+        ("0 0 9 * * ? echo a", "0 0 9 * * ?", "echo a"),
         ("0 0 9 * * MON-fri echo a", "0 0 9 * * MON-fri", "echo a"),
         ("0 0 9 * * fri#2 echo a", "0 0 9 * * fri#2", "echo a"),
         ("0 0 9 * * Wednesday echo a", "0 0 9 * * Wednesday", "echo a"),
@@ -118,7 +123,15 @@ def test_a_file_as_people_save_it(crontab, save):
     [
         ("0 0 9 * * mon-fry echo", "invalid weekday field 'mon-fry'"),
         ("0 9 * * echo a", "invalid weekday field 'echo'"),
-        ("*/2 * * * * * * echo", "no year field"),
+        ("0 0 9 * * * 2030 echo", "too many fields"),
+        ("0 0 9 * * * 30 echo", "too many fields"),
+        ("0 0 9 * * * */2 echo", "too many fields"),
+        ("0 0 9 * * * * * echo", "too many fields"),
+        ("0 9 * * mon - fri echo", "too many fields"),
+        ("0 12 * * * * echo", r"write '0 12 \* \* \*' if it is a year, or '0 12 \* \* \* \* \*' if"),
+        ("*/5 9-17 * * * * echo", "a year to supercronic"),
+        ("0 12 * * * */2 echo", "a year to supercronic"),
+        ("0 12 * * mon * echo", r"write '0 12 \* \* mon' if it is a year$"),
         ("0 0 * * * 2030 echo", "invalid weekday field '2030'"),
         ("0 0 30 2 * echo", "would never run"),
         ("* * * * *", "no command"),
@@ -147,9 +160,20 @@ def test_every_error_is_found_at_once_and_shows_no_command(crontab):
     assert "hunter2" not in repr(errors)
 
 
+@pytest.mark.parametrize("fields", ["* *", "* * *", "61 * * *", "0 9:30 *", "1, 2 3", "0 0 30 2", "@every"])
+@pytest.mark.parametrize(
+    "command", ["PGPASSWORD=hunter2 psql a b", "mysql -phunter2 a b", "login 9hunter2 a b"]
+)
+def test_a_schedule_with_too_few_fields_shows_no_argument_or_variable(crontab, fields, command):
+    errors = crontab(f"{fields} {command}").read().errors
+    assert errors
+    assert "hunter2" not in repr(errors)
+
+
 @pytest.mark.parametrize(
     ("text", "hint"),
     [
+        ("*/5 * * * * * echo", "supercronic reads minutes"),
         ("MAILTO=ops@example.com", "MAILTO is not acted on"),
         ("PATH=$PATH:/opt/bin", "expands neither"),
         ("A=b # note", "part of A"),

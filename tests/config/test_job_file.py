@@ -1,12 +1,14 @@
 """TOML and JSON job files."""
 
 import json
+import sys
 import tomllib
 
 import pytest
 
 from ontick import CronError, JobConfig
 from ontick.config.job_file import JobFileProvider
+from ontick.ticks.sql import databases
 
 SOUND = """\
 [defaults]
@@ -122,12 +124,40 @@ def test_every_error_is_found_at_once_with_its_line(job_file, name, text, last):
             '[{"cron_time": "@daily", "on_tick": {"function": "json:load"}, "payload": {"a": 1}}]',
             "does not fit",
         ),
+        (
+            "jobs.json",
+            '[{"cron_time": "@daily", "on_tick": {"function": "json:load"}}]',
+            "missing a required argument: 'fp'",
+        ),
         ("jobs.yaml", "", "ends in .toml or .json"),
     ],
 )
 def test_errors_name_their_cause(job_file, name, content, cause):
     with pytest.raises(CronError, match=cause):
         job_file(content, name).get_configs()
+
+
+def test_a_function_with_a_context_needs_no_payload(job_file):
+    job = {"cron_time": "@daily", "on_tick": {"function": "json:dumps"}, "context": [1]}
+    assert job_file(json.dumps([job]), "jobs.json").check().remarks == []
+
+
+def test_sql_that_could_not_run_is_found_before_its_first_tick(job_file, monkeypatch):
+    provider = job_file("[[jobs]]\ncron_time = '@daily'\non_tick = { sql = 'SELECT 1', database = '${DB}' }")
+    monkeypatch.delenv("DB", raising=False)
+    (hint,) = provider.check().remarks
+    assert (hint.is_error, hint.line) == (False, 2)
+    assert "${DB}, which is not set" in hint.message
+
+    monkeypatch.setenv("DB", "sqlite://")
+    assert provider.check().remarks == []
+
+    monkeypatch.setenv("DB", "duckdb://")
+    monkeypatch.setitem(sys.modules, "duckdb", None)
+    monkeypatch.delitem(sys.modules, "ontick.ticks.sql.duckdb", raising=False)
+    databases._module.cache_clear()
+    with pytest.raises(CronError, match=r"toml:2: .*ontick\[duckdb\]"):
+        provider.get_configs()
 
 
 def test_tasks_can_be_refused(job_file):

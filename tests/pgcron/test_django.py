@@ -129,7 +129,7 @@ def test_a_name_stays_within_the_comment_that_sqlmigrate_prints():
 
 def test_settings_and_routers_are_heeded():
     configure(SQLITE, ONTICK_PGCRON={"required": True})
-    assert "CronError: create_cron_job('purge') did nothing" in manage("migrate").stderr
+    assert "CronError: pg_cron is not installed" in manage("migrate").stderr
     Path("routers.py").write_text(
         "class NoJobs:\n def allow_migrate(s, db, app, **hints): return not hints.get('cron_job')"
     )

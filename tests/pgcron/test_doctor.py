@@ -52,7 +52,7 @@ def test_following_the_fixes_sets_up_a_bare_server(new_cluster, capsys):
 def test_disable_deletes_jobs_only_by_force(server):
     PgCron(server.app_url).create_cron_job("purge", sql_definition=definition())
     cron = PgCron(server.url)
-    with pytest.raises(CronError, match="would delete 1 job"):
+    with pytest.raises(CronError, match=r"would delete every role's jobs \(1 now\)"):
         cron.disable()
     assert (cron.disable(force=True), cron.disable()) == (True, False)
     assert (cron.enable(), cron.disable()) == (True, True)

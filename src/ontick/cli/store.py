@@ -10,7 +10,7 @@ from ontick.errors import CronError
 from ontick.run import Outcome
 
 if TYPE_CHECKING:
-    from ontick import CronJob, Scheduler
+    from ontick import Scheduler
 
 store_option = click.option(
     "--store", metavar="URL", envvar="ONTICK_STORE", show_envvar=True, required=True, help="The store."
@@ -53,37 +53,18 @@ def jobs() -> None:
 @json_option
 def list_jobs(store: str, as_json: bool) -> None:
     """List the jobs. An orphaned one is one that no live process can run."""
-    listed = sorted(map(_summary, _open(store).jobs), key=lambda job: job["name"])
+    from ontick.config.summary import Summary, summarise
+
+    listed = sorted(map(summarise, _open(store).jobs), key=lambda job: job.name)
     if as_json:
-        print_json(listed)
+        print_json([job._asdict() for job in listed])
     elif listed:
-        for job in listed:
-            job["state"] = Coloured(job["state"], _STATE_COLOURS.get(job["state"]))
-        print_table([key.replace("_", " ") for key in listed[0]], (list(job.values()) for job in listed))
+        rows = (
+            job._asdict() | {"state": Coloured(job.state, _STATE_COLOURS.get(job.state))} for job in listed
+        )
+        print_table([key.replace("_", " ") for key in Summary._fields], (list(row.values()) for row in rows))
     else:
         note("The store has no jobs.")
-
-
-def _summary(job: "CronJob") -> dict[str, Any]:
-    from ontick.schedule import timeline_of
-    from ontick.schedule.zones import zone_name
-
-    next_run = job.next_date()
-    state = "finished" if next_run is None else "orphaned" if job.is_orphaned else "active"
-    try:
-        tick = job.config.tick if job.config else None
-    except CronError:
-        tick = "(unreadable)"
-    return {
-        "name": job.name,
-        "schedule": str(job.cron_time.source),
-        "time_zone": zone_name(timeline_of(job.cron_time).zone),
-        "state": "paused" if job.is_paused else state,
-        "next_run": None if job.is_paused else next_run,
-        "queue": job.queue,
-        "priority": job.priority,
-        "tick": tick,
-    }
 
 
 def _from_json(ctx: click.Context, param: click.Parameter, text: str | None) -> object:

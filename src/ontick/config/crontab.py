@@ -5,25 +5,18 @@ from os import PathLike
 from typing import Any
 
 from ontick.config.accounts import Accounts, own_account
+from ontick.config.at_start import AT_START
+from ontick.config.crontab_line import quotable_faults, split_entry
 from ontick.config.file_provider import FileProvider
 from ontick.config.job_config import JobConfig
-from ontick.config.listing import AT_START, Listing, name_for
+from ontick.config.listing import Listing, name_for
 from ontick.errors import CronError
-from ontick.schedule import find_faults, vixie_cron_time
+from ontick.schedule import vixie_cron_time
 from ontick.schedule.zones import resolve_zone
 from ontick.ticks.command_line import first_program
 
 _SETTING = re.compile(r"""(export[ \t]+)?(["']?)([A-Za-z_][^\s="']*)\2[ \t]*=[ \t]*(.*)""")
 _NAME = re.compile(r"#\s*name:\s*(\S+)", re.IGNORECASE)
-
-# A line has a seconds field when its sixth word is shaped like a weekday, valid or not, and more follows.
-_DAY = r"(?:sun|mon|tue|wed|thu|fri|sat)(?:s|sday|nesday|rs|rsday|urday|day)?"
-_WEEKDAY = rf"[*?]\S*|(?:\d+|{_DAY})(?:L|[-,/\#][\w,/\#-]*)?"
-_ENTRY = re.compile(
-    rf"(@every\s+\S+(?:\s+\d+[wdhms]s?(?=\s))*|@\S+|\S+(?:\s+\S+){{4}}(?:\s+(?:{_WEEKDAY})(?=\s|$))?)\s*(.*)",
-    re.IGNORECASE,
-)
-_YEAR = re.compile(r"(?:[*?]|\d{4})[\d,/-]*(?:\s|$)")
 _UP_TO_PERCENT = re.compile(r"((?:[^\\%]++|\\.?)*+)(?:%(.*))?")
 _GUARD = re.compile(r"(?:if|test|\[|command -v) .*(?:then|&&|\|\|) [{( ]*")
 
@@ -118,13 +111,10 @@ class _Crontab(Listing):
         self._env[name] = value
 
     def _read_entry(self, number: int, line: str) -> None:
-        entry = _ENTRY.fullmatch(line)
-        if entry is None or line[0].isalpha():
-            raise CronError("a line is five time fields and a command, NAME=value, or a # comment")
-        schedule, command = entry.groups()
+        schedule, command, hint = split_entry(line)
         timing = self._timing(number, schedule)
-        if _YEAR.match(command):
-            raise CronError("the schedule has too many fields: there is no year field")
+        if hint:
+            self.hint(number, hint)
         command = self._without_user(number, command)
         if not command or command[0] in "#%":
             raise CronError("the line has a schedule and no command")
@@ -141,8 +131,9 @@ class _Crontab(Listing):
         try:
             cron_time = vixie_cron_time(schedule)
         except CronError:
-            for fault in find_faults(schedule) or find_faults(schedule, "both"):
-                self.error(number, str(fault), schedule, fault.span)
+            faults, excerpt = quotable_faults(schedule)
+            for fault in faults:
+                self.error(number, str(fault), excerpt, fault.span)
             return None
         return {"cron_time": cron_time.source, "days": cron_time.days}
 

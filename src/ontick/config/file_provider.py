@@ -7,8 +7,9 @@ from os import PathLike
 from pathlib import Path
 from threading import Lock
 
+from ontick.config.at_start import is_at_start
 from ontick.config.job_config import JobConfig
-from ontick.config.listing import Listing, Remark, is_at_start, schedule_hints
+from ontick.config.listing import Listing, Remark, schedule_hints
 from ontick.errors import CronError
 
 log = logging.getLogger("ontick")

@@ -13,7 +13,7 @@ from typing import Any
 
 from ontick.config.builder import Builder
 from ontick.config.file_provider import FileProvider
-from ontick.config.job_config import JobConfig
+from ontick.config.job_config import JobConfig, Plain
 from ontick.config.listing import Listing, name_for
 from ontick.config.positions import Positions, Table
 from ontick.errors import CronError, did_you_mean
@@ -50,8 +50,18 @@ class JobFileProvider(FileProvider):
                     builder.build(config, trusted=True)
                 elif not self._tasks:
                     raise CronError("only a Scheduler in your code has tasks; name a function in on_tick")
-            except CronError as error:
+                if doubt := _check_database(config.on_tick):
+                    listing.hint(listing.lines[name], doubt)
+            except (CronError, ModuleNotFoundError) as error:
                 listing.error(listing.lines[name], f"job {name!r}: {error}")
+
+
+def _check_database(tick: Plain | None) -> str | None:
+    if not (isinstance(tick, dict) and "sql" in tick):
+        return None
+    from ontick.ticks.sql.databases import check_usable
+
+    return check_usable(tick["database"])
 
 
 class _JobFile(Listing):

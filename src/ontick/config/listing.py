@@ -103,11 +103,3 @@ def name_for(label: str, content: str, taken: Container[str]) -> str:
     """A name for a job that has none, which stays the same while the rest of its file changes."""
     name = f"{label[:40]}-{hashlib.sha256(content.encode(errors='replace')).hexdigest()[:8]}"
     return name if name not in taken else next(twin for n in count(2) if (twin := f"{name}-{n}") not in taken)
-
-
-# `@reboot`: a job that runs as its scheduler starts, and whose schedule ended long ago.
-AT_START = {"cron_time": "@yearly", "end_at": "1971-01-01T00:00:00+00:00", "run_on_init": True}
-
-
-def is_at_start(config: JobConfig) -> bool:
-    return config.end_at == AT_START["end_at"]

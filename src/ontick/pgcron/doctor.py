@@ -92,7 +92,7 @@ def disable(database: Database, *, force: bool) -> bool:
         return False
     if not force and (count := database.execute("SELECT count(*) FROM cron.job")[0][0]):
         raise CronError(
-            f"dropping pg_cron would delete {count} job(s) and their history;"
+            f"dropping pg_cron would delete every role's jobs ({count} now) and their history;"
             " dump them first, then pass force=True (--force)"
         )
     database.execute("DROP EXTENSION IF EXISTS pg_cron")

@@ -18,7 +18,7 @@ STILL_INACTIVE = "{name!r} is inactive and stays so; cron.alter_job(jobid, activ
 
 
 def report_absent(action: str, *, required: bool) -> None:
-    message = f"{action} did nothing: {ABSENT}; `ontick pgcron doctor` says how to set it up"
+    message = f"{ABSENT}; `ontick pgcron doctor` says how to set it up"
     if required:
         raise CronError(message)
-    log.warning(message)
+    log.warning("%s did nothing: %s", action, message)

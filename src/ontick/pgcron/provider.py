@@ -1,21 +1,26 @@
 """A directory of pg_cron definitions as a `ConfigProvider`, for running them where there is no pg_cron."""
 
-from typing import Any
-
+from ontick.config.at_start import AT_START
 from ontick.config.file_provider import FileProvider, read_bytes
 from ontick.config.job_config import JobConfig
-from ontick.config.listing import AT_START, Listing, Remark
+from ontick.config.listing import Listing, Remark
 from ontick.errors import CronError
 from ontick.pgcron.definition import Definition
 from ontick.pgcron.files import StrPath, latest_definitions
+from ontick.schedule.zones import Zone, resolve_zone
+from ontick.ticks.sql.databases import check_usable
 
 
 class DefinitionsProvider(FileProvider):
-    """The latest version of each job, run on the URL `database` as pg_cron would: in UTC, with no overlap."""
+    """The latest version of each job, run on the URL `database` as pg_cron would, with no overlap.
 
-    def __init__(self, directory: StrPath, database: str) -> None:
+    `time_zone` stands for the server's `cron.timezone`.
+    """
+
+    def __init__(self, directory: StrPath, database: str, *, time_zone: Zone = "UTC") -> None:
         super().__init__(directory)
-        self._database = database
+        resolve_zone(time_zone)
+        self._database, self._time_zone = database, time_zone
 
     def _content(self) -> bytes:
         paths = sorted(self._location.glob("[!.]*.[sS][qQ][lL]"))
@@ -32,12 +37,16 @@ class DefinitionsProvider(FileProvider):
             listing.remarks += [Remark(None, None, problem) for problem in problems]
         return listing
 
+    def _check_ticks(self, listing: Listing) -> None:
+        if listing.configs and (doubt := check_usable(self._database)):
+            listing.hint(None, doubt)
+
     def _config(self, definition: Definition) -> JobConfig:
-        timing: dict[str, Any] = AT_START
+        timing = AT_START
         if definition.source is not None:
             timing = {"cron_time": definition.source, "days": definition.days}
         tick = {"sql": definition.command, "database": self._database}
-        return JobConfig(on_tick=tick, name=definition.name, time_zone="UTC", **timing)
+        return JobConfig(on_tick=tick, name=definition.name, time_zone=self._time_zone, **timing)
 
     def _schedule_hints(self, config: JobConfig) -> list[str]:
         """Without their remedies, which pg_cron would not accept."""

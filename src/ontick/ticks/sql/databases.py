@@ -59,6 +59,18 @@ def runner_for(database: object) -> tuple[Runner, str]:
     )
 
 
+def check_usable(database: str) -> str | None:
+    """Raise now what every tick at this URL would raise before it connects, such as for a missing driver.
+
+    A variable that is not set is only returned, as a message: it may be set where and when the job runs.
+    """
+    url = DatabaseUrl(database)
+    if unset := url.unset_variables:
+        return f"the database URL uses ${{{unset[0]}}}, which is not set in the environment"
+    _module(url.expand().engine)
+    return None
+
+
 def _run_at(template: DatabaseUrl, directory: Path, script: Script) -> SqlResult:
     url: ParsedUrl = template.expand()
     result: SqlResult = _module(url.engine).run_at(url, directory, script)

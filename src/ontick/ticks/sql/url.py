@@ -50,6 +50,10 @@ class DatabaseUrl:
     def has_variables(self) -> bool:
         return self._fixed is None
 
+    @property
+    def unset_variables(self) -> list[str]:
+        return [name for name in _VARIABLE.findall(self._text) if name not in os.environ]
+
     def expand(self) -> "ParsedUrl":
         """The URL with the environment's present values filled in."""
         return self._fixed or ParsedUrl(_VARIABLE.sub(self._value_of, self._text).strip())
