@@ -1,5 +1,6 @@
 """Helpers for the tests that use real time and real processes."""
 
+import socket
 import subprocess
 import sys
 import textwrap
@@ -13,6 +14,12 @@ def wait_until(condition, timeout=20):
         assert time.monotonic() < deadline, f"still false after {timeout} s: {condition}"
         time.sleep(0.01)
     return value
+
+
+def is_listening(path):
+    """Whether a server accepts connections on a Unix socket, whose file appears a moment earlier."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(str(path)) == 0
 
 
 def start_python(source, *args, **options):

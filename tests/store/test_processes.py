@@ -14,7 +14,7 @@ import pytest
 
 from tests.store.conftest import Store
 from tests.store.fleet import Fleet
-from tests.support import run_python, wait_until
+from tests.support import is_listening, run_python, wait_until
 
 
 def test_four_schedulers_share_200_jobs_a_second_through_a_rolling_deploy(store, tmp_path):
@@ -97,7 +97,7 @@ def test_schedulers_work_behind_pgbouncer_in_transaction_mode(cluster, postgres_
     )
     with subprocess.Popen([pgbouncer, "-q", directory / "pgbouncer.ini"], user=cluster.user) as pooler:
         try:
-            wait_until((directory / ".s.PGSQL.6432").exists)
+            wait_until(lambda: is_listening(directory / ".s.PGSQL.6432"))
             store = Store(postgres_url)
             store.url += "&port=6432"
             with Fleet(store, tmp_path / "book", jobs=50) as fleet:

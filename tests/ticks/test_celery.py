@@ -17,7 +17,7 @@ import pytest
 from ontick import CronError, CronJob, Outcome, Run
 from ontick.run import CURRENT
 from ontick.testing import VirtualClock
-from tests.support import run_python, wait_until
+from tests.support import is_listening, run_python, wait_until
 
 celery = pytest.importorskip("celery")
 redis = pytest.importorskip("redis")
@@ -67,7 +67,7 @@ def redis_at(path, port=0):
     options = ["--bind", "127.0.0.1", "--port", str(port), "--unixsocket", path, "--requirepass", PASSWORD]
     path.unlink(missing_ok=True)
     with running("redis-server", *options, "--save", "", "--dir", path.parent):
-        wait_until(path.exists)
+        wait_until(lambda: is_listening(path))
         yield
 
 
