@@ -128,3 +128,43 @@ def test_a_process_that_is_stopped_and_continued_accounts_for_every_tick(start):
     assert [missed for _, missed in jobs] == [True, True, False]
     for slots, _ in jobs:
         assert slots == list(range(slots[0], slots[-1] + 1))
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_one_that_kills_a_held_script_ends_its_commands_first(start, name):
+    process = start("""
+        from ontick import ShellCommand
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may be under nohup
+        def tick():
+            if script_has_ended() and callable(signal.getsignal(signal.SIGTERM)):
+                say("held")
+                ShellCommand("echo $$; exec sleep 60", shell=True)()
+        CronJob("@every 20ms", tick, start=True, wait_for_completion=True)
+        threading.Thread(target=time.sleep, args=[60]).start()
+    """)
+    command = int(process.stdout.readline())
+    process.send_signal(getattr(signal, name))
+    assert finish(process)[0] == -getattr(signal, name)
+    assert has_ended(command)
+
+
+def test_a_held_script_keeps_its_own_handler_and_what_it_ignores():
+    assert run("""
+        def tick():
+            if script_has_ended():
+                os.kill(os.getpid(), signal.SIGHUP)
+                os.kill(os.getpid(), signal.SIGTERM)
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, lambda *_: job.stop())
+        job = CronJob("@every 20ms", tick, lambda: say("complete"), True, wait_for_completion=True)
+    """) == (0, ["complete"])
+
+
+def test_an_unhandled_hangup_shuts_a_scheduler_down():
+    assert run("""
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
+        scheduler = Scheduler()
+        scheduler.add(NEVER, lambda: os.kill(os.getpid(), signal.SIGHUP), run_on_init=True)
+        scheduler.run()
+        say(scheduler.history()[0].outcome)
+    """) == (0, ["succeeded"])

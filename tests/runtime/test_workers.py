@@ -1,7 +1,9 @@
 """The worker pool, on real threads."""
 
+import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from math import inf
 
@@ -9,6 +11,8 @@ import pytest
 
 from ontick import CronError, Scheduler
 from ontick.runtime.overlap import MOST_IN_PROGRESS, MOST_WORKERS
+from ontick.runtime.pool import Pool
+from ontick.runtime.threads import own_cpu_clock
 from ontick.runtime.workers import worker_ceilings
 from tests.runtime.support import NEVER, nothing, outcomes
 from tests.support import wait_until
@@ -68,6 +72,30 @@ def test_blocking_ticks_that_are_due_together_all_get_a_worker():
     with add_due_together(200, meeting.wait) as scheduler:
         wait_until(lambda: len(scheduler.history(limit=200)) == 200)
     assert outcomes(scheduler) == ["succeeded"] * 200
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere only the process has a clock")
+def test_a_workers_clock_does_not_count_what_other_threads_compute():
+    with ThreadPoolExecutor(1) as other:
+        theirs, mine = other.submit(own_cpu_clock).result(), own_cpu_clock()
+        before, end = theirs(), mine() + 0.05
+        while mine() < end:
+            pass
+        assert theirs() - before < 0.01
+
+
+def test_blocking_ticks_get_workers_many_at_a_look_while_the_main_thread_computes(monkeypatch):
+    looks, begun, gate, look = [], [], threading.Event(), Pool._look
+    monkeypatch.setattr(
+        Pool, "_look", lambda self, step, *rest: looks.append(step) or look(self, step, *rest)
+    )
+    with add_due_together(100, lambda: begun.append(1) or gate.wait(30)):
+        end = time.monotonic() + 20
+        while len(begun) < 100 and time.monotonic() < end:
+            pass
+        gate.set()
+    assert len(begun) == 100
+    assert max(looks) > 1 or sys.platform != "linux"
 
 
 def test_ticks_that_only_compute_get_few_threads():

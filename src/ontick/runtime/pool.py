@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from bisect import bisect_left, insort
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
@@ -12,26 +11,29 @@ from heapq import heappop, heappush
 from itertools import count
 from math import inf
 from operator import attrgetter
-from typing import Generic, TypeVar
+from typing import Generic, TypeAlias, TypeVar
 
 from ontick.clock import SYSTEM
-from ontick.runtime.threads import LOCK, NEEDS_SPARES, spawn
+from ontick.runtime.threads import LOCK, NEEDS_SPARES, own_cpu_clock, spawn
 from ontick.runtime.timer import Timer
 
 log = logging.getLogger("ontick")
 Item = TypeVar("Item")
+_Readings: TypeAlias = dict[Callable[[], float], float]
 
 WATCH_EVERY = 0.002
+MOST_AT_A_LOOK = 32  # as the timer does nothing else while it starts them
 IDLE_LIFE = 60.0
 
 
 class _Worker:
-    __slots__ = ("bell", "ceiling")
+    __slots__ = ("bell", "ceiling", "cpu")
 
     def __init__(self, ceiling: float) -> None:
         self.ceiling = ceiling
         self.bell = threading.Lock()
         self.bell.acquire()
+        self.cpu: Callable[[], float] | None = None  # its clock, once its thread is running
 
 
 class Pool(Generic[Item]):
@@ -49,9 +51,9 @@ class Pool(Generic[Item]):
         self._order = count()
         self._unstarted = list(self._ceilings)
         self._idle: list[_Worker] = []
-        self._busy = 0
+        self._busy: set[_Worker] = set()
+        self._roused: set[_Worker] = set()  # the busy ones that have yet to reach the line
         self._handled = 0
-        self._to_rouse = 0
         self._watching = self._closed = False
         self._spares = 8 if NEEDS_SPARES else 1
 
@@ -62,8 +64,8 @@ class Pool(Generic[Item]):
     def start(self) -> None:
         """Start the threads that must exist before the main script ends."""
         with LOCK:
-            while self._unstarted and self._busy + len(self._idle) < self._spares and self._start_worker(-1):
-                pass
+            for _ in range(min(self._spares - len(self._busy) - len(self._idle), len(self._unstarted))):
+                self._start_worker(-1)
 
     def submit(self, items: Iterable[Item], priority: int = 0) -> None:
         batch = deque(items)
@@ -107,7 +109,7 @@ class Pool(Generic[Item]):
 
     def forget(self) -> None:
         """In a forked child: if the thread that forked is one of these, let it end and do nothing more."""
-        self._batches, self._closed = [], True
+        self._batches, self._busy, self._closed = [], set(), True
 
     def _next_priority(self) -> int | None:
         while self._batches and not self._batches[0][2]:
@@ -129,49 +131,52 @@ class Pool(Generic[Item]):
         return idle < len(self._idle) and self._wake(idle)
 
     def _wake(self, index: int) -> bool:
-        self._busy += 1
-        self._idle.pop(index).bell.release()
+        worker = self._idle.pop(index)
+        self._busy.add(worker)
+        self._roused.add(worker)
+        worker.bell.release()
         return True
 
     def _start_worker(self, index: int) -> bool:
+        if self._timer.clock is not SYSTEM:
+            return False
         worker = _Worker(self._unstarted[index])
-        if self._timer.clock is not SYSTEM or not spawn(self._name, partial(self._work, worker)):
+        self._roused.add(worker)
+        if not spawn(self._name, partial(self._work, worker)):
+            self._roused.remove(worker)
             return False
         del self._unstarted[index]
-        self._busy += 1
+        self._busy.add(worker)
         return True
 
     def _watch(self, step: int) -> None:
         self._watching = True
-        look = partial(self._look, step, self._handled, time.process_time())
-        self._timer.call_later(WATCH_EVERY, look)
+        readings = None if self._roused else self._read_clocks()
+        self._timer.call_later(WATCH_EVERY, partial(self._look, step, self._handled, readings))
 
-    def _look(self, step: int, handled: int, cpu: float) -> None:
+    def _read_clocks(self) -> _Readings:
+        return {clock: clock() for worker in self._busy if (clock := worker.cpu)}
+
+    def _look(self, step: int, handled: int, before: _Readings | None) -> None:
         self._watching = False
         if self._next_priority() is None:
-            self._to_rouse = 0
             return
-        # While the processor is busy, more threads would not move the line faster. Then one is added only
-        # if nothing has ended, so that a quick item is not stuck behind slow ones.
-        if time.process_time() - cpu < WATCH_EVERY / 2:
-            if self._rouse():
-                self._to_rouse = (
-                    step - 1
-                )  # by the workers, one after another, as starting a thread takes time
-                self._watch(min(2 * step, len(self._ceilings)))
-        elif self._busy and self._handled != handled:
-            self._to_rouse = 0
-            self._watch(1)
-        elif self._rouse():
+        if before is None:  # the workers that were roused last have not had their chance
             self._watch(step)
+            return
+        computed = sum(now - before.get(clock, now) for clock, now in self._read_clocks().items())
+        # While the workers compute, more threads would not move the line faster. Then one is added only
+        # if nothing has ended, so that a quick item is not stuck behind slow ones.
+        if computed < WATCH_EVERY / 2:
+            if sum(self._rouse() for _ in range(step)):
+                self._watch(min(2 * step, MOST_AT_A_LOOK))
+        elif self._handled != handled or self._rouse():
+            self._watch(1)
 
     def _work(self, worker: _Worker) -> None:
-        serve_one, ceiling = self.serve_one, worker.ceiling
+        serve_one, ceiling, worker.cpu = self.serve_one, worker.ceiling, own_cpu_clock()
         while True:
-            with LOCK:
-                if self._to_rouse:
-                    self._to_rouse -= 1
-                    self._rouse()
+            self._roused.discard(worker)
             try:
                 while serve_one(ceiling):
                     pass
@@ -186,8 +191,7 @@ class Pool(Generic[Item]):
             priority = self._next_priority()
             if priority is not None and priority <= worker.ceiling:
                 return True
-            self._busy -= 1
-            self._to_rouse = 0
+            self._busy.discard(worker)
             if self._closed:
                 insort(self._unstarted, worker.ceiling)
                 return False

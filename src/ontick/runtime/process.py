@@ -16,7 +16,7 @@ from contextlib import suppress
 from opcode import opname
 from types import FrameType
 
-from ontick.runtime.threads import in_forked_child
+from ontick.runtime.threads import deadly_signals, handling, in_forked_child
 
 
 def on_exit(is_held: Callable[[], bool], shut_down: Callable[[], None]) -> None:
@@ -31,7 +31,8 @@ def on_exit(is_held: Callable[[], bool], shut_down: Callable[[], None]) -> None:
 
     def leave(*, last: bool) -> None:
         nonlocal script
-        if _returned(script) and not (sys.flags.interactive or hasattr(sys, "ps1")) and _wait(is_held):
+        may_hold = _returned(script) and not (sys.flags.interactive or hasattr(sys, "ps1"))
+        if may_hold and _hold(is_held, shut_down):
             others = set(threading.enumerate()) - {threading.main_thread()}
             if not last and any(not thread.daemon for thread in others):
                 return  # the program goes on in those threads, and so may its jobs
@@ -50,6 +51,20 @@ def on_exit(is_held: Callable[[], bool], shut_down: Callable[[], None]) -> None:
 
 def _returned(frame: FrameType | None) -> bool:
     return frame is not None and opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN_")
+
+
+def _hold(is_held: Callable[[], bool], shut_down: Callable[[], None]) -> bool:
+    """Wait. A signal that would have killed the process still does, once its ticks have been cancelled."""
+    caught: list[int] = []
+    with handling(deadly_signals(), lambda number, _: caught.append(number)):
+        ended = _wait(lambda: not caught and is_held())
+    if caught:
+        try:
+            shut_down()
+            signal.raise_signal(caught[0])
+        finally:
+            os._exit(128 + caught[0])  # a container's first process cannot be killed by its own signal
+    return ended
 
 
 def _wait(is_held: Callable[[], bool]) -> bool:

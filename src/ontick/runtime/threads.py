@@ -1,14 +1,17 @@
 """The runtime's one lock, its threads, and the places in which it must not make a caller wait."""
 
+import _thread
 import logging
 import os
 import signal
 import sys
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial, wraps
 from types import FrameType
-from typing import TYPE_CHECKING, ParamSpec
+from typing import TYPE_CHECKING, Any, ParamSpec
 from weakref import WeakSet
 
 from ontick.run import current_run
@@ -31,12 +34,35 @@ class _OwnThread(threading.Thread):
 
 
 def spawn(name: str, target: Callable[[], object]) -> bool:
-    """Start a daemon thread. False means that the interpreter or the system allows no more."""
+    """Start a daemon thread. False means that the interpreter or the system allows no more.
+
+    `Thread.start` waits until its thread runs, which takes 10 ms while another is computing. Callers hold
+    the lock, so that wait is left to a bare thread.
+    """
+    thread = _OwnThread(target=target, name=f"ontick-{name}", daemon=True)
+
+    def start() -> None:
+        try:
+            thread.start()
+        except RuntimeError:  # this one was the last allowed
+            target()
+
     try:
-        _OwnThread(target=target, name=f"ontick-{name}", daemon=True).start()
+        _thread.start_new_thread(start, ())
     except RuntimeError:
         return False
     return True
+
+
+def own_cpu_clock() -> Callable[[], float]:
+    """A clock of this thread's processor time that others can read. Failing that, the whole process's."""
+    if sys.platform == "linux":
+        # The number that `pthread_getcpuclockid` gives. That would crash on the thread IDs of gevent.
+        clock = partial(time.clock_gettime, ~threading.get_native_id() << 3 | 6)
+        with suppress(OSError):
+            clock()
+            return clock
+    return time.process_time
 
 
 def in_forked_child(action: Callable[[], object]) -> None:
@@ -104,6 +130,37 @@ def _make_postponed_calls() -> None:
             call()
         except Exception:
             logging.getLogger("ontick").exception("A call from a signal handler failed")
+
+
+_replaced: dict[int, Any] = {}  # the signal handlers that ours stand in for
+
+
+@contextmanager
+def handling(numbers: Iterable[int], handler: Callable[[int, object], None]) -> Iterator[None]:
+    """Handle these signals during the block, if this is the main thread."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    try:
+        for number in numbers:
+            _replaced.setdefault(number, signal.signal(number, handler) or signal.SIG_DFL)
+        yield
+    finally:
+        _restore_handlers()
+
+
+def _restore_handlers() -> None:
+    while _replaced:
+        signal.signal(*_replaced.popitem())
+
+
+in_forked_child(_restore_handlers)  # or `multiprocessing` could not terminate the children of a tick
+
+
+def deadly_signals() -> list[int]:
+    """Those of SIGTERM and SIGHUP that would kill the process outright, and leave its commands running."""
+    numbers = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
+    return [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
 
 
 def host_name() -> str:
