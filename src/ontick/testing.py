@@ -154,4 +154,9 @@ def _errands(engines: list[Engine]) -> set[Errand]:
 def _microseconds(duration: Duration | None, units: dict[str, float]) -> int:
     if not isinstance(duration, timedelta | None):
         duration = timedelta(seconds=to_seconds(duration, "a duration", allow_zero=True))
-    return ((duration or timedelta()) + timedelta(**units)) // timedelta(microseconds=1)
+    try:
+        return ((duration or timedelta()) + timedelta(**units)) // timedelta(microseconds=1)
+    except TypeError:
+        raise CronError(
+            f"give numbers of weeks, days, hours, minutes or smaller units, not {units}"
+        ) from None

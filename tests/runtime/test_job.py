@@ -39,10 +39,33 @@ def test_a_job_runs_only_between_start_and_stop(clock):
     assert ticks == [3, 4, 3605]
 
 
-@pytest.mark.parametrize("name", ["is_active", "is_callback_running", "is_paused"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "is_active",
+        "is_callback_running",
+        "is_paused",
+        "on_complete",
+        "error_handler",
+        "unref_timeout",
+        "run_once",
+    ],
+)
 def test_state_is_read_only(name):
     with pytest.raises(AttributeError):
         setattr(CronJob(NEVER, nothing), name, True)
+
+
+def test_it_has_the_properties_of_node_crons_job():
+    job = CronJob(START, nothing, nothing, unref_timeout=True, error_handler=print)
+    assert (job.run_once, job.on_complete, job.unref_timeout, job.error_handler) == (
+        True,
+        nothing,
+        True,
+        print,
+    )
+    job.set_time(NEVER)
+    assert not job.run_once
 
 
 def test_defaults():

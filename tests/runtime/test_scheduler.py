@@ -1,7 +1,9 @@
 """A scheduler's jobs by name, and seeing and steering them."""
 
 import logging
+import pickle
 import weakref
+from copy import deepcopy
 from unittest import mock
 
 import pytest
@@ -253,3 +255,31 @@ class TestLogs:
         clock.advance("2m")
         assert handler.call_count == 2
         assert "ZeroDivisionError" in capsys.readouterr().err
+
+
+def test_a_run_can_be_pickled_and_copied(clock, scheduler):
+    scheduler.add("@hourly", lambda: 1 / 0, name="sums", error_handler=repr)
+    clock.advance("1h")
+    [run] = scheduler.history()
+    for twin in (pickle.loads(pickle.dumps(run)), deepcopy(run)):
+        assert (repr(twin), twin.started_at, twin.host) == (repr(run), run.started_at, run.host)
+
+
+def test_a_job_that_ran_out_follows_a_new_schedule_and_a_stopped_one_does_not(clock, scheduler):
+    spent, stopped = (scheduler.add(at(minutes=1), nothing, name=name) for name in ("spent", "stopped"))
+    clock.advance("10m")
+    stopped.stop()
+    with pytest.raises(CronError, match="in the past"):
+        spent.set_time(at(seconds=90))
+    spent.set_time("@hourly")
+    stopped.set_time("@hourly")
+    clock.advance("1h")
+    assert story(scheduler, "spent") == [(60, "succeeded"), (3600, "succeeded")]
+    assert story(scheduler, "stopped") == [(60, "succeeded")]
+
+
+@pytest.mark.parametrize(("jump", "by"), [("1h300ms", "300ms"), ("1h30m300ms", "30m")])
+def test_the_log_says_how_late_a_tick_runs(clock, scheduler, caplog, jump, by):
+    scheduler.add("@hourly", nothing, name="report")
+    clock.jump(jump)
+    assert caplog.messages == [f"Job 'report' runs its tick of 2030-01-01 01:00:00+00:00 late, by {by}"]

@@ -31,7 +31,8 @@ class TestLateTicks:
         runs = [run for run in scheduler.history() if run.outcome != "succeeded"]
         assert [(seconds(run.scheduled_at), seconds(run.last_scheduled_at)) for run in runs] == missed
         assert all(run.outcome == "missed" and run.started_at is None for run in runs)
-        assert "Job 'sleeper' missed" in caplog.text
+        assert ("Job 'sleeper' missed" in caplog.text) == bool(missed)
+        assert missed or "Job 'sleeper' runs its tick" in caplog.text
         clock.advance("5s")
         assert ticks == [*ran, 40]
 

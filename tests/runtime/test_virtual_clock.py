@@ -162,3 +162,9 @@ class TestFreezegun:
                 print(ticked.wait(20))
         """)
         assert result.stdout == "True\n"
+
+
+@pytest.mark.parametrize("units", [{"months": 1}, {"days": "1"}])
+def test_a_bad_unit_is_named(clock, units):
+    with pytest.raises(CronError, match=next(iter(units))):
+        clock.advance(**units)

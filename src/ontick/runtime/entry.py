@@ -143,6 +143,11 @@ class Attempt(Run):
     def has_begun(self) -> bool:
         return not hasattr(self, "unbegun")
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A copy or a pickle is a plain `Run`, with no tie to the engine."""
+        fields = {name: getattr(self, name) for name in Run.__slots__ if name != "_hooks"}
+        return Run, (self.job, self.scheduled_at, self.host), (None, fields)
+
 
 class Timetable(Protocol):
     """Decides when started jobs are due. Every method is called under the lock, and must not wait."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, get_args
 
 from ontick import clock
 from ontick.durations import Duration
@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from ontick.config.job_config import JobConfig
 
 Schedule: TypeAlias = CronTime | str | datetime
+# Not BaseException, for which type checkers would refuse the usual `def handle(error: Exception)`.
+ErrorHandler: TypeAlias = Callable[[Any], object]
 
 
 class CronJob:
@@ -55,7 +57,7 @@ class CronJob:
         utc_offset: float | None = None,
         unref_timeout: bool | None = False,
         wait_for_completion: bool | None = None,
-        error_handler: Callable[[BaseException], object] | None = None,
+        error_handler: ErrorHandler | None = None,
         name: str | None = None,
         threshold: float | None = None,
         *,
@@ -216,6 +218,23 @@ class CronJob:
         return self._entry.policy.wait_for_completion
 
     @property
+    def unref_timeout(self) -> bool:
+        return self._entry.unref
+
+    @property
+    def on_complete(self) -> Callable[[], object] | None:
+        return self._entry.on_complete
+
+    @property
+    def error_handler(self) -> ErrorHandler | None:
+        return self._entry.error_handler
+
+    @property
+    def run_once(self) -> bool:
+        """Whether its schedule is a single date."""
+        return self.cron_time.real_date
+
+    @property
     def priority(self) -> int:
         return self._entry.policy.priority
 
@@ -251,6 +270,7 @@ _INIT = CronJob.__init__.__code__
 OPTIONS = frozenset(_INIT.co_varnames[1 : _INIT.co_argcount + _INIT.co_kwonlyargcount])
 
 
+_DAYS = get_args(Days)
 _shared_cron_time = lru_cache(maxsize=1024)(CronTime)
 
 
@@ -266,13 +286,15 @@ def to_cron_time(
         isinstance(schedule, str)
         and isinstance(time_zone, str | None)
         and utc_offset is None
-        and days == "either"
+        and days in _DAYS
     ):
-        return _shared_cron_time(schedule, time_zone)
+        return _shared_cron_time(schedule, time_zone, days=days)
     if not isinstance(schedule, CronTime):
         return CronTime(schedule, time_zone, utc_offset, days=days)
     days = schedule.days if days == "either" else days
     if time_zone is None and utc_offset is None:
+        if days == schedule.days:
+            return schedule
         return CronTime(schedule.source, schedule.time_zone, schedule.utc_offset, days=days)
     combined = CronTime(schedule.source, time_zone, utc_offset, days=days)
     if has_zone(schedule) and timeline_of(combined).zone != timeline_of(schedule).zone:

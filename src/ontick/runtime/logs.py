@@ -3,6 +3,7 @@
 import logging
 import traceback
 from collections.abc import Callable
+from datetime import datetime
 from functools import partial
 
 from ontick.durations import to_text
@@ -89,6 +90,11 @@ def _write(
         log.log(level, "Job %r %s%s", entry.name, what(), count, exc_info=error, extra=extra)
     except (Exception, SystemExit):  # from the user's own filter or handler
         traceback.print_exc()
+
+
+def describe_lateness(scheduled_at: datetime, now: float) -> str:
+    lateness = now - scheduled_at.timestamp()
+    return f"runs its tick of {scheduled_at} late, by {to_text(round(lateness, 3 if lateness < 10 else 0))}"
 
 
 def _describe(run: Attempt) -> str:

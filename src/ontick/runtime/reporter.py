@@ -12,7 +12,7 @@ from ontick.clock import SYSTEM
 from ontick.run import CURRENT, Outcome, Run
 from ontick.runtime.entry import Attempt, Entry
 from ontick.runtime.history import History
-from ontick.runtime.logs import JobLog
+from ontick.runtime.logs import JobLog, describe_lateness
 from ontick.runtime.loops import Errand, Lanes, background_loop, is_cancellation
 from ontick.runtime.pool import Pool
 from ontick.runtime.timer import Timer
@@ -78,6 +78,10 @@ class Reporter:
             elif record or failure:
                 self.aside(partial(self._complain, run, record, failure))
 
+    def late(self, run: Attempt, now: float) -> None:
+        what = partial(describe_lateness, run.scheduled_at, now)
+        self.aside(self.log.about(run.entry, "late", logging.WARNING, what, None, None))
+
     def warn(self, entry: Entry, topic: str, what: str, run: Run | None = None) -> None:
         self.aside(self.log.about(entry, topic, logging.WARNING, lambda: what, None, run))
 
@@ -135,5 +139,5 @@ def _never_cancelled(run: Run) -> Run:
     if run.outcome is _SUCCEEDED or run.outcome is Outcome.failed:
         return run
     view = copy(run)
-    view._cancelled, view._hooks = False, ()
+    view._cancelled = False
     return view

@@ -6,16 +6,18 @@ from contextlib import nullcontext
 from itertools import count
 from typing import TYPE_CHECKING
 
+from ontick import clock
 from ontick.errors import CronError, did_you_mean
 from ontick.run import Run
 from ontick.runtime.around import Around
 from ontick.runtime.engine import Engine
 from ontick.runtime.entry import Entry
 from ontick.runtime.history import History
-from ontick.runtime.home import Home
+from ontick.runtime.home import Home, comes_too_late, past_date_error
 from ontick.runtime.job import CronJob
 from ontick.runtime.reporter import Listener
 from ontick.runtime.threads import LOCK, running_loop
+from ontick.schedule import CronTime, Timeline, timeline_of
 from ontick.schedule.zones import Zone
 
 if TYPE_CHECKING:
@@ -121,6 +123,10 @@ class Roster(Home):
                 f"worker_priorities reserves them all for {max(self._ceilings):g} or below"
             )
 
+    def refuse_past(self, entry: Entry, cron_time: CronTime, timeline: Timeline) -> None:
+        if cron_time.real_date and comes_too_late(timeline, entry.policy, clock.current.time()):
+            raise past_date_error(entry.name, cron_time)
+
     def serves(self, entry: Entry) -> bool:
         return self.queues is None or entry.policy.queue in self.queues
 
@@ -185,6 +191,16 @@ class Roster(Home):
                 self._stopped.add(entry)
         return super().stop(entry)
 
+    def reschedule(self, entry: Entry, cron_time: CronTime) -> None:
+        """A job that had run out of ticks was never stopped, so it follows its new schedule."""
+        with LOCK:
+            revives = not entry.active and self.is_declared(entry) and entry not in self._stopped
+            if revives:
+                self.refuse_past(entry, cron_time, timeline_of(cron_time))
+            super().reschedule(entry, cron_time)
+            if revives:
+                self._launch(entry)
+
     def loop(self) -> "AbstractEventLoop | None":
         """The loop for a job that starts now: the one the scheduler was started in, else the caller's."""
         return self._loop if self._loop and not self._loop.is_closed() else running_loop()
@@ -213,7 +229,8 @@ class Roster(Home):
 
     def _known(self, name: str) -> CronJob:
         if name not in self.declared:
-            raise unknown_job(name, self.declared)
+            # The names of registered jobs are data, which may be another tenant's, so they are not suggested.
+            raise unknown_job(name, [each for each, job in self.declared.items() if job.config is None])
         return self.declared[name]
 
 

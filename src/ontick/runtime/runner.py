@@ -72,9 +72,7 @@ class Runner:
 
     def mark_late(self, run: Attempt) -> None:
         run.owed = run.entry.policy.missed == "run_all"
-        self.reporter.warn(
-            run.entry, "late", f"missed the time of its tick of {run.scheduled_at}, and runs it late"
-        )
+        self.reporter.late(run, self._time())
 
     def accept(self, run: Attempt) -> None:
         """Count a run as in progress."""
