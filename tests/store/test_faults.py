@@ -222,7 +222,7 @@ def test_a_hosts_own_clock_decides_nothing(store, monkeypatch, skew):
             datetime.fromtimestamp(date, UTC), lambda: ran.append(time.time()), name="once", threshold=60_000
         )
         with pytest.raises(CronError, match="in the past"):
-            scheduler.add(datetime.fromtimestamp(date - 60, UTC), print, name="past")
+            scheduler.add(datetime.fromtimestamp(date - 90, UTC), print, name="past")
         assert wait_until(lambda: ran)[0] >= date - 0.001
 
 

@@ -46,7 +46,7 @@ class Catalog:
                 self.refresh()
             self._check_name(name)
             if not self.has(name) and not any(_name_of(each) == name for each in self.provider.get_configs()):
-                raise unknown_job(name, self._loaded)
+                raise unknown_job(name, ())
             self.provider.unregister_cron_job(name)
             self._drop(name)
 
@@ -103,7 +103,7 @@ class Catalog:
         for name in self._loaded.keys() - names:
             try:
                 self._drop(name)
-            except CronError as error:  # a store that is away; the next poll tries again
+            except (CronError, OSError) as error:  # a store that is away; the next poll tries again
                 problems.append(f"Job {name!r} cannot be removed yet: {error}")
         return problems
 

@@ -132,10 +132,10 @@ def end(tx: Transaction, endings: Sequence[Ending]) -> list[Record]:
     return records
 
 
-def abandon(tx: Transaction, hosts: Mapping[str, str]) -> list[Record]:
+def abandon(tx: Transaction, hosts: Mapping[str, str]) -> None:
     """Remove processes, given with their hosts, and let others have what they were running."""
     if not hosts:
-        return []
+        return
     endings = []
     for claim in tx.all(_HELD_BY, processes=batch(hosts)):
         again, record = claim.again, None
@@ -150,7 +150,7 @@ def abandon(tx: Transaction, hosts: Mapping[str, str]) -> list[Record]:
             Ending(claim.id, record, True, 0 if again else None, claim.attempt + 1, claim.crashes + 1)
         )
     processes.remove(tx, hosts)
-    return end(tx, endings)
+    tx.news.extend(end(tx, endings))
 
 
 def reconcile(tx: Transaction, me: str, believed: Collection[tuple[int, int]]) -> dict[int, bool]:
@@ -169,11 +169,10 @@ def follow_correction(tx: Transaction, ahead: int) -> None:
     tx.run(update(claims).where(claims.c.scheduled_at > ahead).values(run_at=tx.now))
 
 
-def cancel_strays(tx: Transaction, host: str, name: str | None = None) -> list[Record]:
+def cancel_strays(tx: Transaction, host: str, name: str | None = None) -> None:
     """Cancel the waiting ticks of a job that has been removed, or of all such jobs."""
     found = tx.all(_CANCEL_STRAYS if name is None else _CANCEL_STRAYS.where(claims.c.job == name))
     records = [
         Record(job, at, at, attempt, Outcome.cancelled, None, tx.now, host) for job, at, attempt in found
     ]
-    history.write(tx, records)
-    return records
+    history.announce(tx, records)

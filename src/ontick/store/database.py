@@ -6,30 +6,19 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from threading import RLock
-from typing import Any, Final, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakSet, finalize
 
-from sqlalchemy import (
-    URL,
-    Connection,
-    Engine,
-    Executable,
-    RootTransaction,
-    Text,
-    bindparam,
-    create_engine,
-    func,
-    select,
-)
+from sqlalchemy import Connection, Executable, RootTransaction, Text, bindparam, func, select
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
-from ontick.errors import CronError, needs_extra
+from ontick.errors import CronError
 from ontick.runtime.threads import TRANSACTING, is_mid_change
+from ontick.store.engines import ISOLATION, PATIENCE, Source, engine_for
 from ontick.store.sql import NOW
-from ontick.ticks.sql.url import DatabaseUrl, connect
 
-PATIENCE = 30.0
-_ISOLATION: Final = "READ COMMITTED"  # what the locking relies on, whatever the default is
+if TYPE_CHECKING:
+    from ontick.store.history import Record
 
 _TIMEOUT = bindparam("timeout", type_=Text)
 # Settings last for the transaction only, so a pooler such as PgBouncer may hand the session on.
@@ -49,8 +38,11 @@ _TURN = select(func.pg_advisory_xact_lock(_TURN_KEY))
 _FREE_TURN = select(func.pg_try_advisory_xact_lock(_TURN_KEY))
 
 
-class StoreError(CronError):
-    """The store cannot be reached, or refused what was asked of it."""
+class StoreError(OSError):
+    """The store cannot be reached, or refused what was asked of it.
+
+    It is no `CronError`, so that code which blames those on its input does not hide an outage.
+    """
 
 
 def interrupted() -> CronError:
@@ -61,6 +53,7 @@ def interrupted() -> CronError:
 class Transaction(NamedTuple):
     connection: Connection
     now: int  # by the database's clock, when the transaction began
+    news: "list[Record]"  # what it has recorded that no runner here will report; see `history.announce`
 
     def run(self, statement: Executable, **parameters: object) -> int:
         """Execute a statement, and return how many rows it touched."""
@@ -75,24 +68,14 @@ class Transaction(NamedTuple):
 
 
 class Database:
-    def __init__(self, source: str | Engine) -> None:
+    def __init__(self, source: Source) -> None:
         self.is_prepared = False
-        self._is_own = not isinstance(source, Engine)
-        self._engine = source if isinstance(source, Engine) else _create_engine(source)
+        self._engine = engine_for(source)
+        self._is_own = self._engine is not source
         self.dialect = self._engine.dialect.name
-        if self.dialect not in _BEGIN:
-            raise CronError(f"a store must be PostgreSQL or SQLite, not {self.dialect}")
-        self._one_at_a_time: AbstractContextManager[object] = nullcontext()
-        if self.dialect == "sqlite":
-            self._one_at_a_time = _SQLITE_LOCK
-            if self._engine.url.database in (None, "", ":memory:"):
-                raise CronError(
-                    "a SQLite store needs a file, as in sqlite:///jobs.db; leave it out to use memory"
-                )
-            if sqlite3.sqlite_version_info < (3, 35):
-                raise CronError(
-                    f"a store needs SQLite 3.35 or newer, and Python has {sqlite3.sqlite_version}"
-                )
+        self._one_at_a_time: AbstractContextManager[object] = (
+            _SQLITE_LOCK if self.dialect == "sqlite" else nullcontext()
+        )
         if self._is_own:
             finalize(self, self._engine.dispose).atexit = False
         _DATABASES.add(self)
@@ -141,7 +124,7 @@ class Database:
                 begin_writing(connection)
             settings = {"timeout": str(round(min(timeout, PATIENCE) * 1000))}
             now = connection.execute(_BEGIN[self.dialect], settings).one()[0]
-            return begun, Transaction(connection, now)
+            return begun, Transaction(connection, now, [])
         except BaseException as error:
             (line or connection).close()
             # The server closed it while it was idle. Finding that out here saves a ping before every use.
@@ -152,7 +135,7 @@ class Database:
     def _connect(self, line: "PrivateLine | None") -> Connection:
         connection = self._engine.connect()
         if self.dialect == "postgresql" and not self._is_own:
-            connection.execution_options(isolation_level=_ISOLATION)
+            connection.execution_options(isolation_level=ISOLATION)
         if line:
             connection.detach()
             line.connection = connection
@@ -201,26 +184,6 @@ def take_turn(connection: Connection) -> None:
 def try_turn(connection: Connection) -> bool:
     """Like `take_turn`, but False instead of waiting."""
     return connection.dialect.name != "postgresql" or bool(connection.scalar(_FREE_TURN))
-
-
-def _create_engine(source: object) -> Engine:
-    if not isinstance(source, str):
-        raise CronError(f"a store must be a URL or a SQLAlchemy engine, not {type(source).__name__}")
-    written = DatabaseUrl(source)
-    url = written.expand()
-    if url.engine == "sqlite":
-        path = os.path.abspath(url.path) if url.path not in ("", ":memory:") else ""  # noqa: PTH100
-        return create_engine(URL.create("sqlite", database=path), connect_args={"timeout": PATIENCE})
-    if url.engine != "postgresql":
-        raise CronError(f"a store must be postgresql://... or sqlite:///file, not {url}")
-    with needs_extra("postgres"):
-        import psycopg  # noqa: F401
-    # Without these, a connection to a host that has vanished would hang for many minutes.
-    options = {"keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": round(PATIENCE * 1000)}
-    options = {name: value for name, value in options.items() if name not in url.options}
-    return create_engine(
-        "postgresql+psycopg://", creator=lambda: connect(written, **options), isolation_level=_ISOLATION
-    )
 
 
 # SQLite keeps track of its file locks within the process, so a child must not inherit an open connection,

@@ -1,7 +1,7 @@
 """Turning the ticks that have come due into claims, or into a record of why they will not run."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from sqlalchemy import Integer, bindparam, cast, func, select, update
 
@@ -18,6 +18,8 @@ from ontick.store.tables import claims, jobs
 from ontick.store.timing import Timing, read_timing
 
 AT_ONCE = 2000
+
+Unreadable: TypeAlias = dict[str, tuple[str, CronError]]  # each such timing, with a job that has it and why
 
 _MINE = (jobs.c.next_due.between(bindparam("due_floor"), bindparam("until")), processes.CAN_RUN)
 LOCK_DUE = (
@@ -44,11 +46,6 @@ _MOVE_ON = (
 )
 
 
-class Handout(NamedTuple):
-    records: list[Record]  # the ticks that were missed or overlapped
-    unreadable: dict[str, tuple[str, CronError]]  # each such timing, with a job that has it
-
-
 class _Settled(NamedTuple):
     policy: Policy
     due: Due
@@ -63,7 +60,7 @@ def hand_out(
     since: Callable[[str], int],
     *,
     skip_late: bool = False,
-) -> Handout:
+) -> Unreadable:
     """Move locked jobs past their due ticks. `since(need)` is how long the caller has watched for those."""
     admission = _Admission(tx, host, [row[0] for row in locked])
     unreadable = {}
@@ -86,14 +83,15 @@ def hand_out(
         moved.append((name, following, last))
     if moved:
         tx.run(_MOVE_ON, rows=batch(moved))
-    return Handout(admission.write(), unreadable)
+    admission.write()
+    return unreadable
 
 
-def trigger(tx: Transaction, name: str, timing: Timing, host: str) -> list[Record]:
+def trigger(tx: Transaction, name: str, timing: Timing, host: str) -> None:
     """Add a tick for this moment to a locked job."""
     admission = _Admission(tx, host, [name])
     admission.add(name, timing.policy._replace(jitter=0.0), Due((tx.now / 1e6,), 0, None, None))
-    return admission.write()
+    admission.write()
 
 
 def _was_watched(others: list[processes.Witness], timing: Timing, due: int, now: int) -> bool:
@@ -148,11 +146,10 @@ class _Admission:
             self._claims.append((name, policy.priority, at, run_at, is_late, in_turn))
             count, owed = count + 1, owed + is_owed
 
-    def write(self) -> list[Record]:
+    def write(self) -> None:
         if self._claims:
             self._tx.run(_ADD_CLAIMS, rows=batch(self._claims))
-        history.write(self._tx, self._records)
-        return self._records
+        history.announce(self._tx, self._records)
 
     def _skip(self, name: str, first: float, last: float, outcome: Outcome) -> None:
         self._records.append(

@@ -1,14 +1,13 @@
-"""Finished runs in the database: writing, reading and pruning them."""
+"""Finished runs in the database: writing and reading them."""
 
 import json
 import reprlib
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
-from random import random
 from typing import NamedTuple
 
-from sqlalchemy import bindparam, delete, select
+from sqlalchemy import bindparam, select
 
 from ontick.errors import CronError
 from ontick.run import Outcome, Run
@@ -18,7 +17,6 @@ from ontick.store.tables import jobs, runs
 from ontick.store.timing import read_timing
 
 LONGEST_TEXT = 4000
-_AGED_AT_ONCE = 10_000
 
 
 class RecordedError(Exception):
@@ -92,22 +90,7 @@ _LATEST = (
     .order_by(runs.c.id.desc())
     .limit(bindparam("limit"))
 )
-_OF_JOB = runs.c.job == bindparam("name")
-_PRUNE_JOB = delete(runs).where(
-    _OF_JOB,
-    runs.c.id
-    <= select(runs.c.id)
-    .where(_OF_JOB)
-    .order_by(runs.c.id.desc())
-    .offset(bindparam("keep"))
-    .limit(1)
-    .correlate(None)
-    .scalar_subquery(),
-)
-_PRUNE_AGED = delete(runs).where(
-    runs.c.id.in_(select(runs.c.id).order_by(runs.c.id).limit(_AGED_AT_ONCE).correlate(None)),
-    runs.c.finished_at < bindparam("before"),
-)
+_LATEST_OF_JOB = _LATEST.where(runs.c.job == bindparam("name"))
 
 
 def write(tx: Transaction, records: Sequence[Record]) -> None:
@@ -115,8 +98,14 @@ def write(tx: Transaction, records: Sequence[Record]) -> None:
         tx.run(_INSERT, rows=batch(records))
 
 
+def announce(tx: Transaction, records: Sequence[Record]) -> None:
+    """Write runs that did not end in this process's runner, to be reported once `tx` is committed."""
+    write(tx, records)
+    tx.news.extend(records)
+
+
 def read(tx: Transaction, name: str | None, limit: int) -> list[Run]:
-    found = tx.all(_LATEST if name is None else _LATEST.where(_OF_JOB), name=name, limit=limit)
+    found = tx.all(_LATEST if name is None else _LATEST_OF_JOB, name=name, limit=limit)
     return [
         (record := Record(*row[:-1])).fill(
             Run(record.job, date(record.scheduled_at, _zone(row[-1])), record.host)
@@ -129,29 +118,3 @@ def _zone(timing: str | None) -> tzinfo:
     with suppress(CronError):
         return read_timing(timing).timeline.zone if timing else UTC
     return UTC
-
-
-class Pruner:
-    """Keeps about `keep_runs` runs of each job, and none older than `keep_for` seconds."""
-
-    def __init__(self, keep_runs: int, keep_for: float) -> None:
-        self._keep_runs, self._keep_for = keep_runs, micros(keep_for)
-        self._grown: set[str] = set()
-        self._aged_at = 0
-
-    def wrote(self, records: Sequence[Record]) -> None:
-        """Prune a job each time that it has grown by about a tenth. Chance spares us the counting."""
-        chance = 10 / self._keep_runs
-        self._grown.update(record.job for record in records if random() < chance)
-
-    def is_due(self, now: int) -> bool:
-        return bool(self._grown) or now >= self._aged_at
-
-    def prune(self, tx: Transaction) -> None:
-        grown, self._grown = self._grown, set()
-        tx.run_each(_PRUNE_JOB, [{"name": name, "keep": self._keep_runs} for name in grown])
-        if (
-            tx.now >= self._aged_at
-            and tx.run(_PRUNE_AGED, before=tx.now - self._keep_for) < _AGED_AT_ONCE / 2
-        ):
-            self._aged_at = tx.now + min(60_000_000, self._keep_for)

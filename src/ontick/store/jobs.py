@@ -1,4 +1,4 @@
-"""Stored jobs: saving, reading, pausing and removing them."""
+"""The rows of stored jobs: reading, writing, pausing and removing them."""
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -8,21 +8,12 @@ from sqlalchemy import bindparam, delete, func, select, true, update
 from sqlalchemy.dialects import postgresql, sqlite
 
 from ontick.errors import CronError
-from ontick.runtime.home import is_past
 from ontick.runtime.timer import CORRECTION
 from ontick.store import claims, due, processes
-from ontick.store.database import Transaction, take_turn
-from ontick.store.history import Record
+from ontick.store.database import Transaction
 from ontick.store.sql import among, batch, micros, rows
 from ontick.store.tables import jobs
-from ontick.store.timing import Timing, keeping_zone, read_timing
-
-
-class Definition(NamedTuple):
-    name: str
-    need: str
-    timing: str
-    config: str | None = None
+from ontick.store.timing import read_timing
 
 
 class Stored(NamedTuple):
@@ -36,18 +27,19 @@ class Stored(NamedTuple):
     next_due: int | None
     last_due: int | None
 
+    @property
+    def has_ticks(self) -> bool:
+        return self.paused or self.next_due is not None
 
-class Saved(NamedTuple):
-    added: set[str]
-    replaced: list[Stored]  # as they were
-    past: list[str]  # one-off dates that were refused
-    records: list[Record]
+    def is_defined_like(self, other: "Stored") -> bool:
+        return (self.need, self.timing, self.config) == (other.need, other.timing, other.config)
 
 
 _COLUMNS = [jobs.c[name] for name in Stored._fields]
 _ALL = select(*_COLUMNS).order_by(jobs.c.name)
 _NAMED = _ALL.where(among(jobs.c.name, "names"))
 _LOCK = _NAMED.with_for_update()
+_SOME_NAMES = select(jobs.c.name, jobs.c.config.is_(None)).limit(1000)
 _ADD = {
     dialect.dialect.name: dialect.insert(jobs)
     .from_select(Stored._fields, rows(*_COLUMNS).where(true()))  # SQLite's grammar needs the WHERE
@@ -72,62 +64,50 @@ def read(tx: Transaction, names: Collection[str] | None = None) -> list[Stored]:
     return _stored(tx.all(_ALL) if names is None else tx.all(_NAMED, names=batch(names)))
 
 
-def some_names(tx: Transaction) -> list[str]:
-    """Enough names to suggest one from."""
-    return [name for (name,) in tx.all(select(jobs.c.name).limit(1000))]
+def by_name(tx: Transaction, names: Collection[str]) -> dict[str, Stored]:
+    return {job.name: job for job in read(tx, names)} if names else {}
+
+
+def declared_names(tx: Transaction) -> list[str]:
+    """Some to suggest one from. Those of registered jobs are data, which may be another tenant's."""
+    return [name for name, is_declared in tx.all(_SOME_NAMES) if is_declared]
 
 
 def lock(tx: Transaction, names: Collection[str]) -> list[Stored]:
     return _stored(tx.all(_LOCK, names=batch(names)))
 
 
-def save(
-    tx: Transaction,
-    definitions: Sequence[Definition],
-    host: str,
-    *,
-    paused: bool = False,
-    strict: bool = False,
-) -> Saved:
-    """Add or change jobs. A job keeps its pause, and its due tick unless its schedule has changed.
-
-    A one-off date that is past is refused for a new job; with `strict`, also as a change to a known one.
-    """
-    if len(definitions) > 1:
-        take_turn(tx.connection)  # or two processes that start together could lock rows in opposite orders
-        known = {job.name: job for job in read(tx, [each.name for each in definitions])}
-        definitions = [each for each in definitions if not _is_unchanged(each, known.get(each.name))]
-    new = [_new(tx, each, paused) for each in definitions if not _is_past(tx, each.timing)]
-    added = {name for (name,) in tx.all(_ADD[tx.connection.dialect.name], rows=batch(new))} if new else set()
-    wanted = {each.name: each for each in definitions if each.name not in added}
-    found = {job.name: job for job in lock(tx, wanted)} if wanted else {}
-    past = [name for name, each in wanted.items() if name not in found and _is_past(tx, each.timing)]
-    replaced = [job for job in found.values() if not _is_unchanged(wanted[job.name], job)]
-    records, current = _settled(tx, replaced, host)
-    changed = []
-    for old in current:
-        definition = wanted[old.name]
-        text = keeping_zone(definition.timing, old.timing)
-        timing, next_due = read_timing(text), old.next_due
-        if not _has_same_ticks(timing, old):
-            if strict and _is_past(tx, text):
-                past.append(old.name)
-                continue
-            next_due = None if old.paused else _first_due(tx, timing, old.last_due)
-        changed.append(_row(definition._replace(timing=text), old.paused, next_due, old.last_due))
-    _change(tx, changed)
-    return Saved(added, replaced, past, records)
+def add(tx: Transaction, new: Sequence[Stored]) -> set[str]:
+    """Insert those whose names are free, and return the names."""
+    return {name for (name,) in tx.all(_ADD[tx.connection.dialect.name], rows=batch(new))} if new else set()
 
 
-def set_paused(tx: Transaction, job: Stored, paused: bool, host: str) -> tuple[list[Record], Stored]:
+def change(tx: Transaction, changed: Sequence[Stored]) -> None:
+    if changed:
+        tx.run(_CHANGE, rows=batch(changed))
+
+
+def settle(tx: Transaction, locked: list[Stored], host: str, *, skip_late: bool = False) -> list[Stored]:
+    """Account for what locked jobs owe under their present schedules, and return them as they are then."""
+    owing = [
+        (job.name, job.need, job.timing, job.next_due, job.last_due)
+        for job in locked
+        if job.next_due and job.next_due <= tx.now
+    ]
+    if not owing:
+        return locked
+    due.hand_out(tx, owing, host, lambda need: tx.now, skip_late=skip_late)
+    return read(tx, [job.name for job in locked])
+
+
+def set_paused(tx: Transaction, job: Stored, paused: bool, host: str) -> Stored:
     """Pause or resume a locked job, and return it as it is then."""
-    if job.paused == paused:
-        return [], job
-    records, (job,) = _settled(tx, [job], host, skip_late=True)
-    next_due = None if paused else read_timing(job.timing).next_due(tx.now, job.last_due)
-    job = job._replace(paused=paused, next_due=next_due)
-    _change(tx, [job])
-    return records, job
+    if job.paused != paused:
+        [job] = settle(tx, [job], host, skip_late=True)
+        next_due = None if paused else read_timing(job.timing).next_due(tx.now, job.last_due)
+        job = job._replace(paused=paused, next_due=next_due)
+        change(tx, [job])
+    return job
 
 
 def forgive(tx: Transaction, job: Stored) -> None:
@@ -135,14 +115,14 @@ def forgive(tx: Transaction, job: Stored) -> None:
     if job.next_due is not None and not processes.is_served(
         processes.witnesses(tx, [job.need])[job.need], job.queue
     ):
-        _change(tx, [job._replace(next_due=read_timing(job.timing).next_due(tx.now, job.last_due))])
+        change(tx, [job._replace(next_due=read_timing(job.timing).next_due(tx.now, job.last_due))])
 
 
-def remove(tx: Transaction, job: Stored, host: str) -> list[Record]:
+def remove(tx: Transaction, job: Stored, host: str) -> None:
     """Delete a locked job. Its history stays, and a tick that is running goes on."""
-    records, _ = _settled(tx, [job], host, skip_late=True)
+    settle(tx, [job], host, skip_late=True)
     tx.run(delete(jobs).where(jobs.c.name == job.name))
-    return records + claims.cancel_strays(tx, host, job.name)
+    claims.cancel_strays(tx, host, job.name)
 
 
 def has_run_ahead(tx: Transaction) -> bool:
@@ -160,7 +140,7 @@ def follow_correction(tx: Transaction) -> None:
         with suppress(CronError):
             next_due = job.next_due and read_timing(job.timing).due_after(tx.now)
             changed.append(job._replace(next_due=next_due, last_due=None if next_due else tx.now))
-    _change(tx, changed)
+    change(tx, changed)
     claims.follow_correction(tx, ahead)
 
 
@@ -178,57 +158,3 @@ def unserved(tx: Transaction, overdue: tuple[int, int] | None) -> list[tuple[str
 
 def _stored(found: Sequence[Any]) -> list[Stored]:
     return list(map(Stored._make, found))
-
-
-def _change(tx: Transaction, changed: Sequence[Stored]) -> None:
-    if changed:
-        tx.run(_CHANGE, rows=batch(changed))
-
-
-def _settled(
-    tx: Transaction, locked: list[Stored], host: str, *, skip_late: bool = False
-) -> tuple[list[Record], list[Stored]]:
-    """Account for what locked jobs owe under their present schedules, and return them as they are then."""
-    owing = [
-        (job.name, job.need, job.timing, job.next_due, job.last_due)
-        for job in locked
-        if job.next_due and job.next_due <= tx.now
-    ]
-    if not owing:
-        return [], locked
-    records = due.hand_out(tx, owing, host, lambda need: tx.now, skip_late=skip_late).records
-    return records, read(tx, [job.name for job in locked])
-
-
-def _new(tx: Transaction, definition: Definition, paused: bool) -> Stored:
-    timing = read_timing(definition.timing)
-    next_due = None if paused else _first_due(tx, timing, None)
-    return _row(definition, paused, next_due, None)
-
-
-def _row(definition: Definition, paused: bool, next_due: int | None, last_due: int | None) -> Stored:
-    policy = read_timing(definition.timing).policy
-    return Stored(*definition, policy.queue, policy.priority, paused, next_due, last_due)
-
-
-def _first_due(tx: Transaction, timing: Timing, last_due: int | None) -> int | None:
-    if timing.cron_time.real_date:  # a date that has passed is a late tick like any other
-        return timing.due_after(last_due or 0)
-    return timing.next_due(tx.now, last_due)
-
-
-def _is_past(tx: Transaction, text: str) -> bool:
-    timing = read_timing(text)
-    return timing.cron_time.real_date and is_past(timing.timeline, timing.policy.threshold, tx.now / 1e6)
-
-
-def _is_unchanged(definition: Definition, old: Stored | None) -> bool:
-    if old is None or (definition.need, definition.config) != (old.need, old.config):
-        return False
-    return old.timing in (definition.timing, keeping_zone(definition.timing, old.timing))
-
-
-def _has_same_ticks(timing: Timing, old: Stored) -> bool:
-    with suppress(CronError):
-        return timing.same_ticks(read_timing(old.timing))
-    return False

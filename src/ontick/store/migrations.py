@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
-from sqlalchemy import Connection, Engine, delete, insert, inspect, select
+from sqlalchemy import Connection, delete, insert, inspect, select
+from sqlalchemy.engine.mock import MockConnection
 
 from ontick.errors import CronError
 from ontick.store.database import Database, StoreError, begin_writing, take_turn
+from ontick.store.engines import Source
 from ontick.store.tables import metadata, schema
 
 # Step n leads from version n to version n + 1, and back.
@@ -16,13 +18,13 @@ _STEPS: list[tuple[Callable[[Connection], object], Callable[[Connection], object
 LATEST = len(_STEPS)
 
 
-def db_version(database: str | Engine | Connection) -> int:
+def db_version(database: Source | Connection) -> int:
     """The version of the store's schema; 0 if there is none."""
     with _connected(database) as connection:
         return _version(connection)
 
 
-def migrate(database: str | Engine | Connection, version: int = LATEST) -> None:
+def migrate(database: Source | Connection, version: int = LATEST) -> None:
     """Bring the store's schema up or down to a version. 0 removes it, with every job and all history.
 
     On a connection this joins its transaction, which is then the caller's to commit.
@@ -74,7 +76,11 @@ def _refuse_newer(found: int) -> None:
 
 
 @contextmanager
-def _connected(database: str | Engine | Connection) -> Iterator[Connection]:
+def _connected(database: Source | Connection) -> Iterator[Connection]:
+    if isinstance(database, MockConnection):
+        raise CronError(
+            "the store's schema needs a live connection, which Alembic's --sql mode does not have"
+        )
     if isinstance(database, Connection):
         yield database
     else:

@@ -7,39 +7,12 @@ from typing import NamedTuple
 
 from sqlalchemy import and_, bindparam, delete, func, insert, or_, select, update
 
-from ontick.config.job_config import JobConfig
 from ontick.store.database import Transaction
 from ontick.store.sql import among, batch, insert_rows
 from ontick.store.tables import abilities, jobs, processes
 
 # A process that has not been in touch for this many microseconds was not watching for due ticks meanwhile.
 SILENCE = 5_000_000
-
-COMMANDS = "commands"
-
-
-def code_need(name: str) -> str:
-    return f"job:{name}"
-
-
-def task_need(task: str, *, with_commands: bool = False) -> str:
-    return f"{COMMANDS}+task:{task}" if with_commands else f"task:{task}"
-
-
-def config_need(config: JobConfig) -> str:
-    return COMMANDS if config.task is None else task_need(config.task, with_commands=config.needs_trust)
-
-
-def explain(need: str) -> str:
-    """What a process must do to have this ability."""
-    kind, _, name = need.partition(":")
-    parts = {
-        "job": "declares it",
-        "task": f"has the task {name!r}",
-        COMMANDS: "has allow_stored_commands=True",
-    }
-    return " and ".join(parts.get(part, part) for part in kind.split("+"))
-
 
 # Whether the process `me` has a job's code, runs its queue and can read its schedule. A subquery with a
 # value is looked up row by row, where EXISTS could be turned into a join over every ability.

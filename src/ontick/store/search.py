@@ -1,12 +1,11 @@
 """Where a process looks for work: among the jobs that it can run, and no further back than need be."""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Any
 
 from sqlalchemy import select
 
-from ontick.errors import CronError
 from ontick.store import claims, due, processes
 from ontick.store.claims import Waiting
 from ontick.store.database import Transaction
@@ -45,7 +44,7 @@ class Search:
         for floor, time in zip(("due_floor", "claims_floor"), oldest, strict=True):
             self._parameters[floor] = recently if time is None else time
 
-    def leave_out(self, unreadable: Mapping[str, tuple[str, CronError]]) -> None:
+    def leave_out(self, unreadable: due.Unreadable) -> None:
         """Pass over the jobs that have these timings, until they are given others."""
         if unreadable:
             for name, error in list(unreadable.values())[:MOST_WARNINGS]:

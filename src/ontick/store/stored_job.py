@@ -9,6 +9,7 @@ from ontick.errors import CronError
 from ontick.runtime.entry import Entry
 from ontick.runtime.job import CronJob, Schedule, has_zone
 from ontick.schedule import CronTime
+from ontick.store import needs
 from ontick.store.jobs import Stored
 from ontick.store.timing import read_timing
 from ontick.ticks.function import Callback, is_coroutine_function
@@ -32,7 +33,7 @@ class StoredJob(CronJob):
         self._home = self._roster = roster
         entry = self._entry = Entry(stored.name, timing.cron_time, timing.policy, lambda: None)
         entry.load = partial(self._load, entry)
-        task = roster.builder.tasks.get(stored.need.partition("task:")[2])
+        task = roster.builder.tasks.get(needs.task_in(stored.need))
         entry.is_coroutine = task is not None and is_coroutine_function(task)
         self.stored = stored
 
@@ -44,7 +45,7 @@ class StoredJob(CronJob):
 
     @property
     def is_active(self) -> bool:
-        return not self.is_orphaned and (self.stored.paused or self.stored.next_due is not None)
+        return not self.is_orphaned and self.stored.has_ticks
 
     def start(self) -> None:
         self._roster.pause(self.stored.name, False)

@@ -15,7 +15,7 @@ jobs = Table(
     "ontick_jobs",
     metadata,
     Column("name", _KEY, primary_key=True),
-    Column("need", _KEY, nullable=False),  # what a process must be able to do to run it; see `abilities`
+    Column("need", _KEY, nullable=False),  # what a process must be able to do to run it; see needs.py
     Column("queue", Text, nullable=False),
     Column("priority", Integer, nullable=False),
     Column("timing", Text, nullable=False),  # JSON: the schedule, its zone and the run policy

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 from ontick.clock import SYSTEM
-from ontick.store import claims, jobs, processes
+from ontick.store import claims, jobs, needs, processes
 from ontick.store.database import Transaction, try_turn
-from ontick.store.history import Pruner, Record
 from ontick.store.lease import Lease
+from ontick.store.pruner import Pruner
 from ontick.store.search import MOST_WARNINGS, Search
 
 log = logging.getLogger("ontick")
@@ -25,13 +25,13 @@ class Upkeep:
         self._reported: set[object] = set()
         self._looked_at = 0
 
-    def recover(self, tx: Transaction) -> list[Record]:
+    def recover(self, tx: Transaction) -> None:
         """The part that belongs in a round, so that what it frees is claimed at once."""
-        records = [] if self._lease.spares_others() else claims.abandon(tx, processes.expired(tx))
+        if not self._lease.spares_others():
+            claims.abandon(tx, processes.expired(tx))
         self.working = max(processes.count_working(tx), 1)
         if self._is_sweep_due():
-            records += claims.cancel_strays(tx, self._host)
-        return records
+            claims.cancel_strays(tx, self._host)
 
     def tidy(self, transaction: Callable[..., AbstractContextManager[Transaction]], *, leaving: bool) -> None:
         """The part that can wait until the round's ticks have started."""
@@ -57,7 +57,7 @@ class Upkeep:
             if self._is_news((need, queue)):
                 more = f" (nor do {count - 1} more like it)" if count > 1 else ""
                 message = "Job %r does not run%s until a process that runs queue %r %s"
-                log.warning(message, name, more, queue, processes.explain(need), extra={"job": name})
+                log.warning(message, name, more, queue, needs.explain(need), extra={"job": name})
 
     def _is_sweep_due(self) -> bool:
         return self.due_at >= self._sweep_at

@@ -10,9 +10,10 @@ from ontick.errors import CronError
 from ontick.runtime.entry import Attempt, Entry
 from ontick.runtime.job import CronJob
 from ontick.runtime.threads import LOCK
+from ontick.store import needs
 from ontick.store.history import Record, date
 from ontick.store.jobs import Stored
-from ontick.store.processes import code_need
+from ontick.store.processes import Witness, is_served
 from ontick.store.stored_job import StoredJob
 from ontick.store.timing import read_timing
 
@@ -44,24 +45,28 @@ class Views:
             job = self._stored_job(stored)
         else:
             adopt_timing(job._entry, stored.timing)
-            self.set_active(job._entry, stored.paused or stored.next_due is not None)
+            self._set_active(job._entry, stored.has_ticks)
         job._entry.paused = stored.paused
         return job
 
-    def set_active(self, entry: Entry, has_ticks: bool) -> None:
-        """Any process can end a declared job or give it new ticks, so `is_active` follows both ways."""
-        if entry.active != has_ticks:
-            with LOCK:
-                engine = self._roster.running
-                if engine and self._roster.can(code_need(entry.name)):
-                    (engine.attach if has_ticks else engine.runner.retire)(entry)
+    def listed(self, stored: Stored, witnesses: list[Witness]) -> CronJob:
+        """The job as users are shown it, which also says if no process would run it."""
+        job = self.job(stored)
+        here = self._roster.can(stored.need) and self._roster.serves(job._entry)
+        job._entry.orphaned = not (here or is_served(witnesses, stored.queue))
+        return job
+
+    def unstored(self, job: CronJob) -> CronJob:
+        """A declared job that has no row: it is not yet saved, or another process has removed it."""
+        self._set_active(job._entry, False)
+        return job
 
     def runnable(self, stored: Stored) -> Entry | None:
         """The job's entry, ready to be given a run."""
         job = self.job(stored)
         entry = job._entry
         if type(job) is StoredJob:
-            if stored.need == code_need(stored.name):  # it was declared here until a moment ago
+            if stored.need == needs.of_code(stored.name):  # it was declared here until a moment ago
                 return None
             entry.engine, entry.loop = self._roster.running, self._roster.loop()
         return entry
@@ -70,22 +75,37 @@ class Views:
         """Log the runs that were recorded without being run here, and tell the listeners."""
         engine = self._roster.running
         for record in records:
-            with suppress(KeyError, CronError):  # the job is gone, or unreadable
-                if engine:
-                    entry = self.job(stored[record.job])._entry
-                    run = Attempt(entry, date(record.scheduled_at, entry.timeline.zone), record.host)
-                    record.fill(run)
-                    engine.reporter.finished(run, False)
-                    continue
-            extra = {"job": record.job, "outcome": record.outcome}
-            log.warning("Job %r had a tick %s", record.job, record.outcome, extra=extra)
+            if engine and (run := self._run_of(record, stored.get(record.job))):
+                engine.reporter.finished(run, False)
+            else:
+                extra = {"job": record.job, "outcome": record.outcome}
+                log.warning("Job %r had a tick %s", record.job, record.outcome, extra=extra)
+
+    def _run_of(self, record: Record, stored: Stored | None) -> Attempt | None:
+        """None if the job is gone, or unreadable."""
+        if stored:
+            with suppress(CronError):
+                entry = self.job(stored)._entry
+                run = Attempt(entry, date(record.scheduled_at, entry.timeline.zone), record.host)
+                record.fill(run)
+                return run
+        return None
+
+    def _set_active(self, entry: Entry, has_ticks: bool) -> None:
+        """Any process can end a declared job or give it new ticks, so `is_active` follows both ways."""
+        if entry.active != has_ticks:
+            with LOCK:
+                engine = self._roster.running
+                if engine and self._roster.can(needs.of_code(entry.name)):
+                    (engine.attach if has_ticks else engine.runner.retire)(entry)
 
     def _stored_job(self, stored: Stored) -> StoredJob:
+        """The same one while it is in use, so that its config is loaded once and its runs are counted."""
         if SYSTEM.monotonic() > self._forget_at:
             self._forget_at = SYSTEM.monotonic() + _REMEMBERED_FOR
             self._recent, self._older = {}, self._recent
         job = self._recent.get(stored.name) or self._older.get(stored.name)
-        if job is None or job.stored[:4] != stored[:4]:
+        if job is None or not job.stored.is_defined_like(stored):
             job = StoredJob(self._roster, stored)
         job.stored = stored
         self._recent[stored.name] = job
