@@ -125,6 +125,16 @@ def test_what_cannot_run_ends_the_command(tmp_path, arguments, cause):
 
 
 @posix
+def test_each_failed_run_has_an_end_though_its_error_is_logged_once(tmp_path):
+    (tmp_path / "crontab").write_text("# name: bad\n@every 100ms exit 3\n")
+    with running(tmp_path, "crontab") as run:
+        ends = wait_until(lambda: run.records("bad", "ended in")[2:], timeout=40)
+        run.wait_for("bad", "failed")
+        assert len(run.records("bad", "failed")) == 1
+    assert (ends[0]["outcome"], ends[0]["error"]) == ("failed", "CommandError: exit exited with code 3")
+
+
+@posix
 def test_a_failure_is_reported_and_mailto_is_not_acted_on(tmp_path):
     (tmp_path / "crontab").write_text("MAILTO=ops\n# name: bad\n@reboot echo why >&2; exit 3\n")
     with running(tmp_path, "crontab") as run:

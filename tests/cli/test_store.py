@@ -79,3 +79,12 @@ def test_a_store_that_cannot_be_reached_has_an_exit_code_of_its_own(tmp_path):
 )
 def test_add_needs_one_whole_tick(store, options, cause):
     assert cause in ontick("jobs", "add", "a", "@daily", *options, "--store", store, code=2).stderr
+
+
+@pytest.mark.parametrize("command", ["run", "check", "agenda", "history", "jobs list", "jobs pause", "next"])
+def test_a_url_in_the_wrong_place_keeps_its_password(store, tmp_path, command):
+    env = {"ONTICK_STORE": store}
+    if command in ("history", "jobs pause"):
+        ontick("migrate", env=env)
+    result = ontick(*command.split(), f"postgresql://app:hunter2@/shop?host={tmp_path}", env=env, code=2)
+    assert "hunter2" not in result.stdout + result.stderr

@@ -24,9 +24,18 @@ _COMMANDS = {
 _DRIVERS = ("psycopg", "sqlalchemy", "sqlite3")
 
 
+def _without_passwords(message: str) -> str:
+    """A URL that is given in the wrong place is quoted back as if it were a name."""
+    for url in (argument for argument in sys.argv if "://" in argument and argument in message):
+        from ontick.ticks.sql.url import redact
+
+        message = message.replace(url, redact(url))
+    return message
+
+
 class _Failure(click.ClickException):
     def __init__(self, message: str, exit_code: Exit) -> None:
-        super().__init__(message.strip())
+        super().__init__(_without_passwords(message).strip())
         self.exit_code = exit_code  # type: ignore[misc]
 
 
@@ -48,6 +57,9 @@ class _Commands(click.Group):
                 stream.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
+        except click.UsageError as error:
+            error.message = _without_passwords(error.message)  # type: ignore[misc]
+            raise
         except CronError as error:
             is_outage = type(error).__name__ == "StoreError"  # importing it would load SQLAlchemy
             raise _Failure(str(error), Exit.UNAVAILABLE if is_outage else Exit.BAD_INPUT) from None

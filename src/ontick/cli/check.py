@@ -48,7 +48,7 @@ def check(targets: tuple[str, ...], user_column: bool | None, as_json: bool) -> 
 
 
 def _is_file(target: str) -> bool:
-    return exists(target) or bool(re.fullmatch(r"[^@*\d\s][^*\s]*|[^*]*\.(?:toml|json)", target))
+    return exists(target) or bool(re.fullmatch(r"[^@*\d\s][^*\s]*|[^*]*\.(?:toml|json)|.*://.*", target))
 
 
 def _as_text(remark: "Remark") -> str:

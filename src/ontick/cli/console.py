@@ -68,13 +68,19 @@ class Console(logging.Handler):
             yield
 
     def finished(self, run: Run) -> None:
-        """The library logs every outcome but success."""
-        _finish(self._unfinished.pop(run, {}))
+        """Give each start its end. The library logs why a run failed, but only counts the repeats."""
+        if (cutters := self._unfinished.pop(run, None)) is None:
+            return
+        _finish(cutters)
+        fields = {field: getattr(run, field) for field in _RUN_FIELDS[:-1]}
         if run.outcome is Outcome.succeeded:
             count = run.result.row_count if isinstance(run.result, SqlResult) else None
             rows = "" if count is None or count < 0 else f", {plural(count, 'row')}"
-            fields = {field: getattr(run, field) for field in _RUN_FIELDS[:-1]}
             self.progress(run.job, f"succeeded in {to_cell(run.duration)}{rows}", **fields)
+        else:
+            if run.error is not None:
+                fields["error"] = _error_text(run.error)
+            self.progress(run.job, f"ended in {to_cell(run.duration)}: {run.outcome}", **fields)
 
     def progress(self, job: str | None, message: str, **fields: object) -> None:
         if not self._quiet:
@@ -89,7 +95,7 @@ class Console(logging.Handler):
                 field: getattr(record, field) for field in _RUN_FIELDS if job and hasattr(record, field)
             }
             if record.exc_info and (error := record.exc_info[1]):
-                fields["error"] = f"{type(error).__name__}: {error}"
+                fields["error"] = _error_text(error)
                 if trace := _users_traceback(error):
                     fields["traceback"] = trace
             self._write(job or (run.job if run else None), message, level=record.levelname.lower(), **fields)
@@ -166,6 +172,10 @@ class _Tap(io.RawIOBase):
 def _finish(cutters: dict[str, Lines]) -> None:
     for cutter in cutters.values():
         cutter(b"")
+
+
+def _error_text(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
 
 
 def _users_traceback(error: BaseException) -> str | None:

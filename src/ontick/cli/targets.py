@@ -36,6 +36,10 @@ def open_provider(
     from ontick.config.crontab import CrontabProvider
     from ontick.config.job_file import SUFFIXES, JobFileProvider
 
+    if "://" in target:
+        raise CronError(
+            "that is a URL, not a file of jobs; `ontick run` takes one after --store or --database"
+        )
     path = Path("/dev/stdin" if target == "-" else target)
     suffix = path.suffix.lower()
     if not (path.is_dir() or suffix in SUFFIXES):
