@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from functools import lru_cache
 
 from ontick.errors import CronError
 
@@ -37,6 +38,7 @@ def split(line: str, escape: str) -> list[str]:
     return words
 
 
+@lru_cache(maxsize=1024)
 def program_name(path: str) -> str:
     """A program's name without its directory."""
     return os.path.basename(path) or path  # noqa: PTH119 (a Path costs several times more)

@@ -18,6 +18,8 @@ Word: TypeAlias = str | os.PathLike[str] | int | float
 _KEYS = ("command", "args", "options")
 _OPTIONS = ("cwd", "env", "shell", "timeout", "input", "stdio")
 _LONGEST_TIMEOUT_MS = 10**12
+# A long crontab makes thousands of commands, and a union or an abstract class is slow to check against.
+_PATH, _MAPPING, _INPUT = (str, os.PathLike), (dict, Mapping), (str, bytes)
 
 
 class ShellCommand:
@@ -41,7 +43,7 @@ class ShellCommand:
         timeout: Duration | None = None,
         input: str | bytes | None = None,
     ) -> None:
-        if not isinstance(command, str | os.PathLike):
+        if not isinstance(command, _PATH):
             raise CronError(
                 f"command must be text or a path, not {type(command).__name__}; arguments go in args"
             )
@@ -50,7 +52,7 @@ class ShellCommand:
             raise CronError("command is empty")
         words = _arguments(args)
         if shell is not False:
-            if shell is not True and not (isinstance(shell, str | os.PathLike) and shell):
+            if shell is not True and not (isinstance(shell, _PATH) and shell):
                 raise CronError(f"shell must be True, False or the path of a shell, not {shell!r}")
             script, words = (text, words) if isinstance(command, str) else ("", [text, *words])
             self._argv = Process.through_shell(script, words, None if shell is True else os.fspath(shell))
@@ -60,7 +62,7 @@ class ShellCommand:
             words = command_line.split(text, Process.ESCAPE) if is_line else [text, *words]
             self._argv = Process.directly(words)
             self._label = command_line.program_name(words[0])
-        if not isinstance(input, str | bytes | None):
+        if input is not None and not isinstance(input, _INPUT):
             raise CronError(f"input must be text or bytes, not {type(input).__name__}")
         self._input = input.encode(errors="surrogateescape") if isinstance(input, str) else input
         self._cwd = None if cwd is None else _text(cwd, "cwd")
@@ -74,7 +76,7 @@ class ShellCommand:
             return value
         if isinstance(value, str):
             return cls(value)
-        if not isinstance(value, Mapping):
+        if not isinstance(value, _MAPPING):
             raise CronError(f"a command must be text or a mapping, not {type(value).__name__}")
         for key in value:
             if key in _OPTIONS:
@@ -100,15 +102,19 @@ class ShellCommand:
 
 
 def _text(value: object, what: str) -> str:
-    if isinstance(value, bool) or not isinstance(value, str | os.PathLike | int | float):
+    if isinstance(value, (str, int, float)) and not isinstance(value, bool):
+        text = str(value)
+    elif isinstance(value, os.PathLike):
+        text = os.fsdecode(value)
+    else:
         raise CronError(f"{what} must be text, a path or a number, not {type(value).__name__}")
-    text = os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
     if "\0" in text:
         raise CronError(f"{what} cannot hold a NUL character")
-    try:
-        os.fsencode(text)
-    except UnicodeEncodeError as error:
-        raise CronError(f"{what} holds a character that {error.encoding} cannot encode") from None
+    if not text.isascii():
+        try:
+            os.fsencode(text)
+        except UnicodeEncodeError as error:
+            raise CronError(f"{what} holds a character that {error.encoding} cannot encode") from None
     return text
 
 
@@ -121,28 +127,28 @@ def _arguments(args: Iterable[Word] | None) -> list[str]:
 
 
 def _environment(env: Mapping[str, Word | None]) -> dict[str, str | None]:
-    if not isinstance(env, Mapping):
+    if not isinstance(env, _MAPPING):
         raise CronError(f"env must be a mapping of names to values, not {type(env).__name__}")
-    if not all(isinstance(name, str) and name and "=" not in name and "\0" not in name for name in env):
-        raise CronError("each name in env must be text that is not empty and holds no '=' or NUL")
-    return {
-        Process.variable_name(name): None if value is None else _text(value, f"env[{name!r}]")
-        for name, value in env.items()
-    }
+    variables = {}
+    for name, value in env.items():
+        if not (isinstance(name, str) and name and "=" not in name and "\0" not in name):
+            raise CronError("each name in env must be text that is not empty and holds no '=' or NUL")
+        variables[Process.variable_name(name)] = None if value is None else _text(value, f"env[{name!r}]")
+    return variables
 
 
 def _spawn_options(options: object) -> dict[str, Any]:
     """Turn the options of Node's `child_process.spawn` into `ShellCommand`'s."""
     if options is None:
         return {}
-    if not isinstance(options, Mapping):
+    if not isinstance(options, _MAPPING):
         raise CronError(f"a command's options must be a mapping, not {type(options).__name__}")
     _refuse_unknown(options, _OPTIONS, "option")
     given = {key: value for key, value in options.items() if value is not None}
     if given.pop("stdio", "inherit") != "inherit":
         raise CronError("the option 'stdio' can only be 'inherit'; to redirect output, use a shell")
     timeout = given.get("timeout")
-    if isinstance(timeout, int | float) and not isinstance(timeout, bool):
+    if isinstance(timeout, (int, float)) and not isinstance(timeout, bool):
         if not 0 <= timeout <= _LONGEST_TIMEOUT_MS:
             raise CronError(f"timeout must be from 0 to {_LONGEST_TIMEOUT_MS:,} milliseconds, not {timeout}")
         given["timeout"] = timedelta(milliseconds=timeout) if timeout else None
