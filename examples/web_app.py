@@ -4,19 +4,20 @@
     uvicorn web_app:app --app-dir examples --workers 3
     curl -X PUT 'localhost:8000/tenants/acme/report?schedule=@every+2s'
     curl localhost:8000/tenants/acme/report
+    curl -X DELETE localhost:8000/tenants/acme/report
 
-Set ONTICK_STORE to a postgresql:// URL to run it on several hosts.
+Set ONTICK_STORE to a postgresql:// URL to run it on several hosts, or empty for tests on a VirtualClock.
 """
 
 import os
 from contextlib import asynccontextmanager
 
 from fastapi import FastAPI, HTTPException
+from fastapi.responses import JSONResponse
 
 from ontick import CronError, JobConfig, Scheduler, current_run
-from ontick.store import StoreError
 
-scheduler = Scheduler(store=os.environ.get("ONTICK_STORE", "sqlite:///jobs.db"), time_zone="UTC")
+scheduler = Scheduler(store=os.environ.get("ONTICK_STORE", "sqlite:///jobs.db") or None, time_zone="UTC")
 
 
 @scheduler.job("* * * * * *")
@@ -38,18 +39,19 @@ async def lifespan(app):
 app = FastAPI(lifespan=lifespan)
 
 
+@app.exception_handler(CronError)
+def refuse(request, error):
+    """A CronError is the request's fault. A store that is away raises StoreError, which stays a 500."""
+    return JSONResponse({"detail": str(error)}, 422)
+
+
 # These wait for the database, so they are plain functions, which FastAPI runs in threads.
 @app.put("/tenants/{tenant}/report")
 def set_schedule(tenant: str, schedule: str, time_zone: str = "UTC"):
-    try:
-        config = JobConfig(
-            schedule, name=f"report:{tenant}", task="report", payload={"tenant": tenant}, time_zone=time_zone
-        )
-        scheduler.register(config)
-    except StoreError:
-        raise
-    except CronError as error:
-        raise HTTPException(422, str(error)) from error
+    config = JobConfig(
+        schedule, name=f"report:{tenant}", task="report", payload={"tenant": tenant}, time_zone=time_zone
+    )
+    scheduler.register(config)
     return {"next_run": scheduler.get(config.name).next_date()}
 
 
@@ -57,6 +59,13 @@ def set_schedule(tenant: str, schedule: str, time_zone: str = "UTC"):
 def recent_runs(tenant: str):
     runs = scheduler.history(f"report:{tenant}", limit=10)
     return [{"at": run.scheduled_at, "outcome": run.outcome, "host": run.host} for run in runs]
+
+
+@app.delete("/tenants/{tenant}/report")
+def delete_schedule(tenant: str):
+    if scheduler.get(f"report:{tenant}") is None:
+        raise HTTPException(404)
+    scheduler.unregister(f"report:{tenant}")
 
 
 @app.get("/health")

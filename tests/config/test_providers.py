@@ -1,6 +1,7 @@
 """Registered jobs with no store: the default provider, and a user's own."""
 
 from contextlib import nullcontext
+from datetime import timedelta
 
 import pytest
 
@@ -191,3 +192,22 @@ def test_configure_lays_settings_over_those_from_the_code():
         with pytest.raises(CronError, match="already running"):
             scheduler.configure(grace="1s")
     assert entered == [("outer", "night"), ("inner", "night")]
+
+
+def test_a_date_that_passed_within_a_minute_runs_at_once(clock):
+    scheduler, _ = make()
+    with scheduler:
+        scheduler.register(greeting("acme", clock.now() - timedelta(seconds=60)))
+        for seconds, options in ((61, {}), (1, {"missed": "skip"}), (2, {"threshold": 1000})):
+            with pytest.raises(CronError, match="in the past"):
+                scheduler.register(greeting("late", clock.now() - timedelta(seconds=seconds), **options))
+        clock.advance()
+    assert [(run.job, run.outcome) for run in scheduler.history()] == [("acme", "succeeded")]
+
+
+def test_a_registered_jobs_name_is_never_suggested():
+    scheduler, _ = make()
+    scheduler.register(greeting("acme"))
+    for call in (scheduler.pause, scheduler.trigger, scheduler.remove, scheduler.unregister):
+        with pytest.raises(CronError, match=r"no job named 'acne'$"):
+            call("acne")

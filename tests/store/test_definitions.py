@@ -394,3 +394,38 @@ def test_a_registered_coroutine_is_wrapped_once(store, tick):
             wait_until(lambda count=count: len(scheduler.history()) == count)
     assert [run.result for run in scheduler.history()] == [[1], [1]]
     assert entered == [1, 1]
+
+
+@pytest.mark.parametrize("is_new", [True, False])
+def test_a_date_that_has_just_passed_runs_once(store, is_new):
+    calls, date = [], datetime.now(UTC) - timedelta(seconds=5)
+    with with_task(store, calls) as scheduler:
+        if not is_new:
+            scheduler.register(greeting())
+        scheduler.register(greeting(date))
+        [run] = wait_until(scheduler.history)
+        scheduler.register(greeting(date))
+    assert (run.outcome, run.scheduled_at, len(calls)) == ("succeeded", date, 1)
+    assert (store.next_due("acme"), store.count("claims")) == (None, 0)
+
+
+def test_a_date_that_would_not_run_is_refused_however_recent(store):
+    now = datetime.now(UTC)
+    with with_task(store, []) as scheduler:
+        with pytest.raises(CronError, match="in the past"):
+            scheduler.register(greeting(now - timedelta(seconds=5), missed="skip"))
+        scheduler.register(greeting(now))
+        wait_until(scheduler.history)
+        with pytest.raises(CronError, match="in the past"):
+            scheduler.register(greeting(now - timedelta(seconds=1)))
+
+
+def test_a_registered_jobs_name_is_never_suggested(store):
+    declare(store, NEVER).stop()
+    web = store.scheduler()
+    web.register(greeting(name="tenant:acme"))
+    for call in (web.pause, web.trigger, web.remove, web.unregister):
+        with pytest.raises(CronError, match=r"no job named 'tenant:acne'$"):
+            call("tenant:acne")
+        with pytest.raises(CronError, match="did you mean 'report'"):
+            call("repor")

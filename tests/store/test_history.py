@@ -1,12 +1,13 @@
 """The contract for history: what is kept of a run, and for how long."""
 
 import os
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from zoneinfo import ZoneInfo
 
 import pytest
 
+from ontick import JobConfig, current_run
 from tests.support import wait_until
 
 NEVER = "0 0 29 2 *"
@@ -72,8 +73,6 @@ def test_any_error_can_be_recorded(store, error, ends, caplog):
 
 
 def test_a_frequent_job_is_pruned_without_losing_a_rare_one_or_repeating_a_tick(store):
-    from ontick import current_run
-
     times = []
     with store.scheduler(keep_runs=5, lease="2s") as scheduler:
         scheduler.add(NEVER, print, name="rare", run_on_init=True)
@@ -93,3 +92,24 @@ def test_old_runs_are_pruned(store):
         wait_until(lambda: len(scheduler.history()) == 2)
     with store.scheduler() as scheduler:
         wait_until(lambda: [run.job for run in scheduler.history()] == ["new"])
+
+
+def test_a_registered_job_that_is_over_goes_with_its_last_run(store):
+    now = datetime.now(UTC)
+    kept = ["declared", "paused", "recent", "recurring", "waiting"]
+    scheduler = store.scheduler()
+    scheduler.task("noop")(lambda: None)
+    scheduler.add(now, print, name="declared")
+    scheduler.register(JobConfig(NEVER, name="recurring", task="noop", run_on_init=True))
+    for name in ("over", "paused", "recent", "waiting"):
+        scheduler.register(JobConfig(now, name=name, task="noop"))
+    with scheduler:
+        wait_until(lambda: len(scheduler.history()) == 6)
+        store.sql("UPDATE ontick_runs SET finished_at = 1")
+        scheduler.trigger("recent")
+        wait_until(lambda: scheduler.history()[0].finished_at > now)
+    scheduler.pause("paused")
+    scheduler.trigger("waiting")
+    with store.scheduler() as other:
+        wait_until(lambda: len(other.history()) == 1)
+        assert [job.name for job in other.jobs] == kept

@@ -120,6 +120,7 @@ def test_a_store_that_cannot_be_reached_says_why_and_keeps_its_password(tmp_path
         with pytest.raises(StoreError, match=cause) as caught:
             scheduler.start()
         assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+        assert not isinstance(caught.value, ValueError)  # which handlers blame on their input
         assert not scheduler.status().running
 
 
@@ -133,3 +134,25 @@ def test_a_failed_statement_does_not_quote_a_stored_password(store):
         scheduler.register(config)
     assert (caught.value.__cause__, caught.value.__context__) == (None, None)
     assert "hunter2" not in str(caught.value) + repr(config)
+
+
+def test_an_async_engine_is_refused_and_its_url_serves(store):
+    url = store.engine.url.set(
+        drivername="postgresql+psycopg_async" if store.is_postgres else "sqlite+aiosqlite"
+    )
+    if store.is_postgres:
+        with pytest.raises(CronError, match=r"async engine.*engine\.url"):
+            Scheduler(store=sqlalchemy.create_engine(url))
+    migrate(url)
+    store.scheduler(store=url).register(JobConfig("@daily", task="noop"))
+    assert store.count("jobs") == 1
+
+
+def test_an_alembic_revision_can_migrate_only_on_a_live_connection(store):
+    context = pytest.importorskip("alembic.migration").MigrationContext
+    offline = context.configure(dialect_name=store.engine.dialect.name, opts={"as_sql": True})
+    with pytest.raises(CronError, match="--sql mode"):
+        migrate(offline.bind)
+    with store.engine.begin() as connection:
+        migrate(context.configure(connection).bind)
+    assert db_version(store.url) == LATEST
