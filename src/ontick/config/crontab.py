@@ -42,6 +42,7 @@ class CrontabProvider(FileProvider):
         for number, line in enumerate(content.splitlines(), 1):
             # As in cron, a command reaches the shell byte for byte, whatever its encoding.
             crontab.read_line(number, line.decode(errors="surrogateescape").lstrip("\ufeff").strip())
+        crontab.make_jobs()
         return crontab
 
     def _check_ticks(self, listing: Listing) -> None:
@@ -73,6 +74,8 @@ class _Crontab(Listing):
         self._env: dict[str, str] = {}
         self._zone: str | None = None
         self._name: str | None = None
+        self._entries: list[tuple[int, dict[str, Any]]] = []
+        self._names: set[str] = set()
 
     def read_line(self, number: int, line: str) -> None:
         if line.startswith("#"):
@@ -87,6 +90,16 @@ class _Crontab(Listing):
         except CronError as error:
             self.error(number, str(error))
         self._name = None
+
+    def make_jobs(self) -> None:
+        """A pass of its own, as two short loops over a long file are faster than one long one."""
+        for number, options in self._entries:
+            try:
+                self.add(JobConfig(**options), number)
+            except CronError as error:
+                self.error(number, str(error))
+        self._entries.clear()
+        self.remarks.sort(key=lambda remark: remark.line or 0)
 
     def _read_setting(self, number: int, name: str, value: str, *, exported: bool) -> None:
         if exported:
@@ -108,7 +121,7 @@ class _Crontab(Listing):
             self.hint(number, "TZ is only passed to commands; the zone of the schedules is set by CRON_TZ")
         elif re.search(r"(?:^|:)(?:\$\{?[A-Z_]+\}?|~)(?:[/:]|$)", value):
             self.hint(number, f"a crontab expands neither $NAME nor ~ in a setting, so {name} is as written")
-        self._env[name] = value
+        self._env = self._env | {name: value}  # the lines above keep theirs
 
     def _read_entry(self, number: int, line: str) -> None:
         schedule, command, hint = split_entry(line)
@@ -121,9 +134,10 @@ class _Crontab(Listing):
         if timing:
             tick = self._tick(number, command)
             content = " ".join([*schedule.lower().split(), self._zone or "", command])
-            name = self._name or name_for(_label(command), content, self.configs)
+            name = self._name or name_for(_label(command), content, self._names)
+            self._names.add(name)
             options = {"name": name, "time_zone": self._zone, "wait_for_completion": not self._overlap}
-            self.add(JobConfig(on_tick=tick, **timing, **options), number)  # type: ignore[arg-type]
+            self._entries.append((number, {"on_tick": tick, **timing, **options}))
 
     def _timing(self, number: int, schedule: str) -> dict[str, Any] | None:
         if schedule.lower() == "@reboot":

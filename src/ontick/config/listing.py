@@ -101,5 +101,6 @@ def schedule_hints(cron_time: CronTime) -> list[str]:
 
 def name_for(label: str, content: str, taken: Container[str]) -> str:
     """A name for a job that has none, which stays the same while the rest of its file changes."""
-    name = f"{label[:40]}-{hashlib.sha256(content.encode(errors='replace')).hexdigest()[:8]}"
+    digest = hashlib.blake2s(content.encode(errors="replace"), digest_size=4).hexdigest()
+    name = f"{label[:40]}-{digest}"
     return name if name not in taken else next(twin for n in count(2) if (twin := f"{name}-{n}") not in taken)
