@@ -211,3 +211,15 @@ def test_a_registered_jobs_name_is_never_suggested():
     for call in (scheduler.pause, scheduler.trigger, scheduler.remove, scheduler.unregister):
         with pytest.raises(CronError, match=r"no job named 'acne'$"):
             call("acne")
+
+
+def test_a_new_date_before_the_jobs_last_tick_is_refused_rather_than_lost(clock):
+    scheduler, _ = make()
+    with scheduler:
+        scheduler.register(greeting("acme", clock.now()))
+        clock.advance()
+        scheduler.register(greeting("acme", clock.now(), retries=1))
+        with pytest.raises(CronError, match="in the past"):
+            scheduler.register(greeting("acme", clock.now() - timedelta(seconds=1)))
+        clock.advance()
+    assert len(scheduler.history()) == 1

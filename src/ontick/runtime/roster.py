@@ -124,8 +124,12 @@ class Roster(Home):
             )
 
     def refuse_past(self, entry: Entry, cron_time: CronTime, timeline: Timeline) -> None:
-        if cron_time.real_date and comes_too_late(timeline, entry.policy, clock.current.time()):
-            raise past_date_error(entry.name, cron_time)
+        if cron_time.real_date:
+            old = self.declared.get(entry.name)
+            # A new date that is no later than the job's last tick would never fire.
+            is_behind = old and old._entry.timeline != timeline and not timeline.after(old._entry.last_due)
+            if is_behind or comes_too_late(timeline, entry.policy, clock.current.time()):
+                raise past_date_error(entry.name, cron_time)
 
     def serves(self, entry: Entry) -> bool:
         return self.queues is None or entry.policy.queue in self.queues
