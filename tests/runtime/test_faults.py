@@ -13,6 +13,7 @@ import pytest
 from ontick import current_run
 from ontick.clock import SYSTEM
 from ontick.runtime import reporter
+from ontick.runtime.runner import Runner
 from tests.runtime.support import NEVER, assert_each_tick_once, fail, nothing, slots
 from tests.support import wait_until
 
@@ -126,6 +127,22 @@ class TestRaces:
         assert Counter(began) == Counter(run for run in runs if run.started_at)
         assert not any(isinstance(run.error, AssertionError) for run in runs)
         assert not job.is_callback_running
+
+    def test_a_tick_that_ends_in_the_middle_of_stop(self, bare, gate, monkeypatch):
+        completions, when_over = [], Runner.when_over
+
+        def then_let_the_tick_end(runner, entry, *rest):
+            when_over(runner, entry, *rest)
+            gate.set()
+            wait_until(lambda: not entry.runs)
+
+        job = bare(NEVER, gate.wait, lambda: completions.append(1), wait_for_completion=True)
+        threading.Thread(target=job.fire_on_tick).start()
+        wait_until(lambda: job.is_callback_running)
+        monkeypatch.setattr(Runner, "when_over", then_let_the_tick_end)
+        job.stop()
+        wait_until(job._entry.engine.reporter.pools[0].is_idle)
+        assert completions == [1]
 
     def test_a_time_limit_that_passes_as_the_tick_ends(self, live):
         scheduler, runs, turn = live(), [], count()

@@ -105,12 +105,11 @@ class Engine:
         with LOCK:
             self.halt(entry)
             waits = entry.policy.wait_for_completion or current_run() in entry.runs
+            runs = entry.runs[:] if waits else []  # a copy, as runs leave the list without the lock
             done, complete = self._completion(entry)
-            later = (waits and entry.runs) or (is_command(entry.on_complete) and not may_block())
+            later = runs or (is_command(entry.on_complete) and not may_block())
             if later:
-                self.runner.when_over(
-                    entry, entry.runs[:] if waits else [], partial(self.reporter.aside, complete)
-                )
+                self.runner.when_over(entry, runs, partial(self.reporter.aside, complete))
         if not later:
             complete()
         self.reporter.flush()
