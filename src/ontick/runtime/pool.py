@@ -22,7 +22,8 @@ Item = TypeVar("Item")
 _Readings: TypeAlias = dict[Callable[[], float], float]
 
 WATCH_EVERY = 0.002
-MOST_AT_A_LOOK = 32  # as the timer does nothing else while it starts them
+COMPUTING_PAUSE = 0.025  # each thread that computes makes the timer wait longer for the interpreter
+MOST_AT_A_LOOK = 64  # as the timer does nothing else while it starts them
 IDLE_LIFE = 60.0
 
 
@@ -73,7 +74,7 @@ class Pool(Generic[Item]):
             alone = self._next_priority() is None and len(batch) == 1
             heappush(self._batches, (priority, next(self._order), batch))
             if not self._watching and self._rouse() and not alone:
-                self._watch(1)
+                self._watch(1, self._handled)
 
     def serve_one(self, ceiling: float = inf) -> bool:
         """Handle the most urgent item at or below the ceiling, if there is one."""
@@ -149,10 +150,10 @@ class Pool(Generic[Item]):
         self._busy.add(worker)
         return True
 
-    def _watch(self, step: int) -> None:
+    def _watch(self, step: int, handled: int, wait: float = WATCH_EVERY) -> None:
         self._watching = True
         readings = None if self._roused else self._read_clocks()
-        self._timer.call_later(WATCH_EVERY, partial(self._look, step, self._handled, readings))
+        self._timer.call_later(wait, partial(self._look, step, handled, readings))
 
     def _read_clocks(self) -> _Readings:
         return {clock: clock() for worker in self._busy if (clock := worker.cpu)}
@@ -162,16 +163,18 @@ class Pool(Generic[Item]):
         if self._next_priority() is None:
             return
         if before is None:  # the workers that were roused last have not had their chance
-            self._watch(step)
+            self._watch(step, handled)
             return
         computed = sum(now - before.get(clock, now) for clock, now in self._read_clocks().items())
         # While the workers compute, more threads would not move the line faster. Then one is added only
         # if nothing has ended, so that a quick item is not stuck behind slow ones.
         if computed < WATCH_EVERY / 2:
             if sum(self._rouse() for _ in range(step)):
-                self._watch(min(2 * step, MOST_AT_A_LOOK))
-        elif self._handled != handled or self._rouse():
-            self._watch(1)
+                self._watch(min(2 * step, MOST_AT_A_LOOK), self._handled)
+        elif self._handled != handled:
+            self._watch(1, self._handled)
+        elif self._rouse():
+            self._watch(1, handled, COMPUTING_PAUSE)
 
     def _work(self, worker: _Worker) -> None:
         serve_one, ceiling, worker.cpu = self.serve_one, worker.ceiling, own_cpu_clock()

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial, wraps
+from functools import lru_cache, partial, wraps
 from types import FrameType
 from typing import TYPE_CHECKING, Any, ParamSpec
 from weakref import WeakSet
@@ -57,12 +57,17 @@ def spawn(name: str, target: Callable[[], object]) -> bool:
 def own_cpu_clock() -> Callable[[], float]:
     """A clock of this thread's processor time that others can read. Failing that, the whole process's."""
     if sys.platform == "linux":
-        # The number that `pthread_getcpuclockid` gives. That would crash on the thread IDs of gevent.
-        clock = partial(time.clock_gettime, ~threading.get_native_id() << 3 | 6)
         with suppress(OSError):
-            clock()
-            return clock
+            return _thread_clock(threading.get_native_id())
     return time.process_time
+
+
+@lru_cache(maxsize=1)  # so that gevent's threads, which are all one, share a clock
+def _thread_clock(native_id: int) -> Callable[[], float]:
+    # The number that `pthread_getcpuclockid` gives. That function is not safe with gevent's thread IDs.
+    clock = partial(time.clock_gettime, ~native_id << 3 | 6)
+    clock()
+    return clock
 
 
 def in_forked_child(action: Callable[[], object]) -> None:
