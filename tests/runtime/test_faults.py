@@ -14,6 +14,7 @@ from ontick import current_run
 from ontick.clock import SYSTEM
 from ontick.runtime import reporter
 from ontick.runtime.runner import Runner
+from ontick.runtime.threads import Bell
 from tests.runtime.support import NEVER, assert_each_tick_once, fail, nothing, slots
 from tests.support import wait_until
 
@@ -143,6 +144,19 @@ class TestRaces:
         job.stop()
         wait_until(job._entry.engine.reporter.pools[0].is_idle)
         assert completions == [1]
+
+    def test_a_wait_that_is_over_as_it_begins_still_ends(self):
+        bell, rang = Bell(), []
+
+        def wait_briefly():
+            for turn in range(10_000):
+                bell.ring()
+                bell.ring()
+                rang.append((bell.wait(1), bell.wait(turn % 4 * 1e-7)))
+
+        threading.Thread(target=wait_briefly, daemon=True).start()
+        wait_until(lambda: len(rang) == 10_000)
+        assert set(rang) == {(True, False)}
 
     def test_a_time_limit_that_passes_as_the_tick_ends(self, live):
         scheduler, runs, turn = live(), [], count()

@@ -1,7 +1,6 @@
 """A waiting line, most urgent first, and the threads that serve it."""
 
 import logging
-import threading
 from bisect import bisect_left, insort
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
@@ -14,7 +13,7 @@ from operator import attrgetter
 from typing import Generic, TypeAlias, TypeVar
 
 from ontick.clock import SYSTEM
-from ontick.runtime.threads import LOCK, NEEDS_SPARES, own_cpu_clock, spawn
+from ontick.runtime.threads import LOCK, NEEDS_SPARES, Bell, own_cpu_clock, spawn
 from ontick.runtime.timer import Timer
 
 log = logging.getLogger("ontick")
@@ -32,8 +31,7 @@ class _Worker:
 
     def __init__(self, ceiling: float) -> None:
         self.ceiling = ceiling
-        self.bell = threading.Lock()
-        self.bell.acquire()
+        self.bell = Bell()
         self.cpu: Callable[[], float] | None = None  # its clock, once its thread is running
 
 
@@ -135,7 +133,7 @@ class Pool(Generic[Item]):
         worker = self._idle.pop(index)
         self._busy.add(worker)
         self._roused.add(worker)
-        worker.bell.release()
+        worker.bell.ring()
         return True
 
     def _start_worker(self, index: int) -> bool:
@@ -200,7 +198,7 @@ class Pool(Generic[Item]):
                 return False
             # In front of its equals, so that the same few threads get the work and the others retire.
             self._idle.insert(bisect_left(self._idle, worker.ceiling, key=_ceiling), worker)
-        while not worker.bell.acquire(timeout=IDLE_LIFE):
+        while not worker.bell.wait(IDLE_LIFE):
             with LOCK:
                 if worker in self._idle and len(self._idle) > self._spares:
                     self._idle.remove(worker)

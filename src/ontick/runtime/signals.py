@@ -3,34 +3,31 @@
 import signal
 import threading
 from collections.abc import Callable
-from contextlib import suppress
-from queue import Empty, SimpleQueue
 
 from ontick.runtime.engine import Engine
-from ontick.runtime.threads import deadly_signals, handling
+from ontick.runtime.threads import Bell, deadly_signals, handling
 
 
 def run_until_signalled(start: Callable[[], Engine], grace: float) -> None:
     """The first SIGINT, SIGTERM or unhandled SIGHUP begins a shutdown, and a second ends its grace."""
     engine: Engine | None = None
     signals = 0
-    bell: SimpleQueue[None] = SimpleQueue()
+    bell = Bell()
 
     def handle(*_: object) -> None:
         nonlocal signals
         signals += 1
-        bell.put(None)
+        bell.ring()
         if signals > 1 and engine and engine.is_halted:
             engine.begin_shutdown(0)
 
     with handling({signal.SIGINT, signal.SIGTERM, *deadly_signals()}, handle):
         engine = start()
         engine.is_in_run = not threading.current_thread().daemon
-        engine.on_halt.append(lambda: bell.put(None))
+        engine.on_halt.append(bell.ring)
         try:
             while not (signals or engine.is_halted):
-                with suppress(Empty):
-                    bell.get(timeout=0.5)  # on Windows a signal does not end the wait
+                bell.wait(0.5)  # on Windows a signal does not end the wait
         finally:
             if not engine.is_halted:
                 engine.begin_shutdown(grace)

@@ -54,6 +54,27 @@ def spawn(name: str, target: Callable[[], object]) -> bool:
     return True
 
 
+class Bell:
+    """Wakes one waiting thread, or ends its next wait at once. A signal handler may ring it.
+
+    Not a `SimpleQueue`: before Python 3.13, its `get` waits for ever if the timeout passes as it begins.
+    """
+
+    __slots__ = ("_silent",)
+
+    def __init__(self) -> None:
+        self._silent = threading.Lock()
+        self._silent.acquire()
+
+    def ring(self) -> None:
+        with suppress(RuntimeError):  # it is already ringing
+            self._silent.release()
+
+    def wait(self, timeout: float) -> bool:
+        """Returns whether it rang."""
+        return self._silent.acquire(timeout=timeout)
+
+
 def own_cpu_clock() -> Callable[[], float]:
     """A clock of this thread's processor time that others can read. Failing that, the whole process's."""
     if sys.platform == "linux":

@@ -2,14 +2,12 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from heapq import heapify, heappop, heappush
 from itertools import count
 from math import inf
-from queue import Empty, SimpleQueue
 
 from ontick.clock import SYSTEM, Clock
-from ontick.runtime.threads import LOCK, spawn
+from ontick.runtime.threads import LOCK, Bell, spawn
 
 log = logging.getLogger("ontick")
 
@@ -65,7 +63,7 @@ class Timer:
         self.last_turn = clock.time()
         self.last_turn_elapsed = clock.monotonic()
         self._dated, self._elapsed = _Alarms(), _Alarms()
-        self._bell: SimpleQueue[None] = SimpleQueue()
+        self._bell = Bell()
         self._wakes_at = -inf
         self._has_thread = self._closed = False
 
@@ -88,7 +86,7 @@ class Timer:
     def close(self) -> None:
         """Let the thread end once no alarm is left."""
         self._closed = True
-        self._bell.put(None)
+        self._bell.ring()
 
     def next_alarm(self) -> float:
         """Seconds until there is something to do."""
@@ -119,7 +117,7 @@ class Timer:
                 self.start()
             if self.clock.monotonic() + delay < self._wakes_at:
                 self._wakes_at = -inf
-                self._bell.put(None)
+                self._bell.ring()
         return alarm
 
     def _run(self) -> None:
@@ -133,8 +131,7 @@ class Timer:
                     return
                 delay = min(max(delay, 0), LONGEST_SLEEP)
                 self._wakes_at = self.clock.monotonic() + delay
-            with suppress(Empty):
-                self._bell.get(timeout=delay)
+            self._bell.wait(delay)
 
 
 def _act(action: Callable[[], object]) -> None:
