@@ -46,11 +46,14 @@ with VirtualClock() as clock, Scheduler() as scheduler:
 )
 def test_over_start_and_stop_cycles(cycle, count):
     body = f"""
+import psutil, time
 job, scheduler = CronJob("@daily", int), Scheduler()
 scheduler.add("@daily", int)
 def cycles():
     for _ in range({count // 20}):
         {cycle}
+    while psutil.Process().num_threads() > 2:  # the timers of stopped schedulers are on their way out
+        time.sleep(0.001)
     gc.collect()
 growth(cycles, 20)
 """
