@@ -1,7 +1,7 @@
 """The errors that ontick raises, and the wording they share."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 
 class CronError(ValueError):
@@ -19,6 +19,13 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     by_lower_case = {choice.lower(): choice for choice in choices}
     near = get_close_matches(word.lower(), by_lower_case, n=1)
     return f"; did you mean {by_lower_case[near[0]]!r}?" if near else ""
+
+
+def summarise(error: BaseException) -> str:
+    """An error's type and message, or only its type if it cannot say more."""
+    with suppress(Exception):
+        return f"{type(error).__name__}: {error}".removesuffix(": ")
+    return type(error).__name__
 
 
 @contextmanager

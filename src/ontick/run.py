@@ -81,7 +81,7 @@ class Run:
         """Whether the tick should end now: its time limit has passed, or a shutdown was forced."""
         return self._cancelled
 
-    def cancel(self, dispatch: Callable[[Callable[[], object]], object] = call) -> None:
+    def _cancel(self, dispatch: Callable[[Callable[[], object]], object] = call) -> None:
         """Set `is_cancelled`, and have `dispatch` call each cancel hook."""
         with _hooks_lock:
             again, self._cancelled = self._cancelled, True

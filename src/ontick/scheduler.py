@@ -12,6 +12,7 @@ from ontick.durations import Duration, to_seconds
 from ontick.errors import CronError, needs_extra
 from ontick.run import Run, current_run
 from ontick.runtime.around import Around, Wrapper
+from ontick.runtime.callers import may_block, running_loop, signal_safe
 from ontick.runtime.engine import Engine
 from ontick.runtime.job import OPTIONS, CronJob, Schedule, has_zone
 from ontick.runtime.options import read_options
@@ -19,7 +20,6 @@ from ontick.runtime.policy import flag, identifier, whole_number
 from ontick.runtime.reporter import Listener
 from ontick.runtime.roster import Roster
 from ontick.runtime.signals import run_until_signalled
-from ontick.runtime.threads import may_block, running_loop, signal_safe
 from ontick.runtime.workers import WorkerPriority, worker_ceilings
 from ontick.schedule.zones import Zone, resolve_zone
 from ontick.ticks.function import Callback, check_takes

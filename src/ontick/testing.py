@@ -10,8 +10,8 @@ from ontick import clock
 from ontick.durations import Duration, to_seconds
 from ontick.errors import CronError
 from ontick.runtime.engine import ENGINES, Engine, shut_down_now
+from ontick.runtime.lock import LOCK
 from ontick.runtime.loops import Errand, is_turning
-from ontick.runtime.threads import LOCK
 from ontick.schedule.rules import MICROSECONDS
 from ontick.schedule.zones import resolve_zone, to_timestamp
 

@@ -158,7 +158,8 @@ def generator():
         ({"retries": -1}, "retries must be a whole number"),
         ({"priority": "high"}, "priority must be a whole number"),
         ({"name": "two\nlines"}, "name must be text"),
-        ({"start_at": "2030-01-01"}, "start_at must be a datetime"),
+        ({"start_at": "soon"}, "start_at must be a date"),
+        ({"start_at": "2031-01-01", "end_at": "2030-01-01T09:00"}, "is before start_at"),
         ({"start_at": at(days=1), "end_at": START}, "is before start_at"),
     ],
 )

@@ -121,7 +121,7 @@ def test_a_long_result_is_not_kept_and_its_late_error_is_raised(database):
 def test_cancelling_stops_the_statement_and_undoes_the_script(database):
     with running(SqlCommand(f"{ADD_1}; {database.slow}", database.given)) as (run, future):
         time.sleep(0.15)
-        run.cancel()
+        run._cancel()
         with pytest.raises(Exception, match=r"(?i)cancel|interrupt"):
             future.result(20)
     database.run(ADD_2)
@@ -146,6 +146,6 @@ def test_a_cancel_just_before_the_statement_starts_is_not_lost(database, monkeyp
     monkeypatch.setattr(Session, "run_batch", dawdle)
     with running(command) as (run, future):
         wait_until(lambda: reached)
-        run.cancel()
+        run._cancel()
         with pytest.raises(Exception, match=r"(?i)cancel|interrupt"):
             future.result(20)

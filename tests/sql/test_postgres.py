@@ -158,7 +158,7 @@ def test_cancelling_a_waiting_tick_spares_the_users_statement(postgres_url, run)
             user.start()
             wait_until(lambda: connection.info.transaction_status.name == "ACTIVE")
             with running(command) as (tick, future):
-                tick.cancel()
+                tick._cancel()
                 assert isinstance(future.exception(20), CronError)
         user.join()
     assert run("SELECT a FROM t") == [(1,)]
@@ -173,7 +173,7 @@ def test_a_cancel_frees_the_tick_from_a_server_that_has_hung(new_cluster):
         server = int((cluster.directory / "data" / "postmaster.pid").read_text().split()[0])
         os.kill(server, signal.SIGSTOP)
         try:
-            tick.cancel()
+            tick._cancel()
             assert isinstance(future.exception(20), psycopg.OperationalError)
         finally:
             os.kill(server, signal.SIGCONT)

@@ -398,8 +398,11 @@ def test_a_registered_coroutine_is_wrapped_once(store, tick):
 
 @pytest.mark.parametrize("is_new", [True, False])
 def test_a_date_that_has_just_passed_runs_once(store, is_new):
-    calls, date = [], datetime.now(UTC) - timedelta(seconds=5)
-    with with_task(store, calls) as scheduler:
+    calls, date = [], datetime.now(UTC) - timedelta(seconds=30)
+    with with_task(store, calls, lease="4s") as scheduler:
+        [(joined,)] = store.sql("SELECT seen_at FROM ontick_processes")
+        # By now it has stopped looking so far back for due jobs.
+        wait_until(lambda: store.sql("SELECT seen_at FROM ontick_processes")[0][0] > joined + 900_000)
         if not is_new:
             scheduler.register(greeting())
         scheduler.register(greeting(date))

@@ -96,16 +96,19 @@ def test_old_runs_are_pruned(store):
 
 def test_a_registered_job_that_is_over_goes_with_its_last_run(store):
     now = datetime.now(UTC)
-    kept = ["declared", "paused", "recent", "recurring", "waiting"]
+    kept = ["declared", "just-past", "paused", "recent", "recurring", "waiting"]
     scheduler = store.scheduler()
     scheduler.task("noop")(lambda: None)
     scheduler.add(now, print, name="declared")
     scheduler.register(JobConfig(NEVER, name="recurring", task="noop", run_on_init=True))
-    for name in ("over", "paused", "recent", "waiting"):
+    for name in ("just-past", "over", "paused", "recent", "waiting"):
         scheduler.register(JobConfig(now, name=name, task="noop"))
     with scheduler:
-        wait_until(lambda: len(scheduler.history()) == 6)
+        wait_until(lambda: len(scheduler.history()) == 7)
         store.sql("UPDATE ontick_runs SET finished_at = 1")
+        store.sql(
+            f"UPDATE ontick_jobs SET timing = replace(timing, '{now.year}-', '2000-') WHERE name != 'just-past'"
+        )
         scheduler.trigger("recent")
         wait_until(lambda: scheduler.history()[0].finished_at > now)
     scheduler.pause("paused")

@@ -30,6 +30,11 @@ def test_migrate_goes_up_and_down_to_nothing(store):
         migrate(store.url, 2)
 
 
+def test_asking_for_the_version_creates_no_file(tmp_path):
+    assert db_version(f"sqlite:///{tmp_path}/typo.db") == 0
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_migrate_joins_the_applications_transaction(store):
     with store.engine.connect() as connection:
         migrate(connection)

@@ -60,7 +60,7 @@ def cancel(this_run):
             if stream == "stdout":
                 pids.extend(line.split())
                 with ThreadPoolExecutor() as elsewhere:
-                    elsewhere.submit(this_run.cancel)
+                    elsewhere.submit(this_run._cancel)
 
         with output_to(sink), pytest.raises(CommandError, match="was cancelled") as caught:
             sh(script)()
@@ -221,7 +221,7 @@ def test_a_process_that_left_the_group_with_the_pipes_does_not_hold_the_call(can
 
 
 def test_a_cancelled_run_starts_nothing(this_run, tmp_path):
-    this_run.cancel()
+    this_run._cancel()
     with pytest.raises(CommandError, match="before it started"):
         ShellCommand("touch ran", cwd=tmp_path)()
     assert not (tmp_path / "ran").exists()

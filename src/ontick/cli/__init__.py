@@ -61,8 +61,7 @@ class _Commands(click.Group):
             error.message = _without_passwords(error.message)  # type: ignore[misc]
             raise
         except CronError as error:
-            is_outage = type(error).__name__ == "StoreError"  # importing it would load SQLAlchemy
-            raise _Failure(str(error), Exit.UNAVAILABLE if is_outage else Exit.BAD_INPUT) from None
+            raise _Failure(str(error), Exit.BAD_INPUT) from None
         except KeyboardInterrupt:
             ctx.exit(Exit.INTERRUPTED)
         except BrokenPipeError:  # as under `| head`, which click ends quietly

@@ -10,8 +10,8 @@ from ontick.config.job_config import JobConfig
 from ontick.config.providers import ConfigProvider, MemoryConfigProvider
 from ontick.errors import CronError
 from ontick.runtime.engine import Engine
+from ontick.runtime.lock import lock_freed_by_fork
 from ontick.runtime.roster import Roster, unknown_job
-from ontick.runtime.threads import lock_freed_by_fork
 
 log = logging.getLogger("ontick")
 

@@ -13,7 +13,7 @@ from ontick.durations import Duration, to_text
 from ontick.errors import CronError
 from ontick.runtime.job import Schedule, to_cron_time
 from ontick.runtime.options import read_options
-from ontick.runtime.policy import Missed, OnCrash, Policy, flag, identifier, make_policy
+from ontick.runtime.policy import Missed, OnCrash, Policy, flag, identifier, make_policy, to_date
 from ontick.schedule import CronTime, Days, timeline_of
 from ontick.schedule.zones import Zone, zone_name
 from ontick.ticks.function import label, to_callable
@@ -98,16 +98,13 @@ class JobConfig(_KeepsCommand):
 
     def options(self) -> dict[str, Any]:
         """The keyword arguments for a `CronJob`, other than its callbacks and those that start it."""
-        options = dict(zip(_PASSED_ON, _passed_on(self), strict=True))
-        options["start_at"], options["end_at"] = self._dates()
-        return options
+        return dict(zip(_PASSED_ON, _passed_on(self), strict=True))
 
     def timing(self, default_zone: Zone | None) -> tuple[CronTime, Policy]:
         """The schedule and the run policy, in the given zone unless the config names one."""
         zone = default_zone if self.time_zone is None and self.utc_offset is None else self.time_zone
         cron_time = to_cron_time(self.cron_time, zone, self.utc_offset, self.days)
         options = dict(zip(Policy._fields, _of_policy(self), strict=True))
-        options["start_at"], options["end_at"] = self._dates()
         return cron_time, make_policy(timeline_of(cron_time).zone, **options)
 
     @property
@@ -128,9 +125,6 @@ class JobConfig(_KeepsCommand):
     def __repr__(self) -> str:
         return f"<JobConfig {self.name!r} at {self.cron_time!r}: {self.tick}>"
 
-    def _dates(self) -> tuple[datetime | None, datetime | None]:
-        return _date(self.start_at, "start_at"), _date(self.end_at, "end_at")
-
     def _plain_timing(self) -> dict[str, Any]:
         if all(map(is_, _of_policy(self), _DEFAULT_POLICY)):  # there is only the schedule to check
             cron_time = to_cron_time(self.cron_time, self.time_zone, self.utc_offset, self.days)
@@ -150,7 +144,9 @@ class JobConfig(_KeepsCommand):
         for key in ("time_limit", "retry_delay", "jitter"):
             if isinstance(duration := getattr(self, key), timedelta):
                 plain[key] = to_text(duration.total_seconds())
-        plain["start_at"], plain["end_at"] = (date and date.isoformat() for date in self._dates())
+        for key in ("start_at", "end_at"):
+            if (moment := getattr(self, key)) is not None:
+                plain[key] = to_date(moment, key).isoformat()
         return plain
 
     def _plain_ticks(self) -> dict[str, Any]:
@@ -197,13 +193,6 @@ def import_path(tick: Plain) -> str | None:
             "a function is written {'function': 'package.module:name'}, with its arguments in payload"
         )
     return path
-
-
-def _date(value: object, key: str) -> Any:
-    try:
-        return datetime.fromisoformat(value) if isinstance(value, str) else value
-    except ValueError:
-        raise CronError(f"{key} must be a date such as '2030-01-31T09:00', not {value!r}") from None
 
 
 def _refuse(part: object) -> object:

@@ -12,14 +12,16 @@ from ontick import clock
 from ontick.errors import CronError
 from ontick.run import Outcome, current_run
 from ontick.runtime.around import Around
+from ontick.runtime.callers import may_block
 from ontick.runtime.entry import Attempt, Entry, Timetable
 from ontick.runtime.history import History
+from ontick.runtime.lock import LOCK, in_forked_child
 from ontick.runtime.loops import Lanes, background_loop, is_turning
 from ontick.runtime.overlap import holding_workers
 from ontick.runtime.process import on_exit
 from ontick.runtime.reporter import Listener, Reporter
 from ontick.runtime.runner import Runner
-from ontick.runtime.threads import LOCK, NEEDS_SPARES, host_name, in_forked_child, may_block, spawn
+from ontick.runtime.threads import NEEDS_SPARES, host_name, spawn
 from ontick.runtime.timer import Timer
 from ontick.runtime.timetable import MemoryTimetable
 from ontick.ticks.function import Call, is_command

@@ -4,7 +4,7 @@ from collections import Counter
 from itertools import islice
 
 from ontick.run import Run
-from ontick.runtime.threads import LOCK
+from ontick.runtime.lock import LOCK
 
 KEPT = 10_000
 KEPT_PER_JOB = 1_000

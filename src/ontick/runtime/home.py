@@ -4,14 +4,15 @@ from concurrent.futures import Future
 
 from ontick import clock
 from ontick.errors import CronError
+from ontick.runtime.callers import running_loop
 from ontick.runtime.engine import Engine
 from ontick.runtime.entry import Entry
+from ontick.runtime.lock import LOCK
 from ontick.runtime.policy import Policy
-from ontick.runtime.threads import LOCK, running_loop
 from ontick.schedule import CronTime, Timeline, timeline_of
 from ontick.schedule.zones import Zone
 
-_LEEWAY = 60_000  # milliseconds: more than a web request or a wait for the store takes
+LEEWAY = 60_000  # milliseconds: more than a web request or a wait for the store takes
 
 
 class Home:
@@ -80,7 +81,7 @@ def is_past(one_off: Timeline, threshold: float, now: float) -> bool:
 
 def comes_too_late(one_off: Timeline, policy: Policy, now: float) -> bool:
     """Whether a scheduler refuses a date. One that passed on its way there is a late tick, if those run."""
-    return is_past(one_off, max(policy.threshold, 0 if policy.missed == "skip" else _LEEWAY), now)
+    return is_past(one_off, max(policy.threshold, 0 if policy.missed == "skip" else LEEWAY), now)
 
 
 def past_date_error(name: str, cron_time: CronTime) -> CronError:

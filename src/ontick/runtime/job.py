@@ -9,12 +9,12 @@ from ontick import clock
 from ontick.durations import Duration
 from ontick.errors import CronError, ExclusiveParametersError
 from ontick.run import Run, current_run
+from ontick.runtime.callers import may_block, signal_safe
 from ontick.runtime.due import first_due
 from ontick.runtime.entry import Entry
 from ontick.runtime.home import DEFAULT_HOME, Home
 from ontick.runtime.options import read_options
 from ontick.runtime.policy import Missed, OnCrash, flag, identifier, make_policy, whole_number
-from ontick.runtime.threads import may_block, signal_safe
 from ontick.schedule import CronTime, Days, timeline_of
 from ontick.schedule.zones import Zone
 from ontick.ticks.function import (
@@ -66,8 +66,8 @@ class CronJob:
         retries: int = 0,
         retry_delay: Duration = "1s",
         jitter: Duration | None = None,
-        start_at: datetime | None = None,
-        end_at: datetime | None = None,
+        start_at: datetime | str | None = None,
+        end_at: datetime | str | None = None,
         days: Days = "either",
         priority: int = 100,
         queue: str = "default",

@@ -7,9 +7,10 @@ from datetime import datetime
 from functools import partial
 
 from ontick.durations import to_text
+from ontick.errors import summarise
 from ontick.run import Outcome, Run
 from ontick.runtime.entry import Attempt, Entry
-from ontick.runtime.threads import LOCK
+from ontick.runtime.lock import LOCK
 from ontick.runtime.timer import Alarm, Timer
 from ontick.ticks.function import Call
 
@@ -85,7 +86,7 @@ def _write(
             "attempt": run.attempt,
             "duration": duration,
         }
-    count = f" (the latest of {repeats} like it since the last record)" if repeats else ""
+    count = f" (the latest of {repeats} like it since the last record)" if repeats > 1 else ""
     try:
         log.log(level, "Job %r %s%s", entry.name, what(), count, exc_info=error, extra=extra)
     except (Exception, SystemExit):  # from the user's own filter or handler
@@ -108,7 +109,7 @@ def _describe(run: Attempt) -> str:
             return f"overlapped: it skips {tick}, as an earlier run is still in progress"
         case Outcome.failed | Outcome.timed_out:
             retry = "" if run.retry_in is None else f"; retrying in {to_text(run.retry_in)}"
-            why = "".join(traceback.format_exception_only(run.error)).strip().partition("\n")[0]
+            why = summarise(run.error).partition("\n")[0] if run.error is not None else ""
             return f"{run.outcome.replace('_', ' ')} in {tick}, attempt {run.attempt} ({why:.300}){retry}"
         case _:
             return f"had {tick} {run.outcome}"

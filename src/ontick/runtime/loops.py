@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from ontick.clock import SYSTEM
 from ontick.errors import CronError
 from ontick.run import CURRENT, Run
-from ontick.runtime.threads import LOCK, running_loop, spawn
+from ontick.runtime.callers import running_loop
+from ontick.runtime.lock import LOCK
+from ontick.runtime.threads import spawn
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Task

@@ -1,5 +1,6 @@
 """A job's options for running, checked once and shared between the jobs that have the same."""
 
+from contextlib import suppress
 from datetime import datetime, tzinfo
 from functools import lru_cache
 from math import inf, isnan
@@ -47,8 +48,8 @@ def make_policy(
     retries: int,
     retry_delay: Duration,
     jitter: Duration | None,
-    start_at: datetime | None,
-    end_at: datetime | None,
+    start_at: datetime | str | None,
+    end_at: datetime | str | None,
     priority: int,
     queue: str,
     on_crash: OnCrash,
@@ -67,8 +68,8 @@ def make_policy(
         whole_number(retries, "retries", 0),
         to_seconds(retry_delay, "retry_delay", allow_zero=True),
         0.0 if jitter is None else to_seconds(jitter, "jitter", allow_zero=True),
-        None if start_at is None else _timestamp(start_at, "start_at", zone),
-        inf if end_at is None else _timestamp(end_at, "end_at", zone),
+        None if start_at is None else to_timestamp(to_date(start_at, "start_at"), zone),
+        inf if end_at is None else to_timestamp(to_date(end_at, "end_at"), zone),
         whole_number(priority, "priority"),
         identifier(queue, "queue"),
         on_crash,
@@ -111,7 +112,9 @@ def _check_choice(value: object, name: str, choices: tuple[str, ...]) -> None:
         raise CronError(f"{name} must be one of {listed}, not {value!r}{did_you_mean(str(value), choices)}")
 
 
-def _timestamp(moment: object, name: str, zone: tzinfo) -> float:
+def to_date(moment: object, name: str) -> datetime:
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
     if not isinstance(moment, datetime):
-        raise CronError(f"{name} must be a datetime, not {moment!r}")
-    return to_timestamp(moment, zone)
+        raise CronError(f"{name} must be a date such as '2030-01-31T09:00', not {moment!r}")
+    return moment

@@ -13,7 +13,8 @@ from operator import attrgetter
 from typing import Generic, TypeAlias, TypeVar
 
 from ontick.clock import SYSTEM
-from ontick.runtime.threads import LOCK, NEEDS_SPARES, Bell, own_cpu_clock, spawn
+from ontick.runtime.lock import LOCK
+from ontick.runtime.threads import NEEDS_SPARES, Bell, own_cpu_clock, spawn
 from ontick.runtime.timer import Timer
 
 log = logging.getLogger("ontick")

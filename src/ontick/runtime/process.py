@@ -16,7 +16,8 @@ from contextlib import suppress
 from opcode import opname
 from types import FrameType
 
-from ontick.runtime.threads import deadly_signals, handling, in_forked_child
+from ontick.runtime.lock import in_forked_child
+from ontick.runtime.signals import deadly_signals, handling
 
 
 def on_exit(is_held: Callable[[], bool], shut_down: Callable[[], None]) -> None:

@@ -10,13 +10,14 @@ from ontick import clock
 from ontick.errors import CronError, did_you_mean
 from ontick.run import Run
 from ontick.runtime.around import Around
+from ontick.runtime.callers import running_loop
 from ontick.runtime.engine import Engine
 from ontick.runtime.entry import Entry
 from ontick.runtime.history import History
 from ontick.runtime.home import Home, comes_too_late, past_date_error
 from ontick.runtime.job import CronJob
+from ontick.runtime.lock import LOCK
 from ontick.runtime.reporter import Listener
-from ontick.runtime.threads import LOCK, running_loop
 from ontick.schedule import CronTime, Timeline, timeline_of
 from ontick.schedule.zones import Zone
 

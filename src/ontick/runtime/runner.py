@@ -13,12 +13,12 @@ from ontick.run import CURRENT, Outcome
 from ontick.runtime.around import Around
 from ontick.runtime.due import Due, jitter
 from ontick.runtime.entry import Attempt, Entry
+from ontick.runtime.lock import LOCK
 from ontick.runtime.loops import Errand, Lanes, background_loop, is_cancellation
 from ontick.runtime.overlap import must_wait, overlaps
 from ontick.runtime.policy import Policy
 from ontick.runtime.pool import Pool
 from ontick.runtime.reporter import Reporter
-from ontick.runtime.threads import LOCK
 from ontick.runtime.timer import Timer
 from ontick.ticks.function import Call, is_awaitable, is_command
 
@@ -224,7 +224,7 @@ class Runner:
             if self.report(run, outcome, None, error) and run.claim:
                 run.claim.note(run)
             if run.outcome is outcome:
-                run.cancel(lambda hook: self._cancelling.submit((hook,)))
+                run._cancel(lambda hook: self._cancelling.submit((hook,)))
 
     def withdraw(self, run: Attempt) -> bool:
         """Take back a run that has not begun. A store's goes back to the store; any other is cancelled."""

@@ -1,14 +1,49 @@
-"""Running an engine until the process is told to stop."""
+"""Standing in for signal handlers, and running an engine until the process is told to stop."""
 
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
-from ontick.runtime.engine import Engine
-from ontick.runtime.threads import Bell, deadly_signals, handling
+from ontick.runtime.lock import in_forked_child
+from ontick.runtime.threads import Bell
+
+if TYPE_CHECKING:
+    from ontick.runtime.engine import Engine
+
+_replaced: dict[int, Any] = {}  # the signal handlers that ours stand in for
 
 
-def run_until_signalled(start: Callable[[], Engine], grace: float) -> None:
+@contextmanager
+def handling(numbers: Iterable[int], handler: Callable[[int, object], None]) -> Iterator[None]:
+    """Handle these signals during the block, if this is the main thread."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    try:
+        for number in numbers:
+            _replaced.setdefault(number, signal.signal(number, handler) or signal.SIG_DFL)
+        yield
+    finally:
+        _restore_handlers()
+
+
+def _restore_handlers() -> None:
+    while _replaced:
+        signal.signal(*_replaced.popitem())
+
+
+in_forked_child(_restore_handlers)  # or `multiprocessing` could not terminate the children of a tick
+
+
+def deadly_signals() -> list[int]:
+    """Those of SIGTERM and SIGHUP that would kill the process outright, and leave its commands running."""
+    numbers = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
+    return [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+
+
+def run_until_signalled(start: Callable[[], "Engine"], grace: float) -> None:
     """The first SIGINT, SIGTERM or unhandled SIGHUP begins a shutdown, and a second ends its grace."""
     engine: Engine | None = None
     signals = 0

@@ -7,7 +7,8 @@ from itertools import count
 from math import inf
 
 from ontick.clock import SYSTEM, Clock
-from ontick.runtime.threads import LOCK, Bell, spawn
+from ontick.runtime.lock import LOCK
+from ontick.runtime.threads import Bell, spawn
 
 log = logging.getLogger("ontick")
 

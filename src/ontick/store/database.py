@@ -5,6 +5,7 @@ import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
 from threading import RLock
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakSet, finalize
@@ -13,7 +14,7 @@ from sqlalchemy import Connection, Executable, RootTransaction, Text, bindparam,
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from ontick.errors import CronError
-from ontick.runtime.threads import TRANSACTING, is_mid_change
+from ontick.runtime.lock import TRANSACTING, is_mid_change
 from ontick.store.engines import ISOLATION, PATIENCE, Source, engine_for
 from ontick.store.sql import NOW
 
@@ -79,6 +80,10 @@ class Database:
         if self._is_own:
             finalize(self, self._engine.dispose).atexit = False
         _DATABASES.add(self)
+
+    def is_absent(self) -> bool:
+        """Whether this is a SQLite file that connecting would create."""
+        return self.dialect == "sqlite" and not Path(self._engine.url.database or "").exists()
 
     @contextmanager
     def transaction(

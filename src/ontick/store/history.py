@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from sqlalchemy import bindparam, select
 
-from ontick.errors import CronError
+from ontick.errors import CronError, summarise
 from ontick.run import Outcome, Run
 from ontick.store.database import Transaction
 from ontick.store.sql import batch, insert_rows, maybe_micros, micros
@@ -61,9 +61,7 @@ def record_of(run: Run, outcome: Outcome, scheduled_at: int) -> Record:
 
 
 def _error_text(error: BaseException) -> str:
-    text = type(error).__name__
-    with suppress(Exception):
-        text = f"{text}: {error}".removesuffix(": ")
+    text = summarise(error)
     if len(text) > LONGEST_TEXT:  # a command's error ends with what matters most
         text = f"{text[: LONGEST_TEXT // 2]} ... {text[-LONGEST_TEXT // 2 :]}"
     return text.replace("\0", "\\0").encode(errors="backslashreplace").decode()  # what a database accepts

@@ -9,9 +9,9 @@ from operator import attrgetter
 from ontick.clock import SYSTEM
 from ontick.run import Outcome
 from ontick.runtime.entry import Attempt
+from ontick.runtime.lock import LOCK
 from ontick.runtime.overlap import share_of
 from ontick.runtime.runner import Runner
-from ontick.runtime.threads import LOCK
 from ontick.store.claims import Ending, Waiting, may_rerun
 from ontick.store.history import record_of
 from ontick.store.sql import micros

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 
 from ontick.clock import SYSTEM
 from ontick.runtime.engine import Engine
-from ontick.runtime.threads import LOCK
+from ontick.runtime.lock import LOCK
 from ontick.runtime.timer import CORRECTION, CORRECTION_NOTICE, Alarm
 from ontick.store import jobs, processes
 from ontick.store.database import Transaction, take_turn

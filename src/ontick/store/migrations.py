@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
-from sqlalchemy import Connection, delete, insert, inspect, select
+from sqlalchemy import URL, Connection, delete, insert, inspect, select
 from sqlalchemy.engine.mock import MockConnection
 
 from ontick.errors import CronError
@@ -20,6 +20,8 @@ LATEST = len(_STEPS)
 
 def db_version(database: Source | Connection) -> int:
     """The version of the store's schema; 0 if there is none."""
+    if isinstance(database, str | URL) and Database(database).is_absent():
+        return 0
     with _connected(database) as connection:
         return _version(connection)
 

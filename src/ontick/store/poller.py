@@ -3,15 +3,13 @@
 import logging
 import time
 from collections.abc import Collection
-from contextlib import suppress
 from functools import partial
-from queue import Empty, SimpleQueue
 from threading import Event
 
 from ontick.errors import CronError
 from ontick.runtime.engine import LAST_WAIT, Engine
 from ontick.runtime.entry import Entry
-from ontick.runtime.threads import spawn
+from ontick.runtime.threads import Bell, spawn
 from ontick.store import needs
 from ontick.store.database import Database, StoreError
 from ontick.store.holdings import Holdings
@@ -39,7 +37,7 @@ class Poller:
         views: Views,
     ) -> None:
         self._engine = engine
-        self._bell: SimpleQueue[None] = SimpleQueue()
+        self._bell = Bell()
         self._rung = self._closing = self._has_left = False
         self._trouble: str | None = None  # why the last step failed
         self._ended = Event()
@@ -63,7 +61,7 @@ class Poller:
         """Have the thread look now."""
         if not self._rung:
             self._rung = True
-            self._bell.put(None)
+            self._bell.ring()
 
     def is_in_touch(self) -> bool:
         return self.lease.holds() and self._trouble is None
@@ -101,8 +99,7 @@ class Poller:
             if self._trouble is not None:
                 self._trouble = None
                 log.warning("The store works again")
-            with suppress(Empty):
-                self._bell.get(timeout=pause)
+            self._bell.wait(pause)
             self._rung = False
         self._ended.set()
 

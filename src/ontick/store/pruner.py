@@ -5,10 +5,13 @@ from random import random
 
 from sqlalchemy import bindparam, delete, select
 
+from ontick.errors import CronError
+from ontick.runtime.home import comes_too_late
 from ontick.store.database import Transaction
 from ontick.store.history import Record
 from ontick.store.sql import among, batch, micros, one_of
 from ontick.store.tables import claims, jobs, runs
+from ontick.store.timing import read_timing
 
 _AGED_AT_ONCE = 10_000
 _AGE_EVERY = 60_000_000
@@ -35,7 +38,7 @@ _PRUNE_AGED = (
 )
 _NAMED = among(jobs.c.name, "names")
 _LOCK_FINISHED = (
-    select(jobs.c.name)
+    select(jobs.c.name, jobs.c.timing)
     .where(_NAMED, jobs.c.config.is_not(None), ~jobs.c.paused)
     # Not `IS NULL`, which would tempt the planner to read every finished job from the index of due times.
     .where((jobs.c.next_due + 0).is_(None))
@@ -78,6 +81,17 @@ class Pruner:
             aged = tx.all(_PRUNE_AGED, before=tx.now - self._keep_for)
             if aged:
                 finished = tx.all(_LOCK_FINISHED, names=batch({job for (job,) in aged}))
-                tx.run(_DELETE_FORGOTTEN, names=batch(name for (name,) in finished))
+                tx.run(
+                    _DELETE_FORGOTTEN, names=batch(name for name, timing in finished if _is_over(tx, timing))
+                )
             if len(aged) < _AGED_AT_ONCE / 2:
                 self._age_at = tx.now + min(_AGE_EVERY, self._keep_for)
+
+
+def _is_over(tx: Transaction, text: str) -> bool:
+    """A date that could still be registered keeps its row, which is what stops it from running again."""
+    try:
+        timing = read_timing(text)
+    except CronError:
+        return False
+    return not timing.cron_time.real_date or comes_too_late(timing.timeline, timing.policy, tx.now / 1e6)

@@ -16,8 +16,9 @@ from ontick.runtime.around import Around
 from ontick.runtime.engine import Engine
 from ontick.runtime.entry import Entry
 from ontick.runtime.job import CronJob
+from ontick.runtime.lock import LOCK, lock_freed_by_fork
 from ontick.runtime.roster import Roster, unknown_job
-from ontick.runtime.threads import LOCK, host_name, lock_freed_by_fork
+from ontick.runtime.threads import host_name
 from ontick.schedule import CronTime, Timeline, timeline_of
 from ontick.schedule.zones import Zone
 from ontick.store import due, history, jobs, migrations, needs, processes, saving

@@ -14,7 +14,7 @@ from ontick.clock import SYSTEM
 from ontick.errors import CronError
 from ontick.runtime.engine import Engine
 from ontick.runtime.entry import Attempt
-from ontick.runtime.threads import LOCK
+from ontick.runtime.lock import LOCK
 from ontick.store import claims, due, jobs
 from ontick.store.claims import Waiting
 from ontick.store.database import Database, PrivateLine, Transaction
@@ -104,9 +104,8 @@ class Rounds:
         began = SYSTEM.monotonic()
         with self._transaction() as tx:
             written = self._write_endings(tx)
-            if (
-                self._lease.has_learned()
-            ):  # jobs that it has become able to run may have been due for any time
+            # Jobs that it has become able to run may have been due for any time.
+            if self._lease.has_learned():
                 self._search.drop_floors()
             if with_upkeep:
                 self._upkeep.recover(tx)

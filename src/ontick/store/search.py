@@ -6,6 +6,7 @@ from typing import Any
 
 from sqlalchemy import select
 
+from ontick.runtime.home import LEEWAY
 from ontick.store import claims, due, processes
 from ontick.store.claims import Waiting
 from ontick.store.database import Transaction
@@ -40,6 +41,8 @@ class Search:
 
     def raise_floors(self, tx: Transaction) -> None:
         recently = tx.now - processes.SILENCE  # a transaction that began since then may yet commit
+        # A date that has just passed can be saved at any time, and may lie below the floor.
+        self._parameters["due_floor"] = min(self._parameters["due_floor"], recently - LEEWAY * 1000)
         [oldest] = tx.all(_OLDEST_WORK, until=recently, least_urgent=LEAST_URGENT, **self._parameters)
         for floor, time in zip(("due_floor", "claims_floor"), oldest, strict=True):
             self._parameters[floor] = recently if time is None else time

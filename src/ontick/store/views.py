@@ -9,7 +9,7 @@ from ontick.clock import SYSTEM
 from ontick.errors import CronError
 from ontick.runtime.entry import Attempt, Entry
 from ontick.runtime.job import CronJob
-from ontick.runtime.threads import LOCK
+from ontick.runtime.lock import LOCK
 from ontick.store import needs
 from ontick.store.history import Record, date
 from ontick.store.jobs import Stored
