@@ -123,7 +123,7 @@ def databases():
 def measure():
     with databases() as kinds:
         for kind, new in kinds.items():
-            ours, theirs = apart(ontick_rate, new(), 15_000), apart(apscheduler_rate, new(), 2_000)
+            ours, theirs = apart(ontick_rate, new(), 20_000), apart(apscheduler_rate, new(), 2_000)
             work = f"{kind}: time a run at full load ({ours:,.0f} and {theirs:,.0f} runs a second)"
             yield Result(work, "µs", 1e6 / ours, {"APScheduler": 1e6 / theirs}, "5x", ours >= 5 * theirs)
 

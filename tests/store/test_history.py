@@ -106,9 +106,8 @@ def test_a_registered_job_that_is_over_goes_with_its_last_run(store):
     with scheduler:
         wait_until(lambda: len(scheduler.history()) == 7)
         store.sql("UPDATE ontick_runs SET finished_at = 1")
-        store.sql(
-            f"UPDATE ontick_jobs SET timing = replace(timing, '{now.year}-', '2000-') WHERE name != 'just-past'"
-        )
+        long_ago = f"replace(timing, '{now.year}-', '2000-')"
+        store.sql(f"UPDATE ontick_jobs SET timing = {long_ago} WHERE name != 'just-past'")
         scheduler.trigger("recent")
         wait_until(lambda: scheduler.history()[0].finished_at > now)
     scheduler.pause("paused")

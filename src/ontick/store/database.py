@@ -83,7 +83,8 @@ class Database:
 
     def is_absent(self) -> bool:
         """Whether this is a SQLite file that connecting would create."""
-        return self.dialect == "sqlite" and not Path(self._engine.url.database or "").exists()
+        file = Path(self._engine.url.database or "")
+        return self.dialect == "sqlite" and file.parent.is_dir() and not file.exists()
 
     @contextmanager
     def transaction(

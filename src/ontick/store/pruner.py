@@ -81,9 +81,8 @@ class Pruner:
             aged = tx.all(_PRUNE_AGED, before=tx.now - self._keep_for)
             if aged:
                 finished = tx.all(_LOCK_FINISHED, names=batch({job for (job,) in aged}))
-                tx.run(
-                    _DELETE_FORGOTTEN, names=batch(name for name, timing in finished if _is_over(tx, timing))
-                )
+                over = [name for name, timing in finished if _is_over(tx, timing)]
+                tx.run(_DELETE_FORGOTTEN, names=batch(over))
             if len(aged) < _AGED_AT_ONCE / 2:
                 self._age_at = tx.now + min(_AGE_EVERY, self._keep_for)
 
