@@ -1,7 +1,7 @@
 """The latest finished runs, in bounded memory."""
 
-from collections import Counter
 from itertools import islice
+from operator import attrgetter
 
 from ontick.run import Run
 from ontick.runtime.lock import LOCK
@@ -29,12 +29,14 @@ class History:
 
     def _thin(self) -> None:
         runs = self._runs[:]
-        counts = Counter([run.job for run in runs])
+        counts = dict.fromkeys(map(attrgetter("job"), runs), 0)
         share = min(KEPT_PER_JOB, KEPT // len(counts)) or 1
         kept = []
-        for run in runs:
-            counts[run.job] = left = counts[run.job] - 1
-            if left < share:
+        for run in reversed(runs):
+            if (count := counts[run.job]) < share:
+                counts[run.job] = count + 1
                 kept.append(run)
-        self._runs[: len(runs)] = kept = kept[-KEPT:]  # other threads may have added to the end
+                if len(kept) == KEPT:
+                    break
+        self._runs[: len(runs)] = kept[::-1]  # other threads may have added to the end
         self._thin_at = 2 * max(len(kept), KEPT_PER_JOB)
