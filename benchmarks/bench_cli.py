@@ -46,7 +46,7 @@ def start_up():
     commands = {
         "ontick": ["-m", "ontick", "next", "*/15 9-17 * * mon-fri"],
         "a croniter script": ["-c", CRONITER],
-        "importing click alone": ["-c", "import click"],
+        "click": ["-c", "import click"],
     }
     best = dict.fromkeys(commands, float("inf"))
     with tempfile.TemporaryDirectory() as cache:  # with bytecode, as pip leaves a package
@@ -55,8 +55,9 @@ def start_up():
             start = time.perf_counter()
             subprocess.run([sys.executable, *commands[name]], check=True, stdout=subprocess.DEVNULL, env=env)
             best[name] = min(best[name], (time.perf_counter() - start) * 1000)
-    ours = best.pop("ontick")
-    return Result("`ontick next`, from start to exit", "ms", ours, best, "under 100 ms", ours < 100)
+    ours, floor = best.pop("ontick"), best.pop("click")
+    yield Result("`ontick next`, from start to exit", "ms", ours, best, "under 100 ms", ours < 100)
+    yield Result("of which starting Python and importing click", "ms", floor)
 
 
 def crontab(lines):
@@ -85,6 +86,6 @@ def load(lines, rounds):
 
 
 def measure():
-    yield start_up()
+    yield from start_up()
     yield load(10_000, 3)
     yield load(100_000, 1)
