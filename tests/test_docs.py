@@ -46,3 +46,9 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+@pytest.mark.parametrize("name", ["CronTime", "CronJob", "Scheduler", "Run"])
+def test_the_reference_has_every_property(name):
+    properties = inspect.getmembers(getattr(ontick, name), inspect.isdatadescriptor)
+    assert [each for each, _ in properties if each[0] != "_" and f" .{each} " not in REFERENCE] == []
