@@ -231,7 +231,7 @@ class CronJob:
 
     @property
     def run_once(self) -> bool:
-        """Whether its schedule is a single date."""
+        """Whether its schedule is a one-off date."""
         return self.cron_time.real_date
 
     @property

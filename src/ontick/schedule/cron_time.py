@@ -38,14 +38,14 @@ def validate_cron_expression(text: object) -> Validation:
         if not isinstance(text, str):
             raise CronError(f"a cron expression must be text, not {type(text).__name__}")
         if isinstance(parse(text, "either"), Once):
-            raise CronError(f"{text!r} is a single date, not a cron expression")
+            raise CronError(f"{text!r} is a one-off date, not a cron expression")
     except CronError as error:
         return Validation(False, error)
     return _VALID
 
 
 class CronTime:
-    """When something runs: a cron expression, an interval or a single date, with or without a zone.
+    """When something runs: a cron expression, an interval or a one-off date, with or without a zone.
 
     `utc_offset` is in minutes east of UTC. `days` says whether "either" or "both" of the date and the
     weekday must match when each is restricted. A `CronTime` is immutable, hashable and picklable.
@@ -95,7 +95,7 @@ class CronTime:
 
     @property
     def real_date(self) -> bool:
-        """Whether this is a single date."""
+        """Whether this is a one-off date."""
         return isinstance(self._rule, Once)
 
     @overload
@@ -103,7 +103,7 @@ class CronTime:
     @overload
     def send_at(self, count: int) -> list[datetime]: ...
     def send_at(self, count: int | None = None) -> datetime | list[datetime]:
-        """The next run, or a list of the next `count`. A single date that is past raises `CronError`."""
+        """The next run, or a list of the next `count`. A one-off date that is past raises `CronError`."""
         if count is not None and not (isinstance(count, int) and 0 <= count <= MAX_COUNT):
             raise CronError(f"count must be a whole number from 0 to {MAX_COUNT:,}, not {count!r}")
         clock = self._clock or system_clock()

@@ -34,7 +34,7 @@ class Every(NamedTuple):
 
 
 class Once:
-    """A single date. A naive one is wall time on the clock that it is asked about."""
+    """A one-off date. A naive one is wall time on the clock that it is asked about."""
 
     __slots__ = ("moment",)
 
