@@ -3,11 +3,12 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 
 import pytest
 
 from ontick import CronError, CronJob, Scheduler, current_run
+from ontick.testing import VirtualClock
 from tests.runtime.support import NEVER, nothing, outcomes
 from tests.support import wait_until
 
@@ -120,6 +121,16 @@ class TestScheduler:
             first.begin_shutdown(0)
             stopping.result()
         assert (old.last_run.outcome, job.last_run) == ("cancelled", None)
+
+    @pytest.mark.parametrize("virtual", [False, True])
+    def test_on_complete_may_stop_the_scheduler(self, virtual):
+        with VirtualClock() if virtual else nullcontext(), Scheduler() as scheduler:
+            job = scheduler.add(NEVER, nothing, on_complete=lambda: scheduler.stop("1h"))
+            stopper = threading.Thread(target=job.stop, daemon=True)
+            stopper.start()
+            stopper.join(20)
+            assert not stopper.is_alive()
+            assert not scheduler.status().running
 
 
 class TestEventLoops:

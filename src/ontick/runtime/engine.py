@@ -6,7 +6,7 @@ from concurrent.futures import Future, wait
 from functools import cache, partial
 from itertools import chain
 from math import inf
-from threading import Lock
+from threading import Lock, get_ident
 
 from ontick import clock
 from ontick.errors import CronError
@@ -58,6 +58,7 @@ class Engine:
         self.is_in_run = False  # `Scheduler.run()` is waiting for it, in a thread that holds the process
         self._holds_process = holds_process
         self._completing: dict[Future[None], Entry] = {}
+        self._in_on_complete: list[int] = []  # the threads that are calling one
         self._deadline = inf
         self._finishing = Lock()
 
@@ -137,7 +138,10 @@ class Engine:
         """Shut down, waiting where that is safe. Returns whether `closed` is sure to follow."""
         self.begin_shutdown(grace)
         self.reporter.flush()
-        if may_block() or (self.is_virtual and not (self.runner.in_progress() or self.lanes.errands())):
+        may_wait = may_block() or (
+            self.is_virtual and not (self.runner.in_progress() or self.lanes.errands())
+        )
+        if may_wait and get_ident() not in self._in_on_complete:  # a shutdown waits for `on_complete`
             self.finish_shutdown()
             return True
         return not self.is_virtual and spawn("shutdown", self.finish_shutdown)
@@ -215,9 +219,14 @@ class Engine:
                 del self._completing[done]
             done.set_result(None)
 
-        if callback is None:
-            return done, settle
-        return done, partial(self.reporter.call, entry, "on_complete", callback, None, settle)
+        def complete(callback: Call) -> None:
+            self._in_on_complete.append(get_ident())
+            try:
+                self.reporter.call(entry, "on_complete", callback, None, settle)
+            finally:
+                self._in_on_complete.remove(get_ident())
+
+        return done, settle if callback is None else partial(complete, callback)
 
     def _stop_jobs_of_closed_loops(self) -> None:
         if self.lanes and (closed := self.lanes.sweep()):
