@@ -142,11 +142,7 @@ class Roster(Home):
         return list(self.declared.values())
 
     def remove(self, name: str) -> None:
-        with LOCK:
-            job = self._known(name)
-            del self.declared[name]
-        self.stop(job._entry)
-        self._let_go(job._entry)
+        self.stop(self._undeclare(name))
 
     def pause(self, name: str, paused: bool) -> None:
         with LOCK:
@@ -227,6 +223,13 @@ class Roster(Home):
 
     def _fire_on_init(self, engine: Engine, entry: Entry) -> None:
         engine.runner.fire(entry, here=False)
+
+    def _undeclare(self, name: str) -> Entry:
+        with LOCK:
+            entry = self._known(name)._entry
+            del self.declared[name]
+            self._let_go(entry)
+            return entry
 
     def _let_go(self, entry: Entry) -> None:
         self._stopped.discard(entry)

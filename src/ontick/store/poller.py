@@ -41,11 +41,13 @@ class Poller:
         self._rung = self._closing = self._has_left = False
         self._trouble: str | None = None  # why the last step failed
         self._ended = Event()
+        self._entries: dict[str, Entry] = {}
         self._holdings = Holdings(engine.runner, self.ring)
         self.lease = Lease(engine, lease, queues, self._lapse)
         self.rounds = Rounds(database, engine, self.lease, self._holdings, queues, pruner, views)
 
     def add(self, entry: Entry) -> None:
+        self._entries[entry.name] = entry
         self.learn(needs.of_code(entry.name))
 
     def learn(self, need: str) -> None:
@@ -53,7 +55,9 @@ class Poller:
         self.ring()
 
     def remove(self, entry: Entry) -> None:
-        if not self._engine.is_halted:  # a shutdown says so once, for all its jobs
+        # A shutdown says so once, for all its jobs. And by now, the name may be another job's.
+        if not self._engine.is_halted and self._entries.get(entry.name) is entry:
+            del self._entries[entry.name]
             self.lease.unlearn(needs.of_code(entry.name))
         self.ring()
 

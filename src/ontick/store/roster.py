@@ -87,9 +87,12 @@ class StoredRoster(Roster):
             except BaseException:
                 poller.rounds.leave()
                 raise
-            self._poller = engine.timetable = poller
-            engine.on_close.append(poller.close)
-            super().open(prepare)
+            with LOCK:
+                for entry in self._stopped:  # a job's `stop()` does not wait its turn
+                    poller.remove(entry)
+                self._poller = engine.timetable = poller
+                engine.on_close.append(poller.close)
+                super().open(prepare)
             poller.start()
             return engine
 
@@ -157,17 +160,19 @@ class StoredRoster(Roster):
         return list((listed | {job._entry.name: job for job in _each_readable(view, found)}).values())
 
     def remove(self, name: str, *, only_registered: bool = False) -> None:
-        with self._transaction() as tx:
-            if found := jobs.lock(tx, [name]):
-                if only_registered and found[0].config is None:
-                    raise CronError(
-                        f"job {name!r} is declared in code, so it cannot be unregistered; use remove()"
-                    )
-                jobs.remove(tx, found[0], host_name())
-            elif name not in self.declared:
-                raise unknown_job(name, jobs.declared_names(tx))
-        if self._timings.pop(name, None):
-            super().remove(name)
+        with self._opening:  # not `_in_turn`, which would refuse a signal handler
+            with self._transaction() as tx:
+                if found := jobs.lock(tx, [name]):
+                    if only_registered and found[0].config is None:
+                        raise CronError(
+                            f"job {name!r} is declared in code, so it cannot be unregistered; use remove()"
+                        )
+                    jobs.remove(tx, found[0], host_name())
+                elif name not in self.declared:
+                    raise unknown_job(name, jobs.declared_names(tx))
+            entry = self._undeclare(name) if self._timings.pop(name, None) else None
+        if entry:
+            self.stop(entry)
 
     def pause(self, name: str, paused: bool) -> None:
         with self._locked(name) as (tx, job):
@@ -185,21 +190,23 @@ class StoredRoster(Roster):
             return history.read(tx, name, limit)
 
     def start(self, entry: Entry) -> None:
-        if self.running and not entry.active and self.is_declared(entry):
-            self._save(entry.name, self._timings[entry.name])
-            if entry.engine and entry in self._stopped:  # time for which it was stopped owes no ticks
-                with self._locked(entry.name) as (tx, job):
-                    jobs.forgive(tx, job)
-        super().start(entry)
+        with self._in_turn():
+            if self.running and not entry.active and self.is_declared(entry):
+                self._save(entry.name, self._timings[entry.name])
+                if entry.engine and entry in self._stopped:  # time for which it was stopped owes no ticks
+                    with self._locked(entry.name) as (tx, job):
+                        jobs.forgive(tx, job)
+            super().start(entry)
 
     def reschedule(self, entry: Entry, cron_time: CronTime) -> None:
-        if self.is_declared(entry):
-            timing = write_timing(cron_time, entry.policy)
-            if self.running:
-                self._save(entry.name, timing, strict=True)
-            self._timings[entry.name] = timing
-        with LOCK:
-            entry.cron_time, entry.timeline = cron_time, timeline_of(cron_time, entry.policy.start_at)
+        with self._in_turn():
+            if self.is_declared(entry):
+                timing = write_timing(cron_time, entry.policy)
+                if self.running:
+                    self._save(entry.name, timing, strict=True)
+                self._timings[entry.name] = timing
+            with LOCK:
+                entry.cron_time, entry.timeline = cron_time, timeline_of(cron_time, entry.policy.start_at)
 
     def _new_engine(self) -> Engine:
         return Engine(self._ceilings, self._around, None, self.listeners)
@@ -239,7 +246,7 @@ class StoredRoster(Roster):
 
     @contextmanager
     def _in_turn(self) -> Iterator[None]:
-        """Keeps `add` and `open` apart, so that every job is saved by one or the other."""
+        """Keeps `open` and the changes to declared jobs apart, so that the store hears of each, in order."""
         if self._opening._is_owned():  # type: ignore[attr-defined]
             raise interrupted()
         with self._opening:
