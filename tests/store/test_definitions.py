@@ -432,3 +432,39 @@ def test_a_registered_jobs_name_is_never_suggested(store):
             call("tenant:acne")
         with pytest.raises(CronError, match="did you mean 'report'"):
             call("repor")
+
+
+def let_time_pass(store):
+    """Wait until the one process, whose lease is a second long, has done its upkeep a few times."""
+    seen = "SELECT seen_at FROM ontick_processes"
+    [(before,)] = store.sql(seen)
+    wait_until(lambda: store.sql(seen)[0][0] > before + 1_200_000)
+
+
+def test_a_tick_that_has_long_waited_runs_as_soon_as_its_job_moves_to_a_served_queue(store):
+    scheduler = with_task(store, [], queues=["default"], lease="1s")
+    scheduler.register(greeting(queue="mail"))
+    scheduler.trigger("acme")
+    store.sql("UPDATE ontick_claims SET run_at = run_at - 600000000")
+    with scheduler:
+        let_time_pass(store)
+        scheduler.register(greeting())
+        assert wait_until(scheduler.history)
+
+
+def test_a_retry_that_outlived_its_job_does_not_hold_up_one_of_the_same_name(store, monkeypatch):
+    monkeypatch.setattr("ontick.store.processes.SILENCE", 300_000)
+    scheduler = with_task(store, [], lease="1s")
+
+    @scheduler.task("quit")
+    def quit_and_fail(tenant):
+        scheduler.unregister("acme")
+        raise ValueError
+
+    with scheduler:
+        let_time_pass(store)
+        scheduler.register(greeting(task="quit", retries=1, retry_delay="0s", run_on_init=True))
+        wait_until(scheduler.history)
+        let_time_pass(store)
+        scheduler.register(greeting("@every 50ms"))
+        assert wait_until(lambda: any(run.outcome == "succeeded" for run in scheduler.history()))

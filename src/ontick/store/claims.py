@@ -55,14 +55,14 @@ _hops = _hops.union_all(
 )
 _has_room = _hops.c.priority <= bindparam("least_urgent")
 
-_MINE = (
+_WAITING = (
     claims.c.process.is_(None),
     claims.c.run_at.between(bindparam("claims_floor"), bindparam("until")),
-    select(jobs.c.priority)
-    .where(jobs.c.name == claims.c.job, processes.CAN_RUN)
-    .scalar_subquery()
-    .is_not(None),
 )
+_its_job = select(jobs.c.priority).where(jobs.c.name == claims.c.job)
+_IS_MINE = _its_job.where(processes.CAN_RUN).scalar_subquery().is_not(None)
+_IS_STRAY = _its_job.scalar_subquery().is_(None)
+_MINE = (*_WAITING, _IS_MINE)
 _first_of_job = select(func.min(_other.c.id)).where(_other.c.job == claims.c.job).scalar_subquery()
 _READY = (~among(claims.c.job, "crowded"), or_(~claims.c.in_turn, claims.c.id == _first_of_job), *_MINE)
 LOCK_READY = (
@@ -80,7 +80,8 @@ def _earliest(*conditions: ColumnElement[bool]) -> ScalarSelect[Any]:
     return select(func.min(first)).select_from(_hops).where(_has_room).scalar_subquery()
 
 
-EARLIEST_READY, EARLIEST_WAITING = _earliest(*_READY), _earliest(*_MINE)
+EARLIEST_READY = _earliest(*_READY)
+EARLIEST_WAITING = _earliest(*_WAITING, _IS_MINE | _IS_STRAY)  # a stray's job may be saved again
 
 _BY_IDS = among(claims.c.id, "ids")
 _TAKE = update(claims).where(_BY_IDS).values(process=bindparam("me"), claimed_at=bindparam("now"))
@@ -94,10 +95,7 @@ _HELD_BY = (
 )
 _CANCEL_STRAYS = (
     delete(claims)
-    .where(
-        claims.c.process.is_(None),
-        select(jobs.c.priority).where(jobs.c.name == claims.c.job).scalar_subquery().is_(None),
-    )
+    .where(claims.c.process.is_(None), _IS_STRAY)
     .returning(claims.c.job, claims.c.scheduled_at, claims.c.attempt)
 )
 
@@ -167,6 +165,13 @@ def reconcile(tx: Transaction, me: str, believed: Collection[tuple[int, int]]) -
 def follow_correction(tx: Transaction, ahead: int) -> None:
     """After the clock was set far back, free the claims that came due by the old time."""
     tx.run(update(claims).where(claims.c.scheduled_at > ahead).values(run_at=tx.now))
+
+
+def offer_again(tx: Transaction, names: Collection[str]) -> None:
+    """Date these jobs' waiting ticks from now, as processes that could not run them have searched past."""
+    if names:
+        waiting = (among(claims.c.job, "names"), claims.c.process.is_(None), claims.c.run_at < tx.now)
+        tx.run(update(claims).where(*waiting).values(run_at=tx.now), names=batch(names))
 
 
 def cancel_strays(tx: Transaction, host: str, name: str | None = None) -> None:

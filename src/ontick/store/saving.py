@@ -10,7 +10,7 @@ from ontick.config.job_config import JobConfig
 from ontick.errors import CronError
 from ontick.runtime.home import comes_too_late, past_date_error
 from ontick.schedule.zones import Zone
-from ontick.store import due, jobs, needs, processes
+from ontick.store import claims, due, jobs, needs, processes
 from ontick.store.database import Transaction, take_turn
 from ontick.store.jobs import Stored
 from ontick.store.timing import Timing, keeping_zone, read_timing, write_timing
@@ -88,6 +88,8 @@ def _save(
         else:
             past.append(wanted[old.name])
     jobs.change(tx, changed)
+    moved = [job for job in changed if (job.need, job.queue) != (found[job.name].need, found[job.name].queue)]
+    claims.offer_again(tx, [job.name for job in moved])
     return _Saved(added, replaced, past)
 
 

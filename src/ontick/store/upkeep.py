@@ -46,7 +46,7 @@ class Upkeep:
                     self._pruner.prune(tx)
         if sweeps:
             self._sweep_at = SYSTEM.monotonic() + _SWEEP_EVERY
-            # A very slow transaction, or a change to a job's task or queue, can leave work below them.
+            # A very slow transaction can leave work below them.
             self._search.drop_floors()
         with transaction(write=False) as tx:
             self._search.raise_floors(tx)
