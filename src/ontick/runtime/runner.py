@@ -136,8 +136,8 @@ class Runner:
         CURRENT.set(run)
         run._started = self._time()
         entry.last_date = run.scheduled_at
-        if entry.policy.time_limit:
-            self._limit(run, entry.policy.time_limit)
+        if time_limit := entry.policy.time_limit:
+            self._limit(run, time_limit)
         try:
             if load := entry.load:
                 load()
