@@ -1,5 +1,6 @@
 """Which ticks come due: late ones, steps of the clock, one-off dates, a job's dates and jitter."""
 
+import gc
 from collections import Counter
 
 import pytest
@@ -171,3 +172,16 @@ def test_whatever_the_clock_does_each_due_tick_is_accounted_for_once(moves, opti
             latest = max(latest, clock.now())
     first = [run for run in runs if run.attempt == 1]
     assert slots(first, 1000) == list(range(int(START.timestamp()) + 1, int(latest.timestamp()) + 1))
+
+
+@pytest.mark.parametrize("is_enabled", [True, False])
+def test_a_burst_of_ticks_leaves_the_garbage_collector_as_it_was(clock, is_enabled):
+    seen = []
+    for _ in range(1500):
+        CronJob("* * * * * *", lambda: seen.append(gc.isenabled()), start=True)
+    (gc.enable if is_enabled else gc.disable)()
+    try:
+        clock.advance("1s")
+    finally:
+        gc.enable()
+    assert seen == [is_enabled] * 1500

@@ -1,6 +1,8 @@
 """The timetable in memory. Jobs with the same schedule and policy share one search and one alarm."""
 
+import gc
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import partial
 from math import inf
 
@@ -11,6 +13,8 @@ from ontick.runtime.policy import Policy
 from ontick.runtime.runner import Runner
 from ontick.runtime.timer import CORRECTION, CORRECTION_NOTICE, Alarm, Timer
 from ontick.schedule import Timeline
+
+_MANY_JOBS = 1000
 
 
 class Group:
@@ -76,6 +80,18 @@ class MemoryTimetable:
     def _fire(self, instant: float) -> None:
         alarm, groups = self._slots.pop(instant)
         alarm.cancel()
+        # Thousands of new runs would set off many collections that find no garbage. Surviving those would
+        # make the runs old, and so bring on full collections, each about as long as the burst itself.
+        is_burst = len(self._runner.entries) > _MANY_JOBS and gc.isenabled()
+        if is_burst:
+            gc.disable()
+        try:
+            self._admit(groups, instant)
+        finally:
+            if is_burst:
+                gc.enable()
+
+    def _admit(self, groups: Iterable[Group], instant: float) -> None:
         now = max(self._timer.clock.time(), instant)
         ready: defaultdict[int, list[Attempt]] = defaultdict(list)
         for group in groups:
