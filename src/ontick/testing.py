@@ -12,6 +12,7 @@ from ontick.errors import CronError
 from ontick.runtime.engine import ENGINES, Engine, shut_down_now
 from ontick.runtime.lock import LOCK
 from ontick.runtime.loops import Errand, is_turning
+from ontick.runtime.policy import to_date
 from ontick.schedule.rules import MICROSECONDS
 from ontick.schedule.zones import resolve_zone, to_timestamp
 
@@ -42,10 +43,7 @@ class VirtualClock:
 
     def __init__(self, start: datetime | str | None = None) -> None:
         if isinstance(start, str):
-            try:
-                start = datetime.fromisoformat(start)
-            except ValueError:
-                raise CronError(f"start must be a date such as '2030-01-01T09:00Z', not {start!r}") from None
+            start = to_date(start, "start")
         if not isinstance(start, datetime | None):
             raise CronError(f"start must be a datetime, not {start!r}")
         self._zone = resolve_zone(start.tzinfo if start else None)

@@ -15,6 +15,7 @@ from typing import Any, TextIO
 
 import ontick
 from ontick.cli.output import paint, plural, to_cell, to_json
+from ontick.errors import summarise
 from ontick.run import Outcome, Run, current_run
 from ontick.ticks.process.output import Lines, output_to
 from ontick.ticks.sql.result import SqlResult
@@ -79,7 +80,7 @@ class Console(logging.Handler):
             self.progress(run.job, f"succeeded in {to_cell(run.duration)}{rows}", **fields)
         else:
             if run.error is not None:
-                fields["error"] = _error_text(run.error)
+                fields["error"] = summarise(run.error)
             self.progress(run.job, f"ended in {to_cell(run.duration)}: {run.outcome}", **fields)
 
     def progress(self, job: str | None, message: str, **fields: object) -> None:
@@ -95,7 +96,7 @@ class Console(logging.Handler):
                 field: getattr(record, field) for field in _RUN_FIELDS if job and hasattr(record, field)
             }
             if record.exc_info and (error := record.exc_info[1]):
-                fields["error"] = _error_text(error)
+                fields["error"] = summarise(error)
                 if trace := _users_traceback(error):
                     fields["traceback"] = trace
             self._write(job or (run.job if run else None), message, level=record.levelname.lower(), **fields)
@@ -172,10 +173,6 @@ class _Tap(io.RawIOBase):
 def _finish(cutters: dict[str, Lines]) -> None:
     for cutter in cutters.values():
         cutter(b"")
-
-
-def _error_text(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"
 
 
 def _users_traceback(error: BaseException) -> str | None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ontick.errors import CronError
+from ontick.errors import CronError, summarise
 
 if TYPE_CHECKING:
     from ontick.config.file_provider import FileProvider
@@ -81,9 +81,7 @@ def import_scheduler(target: str) -> "Scheduler":
     try:
         found = pkgutil.resolve_name(target)
     except Exception as error:
-        raise CronError(
-            f"{target} cannot be imported: {type(error).__name__}: {error}{_where(error)}"
-        ) from None
+        raise CronError(f"{target} cannot be imported: {summarise(error)}{_where(error)}") from None
     if not isinstance(found, Scheduler):
         raise CronError(f"{target} is a {type(found).__name__}, not a Scheduler")
     return found

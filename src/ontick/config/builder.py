@@ -9,7 +9,7 @@ from types import FunctionType
 from typing import Any
 
 from ontick.config.job_config import JobConfig, Plain, import_path
-from ontick.errors import CronError, did_you_mean
+from ontick.errors import CronError, did_you_mean, summarise
 from ontick.runtime.job import CronJob
 from ontick.schedule.zones import Zone
 from ontick.ticks.function import Callback, is_coroutine_function, refuse_generator
@@ -71,7 +71,7 @@ def _load(tick: Plain) -> Callback:
     try:
         function: object = pkgutil.resolve_name(path)
     except (Exception, SystemExit) as error:
-        raise CronError(f"{path} cannot be imported: {type(error).__name__}: {error}") from error
+        raise CronError(f"{path} cannot be imported: {summarise(error)}") from error
     if not callable(function):
         raise CronError(f"{path} is a {type(function).__name__}, not a function")
     return function

@@ -16,6 +16,10 @@ class Due(NamedTuple):
     missed: tuple[float, float] | None  # the first and last of the ticks that will not run
     following: float | None  # the next tick to come
 
+    def latest(self, default: float) -> float:
+        """The last tick that this accounts for, whether it runs or is missed."""
+        return self.instants[-1] if self.instants else self.missed[1] if self.missed else default
+
 
 def first_due(timeline: Timeline, policy: Policy, after: float) -> float | None:
     """The first tick later than `after` that lies within the job's dates."""
@@ -50,7 +54,7 @@ def settle(timeline: Timeline, policy: Policy, due: float, now: float, late_befo
     return Due(instants[::-1], late, None, following)
 
 
-def jitter(policy: Policy, due: Due, now: float = -inf) -> float:
+def jitter(policy: Policy, due: Due, now: float) -> float:
     """A random delay, which ends before the following tick so that it cannot take that tick's place."""
     from random import random
 

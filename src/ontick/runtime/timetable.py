@@ -98,7 +98,7 @@ class MemoryTimetable:
             timeline, policy = group.timeline, group.policy
             due = settle(timeline, policy, instant, now, now - policy.threshold / 1000)
             self._runner.admit(group.entries, timeline.zone, policy, due, ready[policy.priority])
-            group.last_due = due.instants[-1] if due.instants else due.missed[1] if due.missed else instant
+            group.last_due = due.latest(instant)
             if due.following is None:
                 group.due = inf
                 for entry in list(group.entries):

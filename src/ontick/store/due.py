@@ -112,8 +112,7 @@ def _settle(
     due = settle(
         timing.timeline, policy, first, max(now / 1e6, first), (watched - 1) / 1e6 - policy.threshold / 1000
     )
-    last = due.instants[-1] if due.instants else due.missed[1] if due.missed else first
-    return _Settled(timing.policy, due, maybe_micros(due.following), micros(last))
+    return _Settled(timing.policy, due, maybe_micros(due.following), micros(due.latest(first)))
 
 
 class _Admission:
