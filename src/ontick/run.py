@@ -37,9 +37,12 @@ class Run:
         "attempt",
         "error",
         "host",
+        "id",
         "job",
         "last_scheduled_at",
         "outcome",
+        "output",
+        "previous_scheduled_at",
         "result",
         "scheduled_at",
     )
@@ -50,6 +53,9 @@ class Run:
         self.last_scheduled_at = scheduled_at
         self.host = host
         self.attempt = 1
+        self.id = os.urandom(8).hex()
+        self.previous_scheduled_at: datetime | None = None
+        self.output = ""
         self.outcome: Outcome | None = None
         self.result: object = None
         self.error: BaseException | None = None
@@ -106,6 +112,17 @@ CURRENT: ContextVar[Run | None] = ContextVar("ontick.current_run", default=None)
 def current_run() -> Run | None:
     """The run of the tick that is calling, or None outside any tick."""
     return CURRENT.get()
+
+
+def output_writer() -> Callable[[str], None] | None:
+    """What adds text to the current run's `output`, from any thread. None if no output is being kept."""
+    run = CURRENT.get()
+
+    def write(text: str) -> None:
+        if run:
+            run.output = (run.output + text)[-16000:]
+
+    return write if run else None
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime, timedelta
 from math import inf
 from typing import Self
@@ -9,6 +10,7 @@ from typing import Self
 from ontick import clock
 from ontick.durations import Duration, to_seconds
 from ontick.errors import CronError
+from ontick.run import CURRENT, Run
 from ontick.runtime.engine import ENGINES, Engine, shut_down_now
 from ontick.runtime.lock import LOCK
 from ontick.runtime.loops import Errand, is_turning
@@ -16,7 +18,21 @@ from ontick.runtime.policy import to_date
 from ontick.schedule.rules import MICROSECONDS
 from ontick.schedule.zones import resolve_zone, to_timestamp
 
-__all__ = ["VirtualClock"]
+__all__ = ["VirtualClock", "running"]
+
+
+@contextmanager
+def running(
+    scheduled_at: datetime | None = None, job: str = "test", previous_scheduled_at: datetime | None = None
+) -> Iterator[Run]:
+    """Give `current_run()` a run, for a tick that a test calls directly."""
+    run = Run(job, scheduled_at or datetime.now().astimezone(), "test")
+    run.previous_scheduled_at = previous_scheduled_at
+    token = CURRENT.set(run)
+    try:
+        yield run
+    finally:
+        CURRENT.reset(token)
 
 
 class _Time(clock.Clock):

@@ -20,7 +20,8 @@ from ontick.runtime.policy import Policy
 from ontick.runtime.pool import Pool
 from ontick.runtime.reporter import Reporter
 from ontick.runtime.timer import Timer
-from ontick.ticks.function import Call, is_awaitable, is_command
+from ontick.ticks.base import TickTimeoutError
+from ontick.ticks.function import Call, is_awaitable
 
 _SUCCEEDED = Outcome.succeeded
 
@@ -182,7 +183,7 @@ class Runner:
             elif is_cancellation(error) or run._cancelled:
                 reported = self.report(run, Outcome.cancelled)
             else:
-                timed_out = isinstance(error, TimeoutError) and is_command(error)
+                timed_out = isinstance(error, TickTimeoutError)
                 outcome = Outcome.timed_out if timed_out else Outcome.failed
                 reported = self.report(run, outcome, None, error, True)
         finally:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ontick.durations import Duration, to_seconds
 from ontick.errors import CronError, needs_extra
 from ontick.run import current_run
+from ontick.ticks.base import Tick
 
 if TYPE_CHECKING:
     from celery import Celery, Task
@@ -20,7 +21,7 @@ _SET_HERE = ("task_id", "connection", "producer", "retry", "retry_policy")
 _TIMEOUT_OPTIONS = ("socket_connect_timeout", "socket_timeout", "read_timeout", "write_timeout")
 
 
-class CeleryTask:
+class CeleryTask(Tick):
     """A tick that sends a task to Celery. Calling it sends one message and returns the task's id.
 
     `task` is a task, or the name of one together with its `app`. `options` go to `apply_async`.

@@ -7,6 +7,7 @@ from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 from ontick.errors import CronError
+from ontick.ticks.base import Tick
 
 if TYPE_CHECKING:
     from inspect import Signature
@@ -115,7 +116,7 @@ def is_awaitable(value: object) -> TypeGuard[Awaitable[object]]:
 
 def is_command(function: object) -> bool:
     """Whether this is one of ontick's own ticks, such as a `ShellCommand`."""
-    return type(function).__module__.startswith("ontick.ticks.")
+    return isinstance(function, Tick)
 
 
 def label(function: Callable[..., object]) -> str:

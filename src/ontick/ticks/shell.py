@@ -8,6 +8,7 @@ from typing import Any, Self, TypeAlias
 from ontick.durations import Duration, to_seconds
 from ontick.errors import CronError, did_you_mean
 from ontick.ticks import command_line
+from ontick.ticks.base import Tick
 from ontick.ticks.process import CommandError, CommandResult, CommandTimeoutError, Process, run
 from ontick.ticks.process.output import output_to
 
@@ -22,7 +23,7 @@ _LONGEST_TIMEOUT_MS = 10**12
 _PATH, _MAPPING, _INPUT = (str, os.PathLike), (dict, Mapping), (str, bytes)
 
 
-class ShellCommand:
+class ShellCommand(Tick):
     """A command to run as a tick. Calling it runs the command and waits for it to end.
 
     `command` alone is a command line, split as a shell would split it. With `args`, or as a `Path`, it is

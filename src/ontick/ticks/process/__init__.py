@@ -15,6 +15,7 @@ from typing import NamedTuple
 from ontick.clock import SYSTEM
 from ontick.durations import to_text
 from ontick.run import current_run, on_cancel
+from ontick.ticks.base import TickTimeoutError
 from ontick.ticks.process.output import SINK, Lines, Tail
 
 if sys.platform == "win32":
@@ -49,7 +50,7 @@ class CommandError(Exception):
         return f"{self.args[0]}: {self.stderr}" if self.stderr else str(self.args[0])
 
 
-class CommandTimeoutError(CommandError, TimeoutError):
+class CommandTimeoutError(CommandError, TickTimeoutError):
     """A command was ended because it ran for longer than its `timeout`."""
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ontick.errors import CronError, did_you_mean
+from ontick.ticks.base import Tick
 from ontick.ticks.sql.databases import runner_for
 from ontick.ticks.sql.result import SqlResult
 from ontick.ticks.sql.script import POSTGRES_TEXT, Params, blank
@@ -17,7 +18,7 @@ _LONGEST = 64 * 1024 * 1024
 _LABEL_LENGTH = 60
 
 
-class SqlCommand:
+class SqlCommand(Tick):
     """SQL to run on PostgreSQL, DuckDB or SQLite: give it to a job as its tick, or call it.
 
     `database` is a URL, a DuckDB or psycopg connection, a psycopg pool, a SQLAlchemy engine, or a function
