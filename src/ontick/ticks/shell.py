@@ -17,7 +17,7 @@ __all__ = ["CommandError", "CommandResult", "CommandTimeoutError", "ShellCommand
 Word: TypeAlias = str | os.PathLike[str] | int | float
 
 _KEYS = ("command", "args", "options")
-_OPTIONS = ("cwd", "env", "shell", "timeout", "input", "stdio")
+_OPTIONS = ("cwd", "env", "shell", "timeout", "input", "user", "stdio")
 _LONGEST_TIMEOUT_MS = 10**12
 # A long crontab makes thousands of commands, and a union or an abstract class is slow to check against.
 _PATH, _MAPPING, _INPUT = (str, os.PathLike), (dict, Mapping), (str, bytes)
@@ -31,7 +31,7 @@ class ShellCommand(Tick):
     its end. `env` is laid over this process's environment; a value of None removes a variable.
     """
 
-    __slots__ = ("_argv", "_cwd", "_env", "_input", "_label", "_timeout")
+    __slots__ = ("_argv", "_cwd", "_env", "_input", "_label", "_timeout", "_user")
 
     def __init__(
         self,
@@ -43,6 +43,7 @@ class ShellCommand(Tick):
         shell: bool | str | os.PathLike[str] = False,
         timeout: Duration | None = None,
         input: str | bytes | None = None,
+        user: str | None = None,
     ) -> None:
         if not isinstance(command, _PATH):
             raise CronError(
@@ -65,6 +66,9 @@ class ShellCommand(Tick):
             self._label = command_line.program_name(words[0])
         if input is not None and not isinstance(input, _INPUT):
             raise CronError(f"input must be text or bytes, not {type(input).__name__}")
+        if user is not None and not (isinstance(user, str) and user):
+            raise CronError("user must be a user's name, such as 'www-data'")
+        self._user = None if user is None else _text(user, "user")
         self._input = input.encode(errors="surrogateescape") if isinstance(input, str) else input
         self._cwd = None if cwd is None else _text(cwd, "cwd")
         self._env = {} if env is None else _environment(env)
@@ -89,10 +93,15 @@ class ShellCommand(Tick):
 
     def __call__(self) -> CommandResult:
         """Run the command. Raises `CommandError` unless it exits with code 0."""
-        env = None
-        if self._env:
-            env = {name: value for name, value in {**os.environ, **self._env}.items() if value is not None}
-        return run(self._label, self._argv, cwd=self._cwd, env=env, input=self._input, timeout=self._timeout)
+        return run(
+            self._label,
+            self._argv,
+            cwd=self._cwd,
+            env=self._env,
+            input=self._input,
+            timeout=self._timeout,
+            user=self._user,
+        )
 
     # Arguments and variables often hold passwords, so only the program's name is ever shown.
     def __str__(self) -> str:

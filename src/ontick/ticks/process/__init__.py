@@ -5,6 +5,7 @@ Whatever differs between systems is in `Process`, of which `posix` and `windows`
 
 import errno
 import math
+import os
 import signal
 import sys
 import time
@@ -16,6 +17,7 @@ from ontick.clock import SYSTEM
 from ontick.durations import to_text
 from ontick.run import current_run, on_cancel
 from ontick.ticks.base import TickTimeoutError
+from ontick.ticks.process.account import look_up
 from ontick.ticks.process.output import SINK, Lines, Tail
 
 if sys.platform == "win32":
@@ -59,9 +61,10 @@ def run(
     argv: list[str] | str,
     *,
     cwd: str | None,
-    env: dict[str, str] | None,
+    env: dict[str, str | None],
     input: bytes | None,
     timeout: float | None,
+    user: str | None,
 ) -> CommandResult:
     """Run a command on this thread until it exits, times out or is cancelled."""
     this_run = current_run()
@@ -84,7 +87,10 @@ def run(
     # A shutdown waits for as long as this block lasts, so it spans the whole life of the group.
     with on_cancel(lambda: process.terminate() if process else None):
         try:
-            process = Process(argv, cwd, env, input, stdout, stderr)
+            home, inherited, credentials = look_up(user) if user else (None, os.environ, {})
+            cwd = cwd or home
+            variables = {name: value for name, value in {**inherited, **env}.items() if value is not None}
+            process = Process(argv, cwd, variables, input, stdout, stderr, **credentials)
         except OSError as error:
             raise CommandError(f"{label} could not be started: {_why_not_started(error, cwd)}") from error
         cut_short = True

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import copy_context
 from subprocess import DEVNULL, PIPE, Popen
-from typing import IO
+from typing import IO, Any
 
 _WHOLE_PIPE = 1 << 20  # the most that a pipe holds, so one read empties it
 _EXIT_POLL = 0.005
@@ -57,6 +57,7 @@ class Process:
         input: bytes | None,
         stdout: Callable[[bytes], None] | None,
         stderr: Callable[[bytes], None],
+        **credentials: Any,
     ) -> None:
         # A session of its own makes the command a group that can be signalled whole, and keeps the
         # terminal's Ctrl-C from reaching it while a scheduler lets it finish.
@@ -69,6 +70,7 @@ class Process:
             stdout=PIPE if stdout else None,
             stderr=PIPE,
             start_new_session=True,
+            **credentials,
         )
         self._may_signal = True
         self._was_asked = False

@@ -8,7 +8,7 @@ from contextlib import suppress
 from contextvars import copy_context
 from pathlib import PureWindowsPath
 from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired, call, list2cmdline
-from typing import IO
+from typing import IO, Any
 
 from ontick.errors import CronError
 
@@ -60,6 +60,7 @@ class Process:
         input: bytes | None,
         stdout: Callable[[bytes], None] | None,
         stderr: Callable[[bytes], None],
+        **credentials: Any,
     ) -> None:
         self._child = child = Popen(
             argv,
@@ -69,6 +70,7 @@ class Process:
             stdout=PIPE if stdout else None,
             stderr=PIPE,
             creationflags=_CREATE_NEW_PROCESS_GROUP,
+            **credentials,
         )
         self._one_at_a_time = threading.Lock()
         self._sink_errors: list[Exception] = []
