@@ -1,6 +1,7 @@
 import sqlite3
 import threading
 from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -154,3 +155,31 @@ def test_connections_that_a_function_opens_are_closed():
     for connection in opened:
         with pytest.raises(sqlite3.ProgrammingError, match="closed"):
             connection.cursor()
+
+
+def test_rows_are_in_neither_the_record_nor_the_repr():
+    result = SqlCommand("SELECT ? AS password", "sqlite://", ["hunter2"])()
+    assert result.rows == [("hunter2",)]
+    assert result.to_record() == {"row_count": 1, "columns": ["password"]}
+    assert str(result) == repr(result) == "SqlResult(row_count=1, columns=('password',))"
+
+
+def test_ticks_on_one_database_have_one_resource(monkeypatch, tmp_path):
+    def opener(name):
+        return lambda: sqlite3.connect(name)
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("URL", "postgresql:///app?host=db&port=5432&password=hunter2")
+    groups = [
+        ["postgresql://a:hunter2@db/app", "postgres+psycopg://b@db:5432/app?sslmode=require", "${URL}"],
+        ["postgresql://a:hunter2@db/other"],
+        ["postgresql://a:hunter2@db:5433/app"],
+        ["postgresql://a:hunter2@${NOT_SET}/app"],
+        ["duckdb:///a.db", f"duckdb:///{tmp_path}/./a.db?access_mode=read_only"],
+        ["duckdb:///b.db"],
+        [opener("a"), opener("b"), partial(opener("c"))],
+    ]
+    resources = [{SqlCommand("SELECT 1", database).resource for database in group} for group in groups]
+    assert [len(each) for each in resources] == [1] * len(groups)
+    assert len(set().union(*resources)) == len(groups)
+    assert "hunter2" not in repr(resources)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ontick import CronError, SqlCommand
-from ontick.ticks.sql.url import DatabaseUrl, connect, redact
+from ontick.database_url import DatabaseUrl, connect, redact
 
 
 def everything_in(error):

@@ -27,7 +27,7 @@ _DRIVERS = ("psycopg", "sqlalchemy", "sqlite3")
 def _without_passwords(message: str) -> str:
     """A URL that is given in the wrong place is quoted back as if it were a name."""
     for url in (argument for argument in sys.argv if "://" in argument and argument in message):
-        from ontick.ticks.sql.url import redact
+        from ontick.database_url import redact
 
         message = message.replace(url, redact(url))
     return message

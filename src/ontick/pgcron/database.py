@@ -5,8 +5,8 @@ from contextlib import closing
 from inspect import iscoroutinefunction
 from typing import Any
 
+from ontick.database_url import DatabaseUrl, connect
 from ontick.errors import CronError, needs_extra
-from ontick.ticks.sql.url import DatabaseUrl, connect
 
 Rows = list[tuple[Any, ...]]
 

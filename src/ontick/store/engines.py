@@ -6,8 +6,8 @@ from typing import Final, TypeAlias
 
 from sqlalchemy import URL, Engine, create_engine
 
+from ontick.database_url import DatabaseUrl, connect
 from ontick.errors import CronError, needs_extra
-from ontick.ticks.sql.url import DatabaseUrl, connect
 
 Source: TypeAlias = str | URL | Engine
 

@@ -3,12 +3,14 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 from ontick.errors import CronError, did_you_mean
 from ontick.ticks.base import Tick
-from ontick.ticks.sql.databases import runner_for
+from ontick.ticks.sql.databases import runner_for, unwrap
+from ontick.ticks.sql.identity import identify
 from ontick.ticks.sql.result import SqlResult
 from ontick.ticks.sql.script import POSTGRES_TEXT, Params, blank
 from ontick.ticks.sql.session import Script
@@ -45,7 +47,9 @@ class SqlCommand(Tick):
         elif params is not None:
             raise CronError(f"params must be a list or a mapping, not {type(params).__name__}")
         self._script = Script(sql.removeprefix("\ufeff"), params)
+        database = unwrap(database)
         self._runner, self._database = runner_for(database)
+        self._identify = partial(identify, database, Path.cwd())
 
     @classmethod
     def parse(cls, mapping: Mapping[str, Any]) -> Self:
@@ -72,6 +76,11 @@ class SqlCommand(Tick):
     @property
     def sql(self) -> str:
         return self._script.sql
+
+    @property
+    def resource(self) -> str:
+        """Which database this runs on, without any credentials. Its ticks share one limit."""
+        return self._identify()
 
     def __call__(self) -> SqlResult:
         return self._runner(self._script)

@@ -12,10 +12,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from ontick.database_url import DatabaseUrl, ParsedUrl
 from ontick.errors import CronError, did_you_mean
 from ontick.ticks.sql.result import SqlResult
 from ontick.ticks.sql.session import Runner, Script
-from ontick.ticks.sql.url import DatabaseUrl, ParsedUrl
 
 _MODULES = {"postgresql": "postgres", "duckdb": "duckdb", "sqlite": "sqlite"}
 _MOST_DEAD_CONNECTIONS = 1000
@@ -26,13 +26,18 @@ _CONNECTIONS = {
 }
 
 
-def runner_for(database: object) -> tuple[Runner, str]:
-    """How to run a script on `database`, and a description of it that holds no secret."""
+def unwrap(database: object) -> object:
+    """The pool or engine behind one of its methods, or the text of a SQLAlchemy URL."""
     owner = getattr(database, "__self__", None)
     if _is_a(owner, "psycopg_pool.ConnectionPool") or _is_a(owner, "sqlalchemy.Engine"):
-        database = owner  # what `pool.getconn` or `engine.connect` gives must be handed back, not closed
+        return owner  # what `pool.getconn` or `engine.connect` gives must be handed back, not closed
     if _is_a(database, "sqlalchemy.URL"):
-        database = database.render_as_string(hide_password=False)  # type: ignore[attr-defined]
+        return database.render_as_string(hide_password=False)  # type: ignore[attr-defined]
+    return database
+
+
+def runner_for(database: object) -> tuple[Runner, str]:
+    """How to run a script on `database`, and a description of it that holds no secret."""
     if isinstance(database, str):
         url = DatabaseUrl(database)
         if not url.has_variables:

@@ -5,11 +5,11 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any, NamedTuple, Self
 
+from ontick.database_url import ParsedUrl
 from ontick.errors import needs_extra
 from ontick.ticks.sql.result import SqlResult, drain
 from ontick.ticks.sql.script import POSTGRES_TEXT, Dialect, Statement
 from ontick.ticks.sql.session import Script, Session
-from ontick.ticks.sql.url import ParsedUrl
 
 with needs_extra("duckdb"):
     import duckdb

@@ -12,12 +12,12 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
+from ontick.database_url import ParsedUrl, connect
 from ontick.errors import CronError, needs_extra
 from ontick.ticks.sql import procedures
 from ontick.ticks.sql.result import CHUNK_SIZE, SAMPLE_SIZE, SqlResult
 from ontick.ticks.sql.script import BEGIN, COMMIT, POSTGRES_TEXT, Dialect, Statement
 from ontick.ticks.sql.session import Script, Session, busy_connection, raise_if_cancelled, turn_at
-from ontick.ticks.sql.url import ParsedUrl, connect
 
 with needs_extra("postgres"):
     import psycopg

@@ -8,12 +8,24 @@ CHUNK_SIZE = 128
 
 
 class SqlResult(NamedTuple):
-    """The outcome of the script's last statement that read or changed rows."""
+    """The outcome of the script's last statement that read or changed rows.
+
+    Attributes:
+        row_count: How many rows it read or changed.
+        columns: The names of the columns that it read.
+        rows: The first 20 rows. They may be private, so they are in neither the repr nor a store.
+    """
 
     row_count: int = 0
     columns: tuple[str, ...] = ()
     rows: Sequence[tuple[Any, ...]] = ()
-    """The first 20 rows."""
+
+    def to_record(self) -> dict[str, Any]:
+        """What history keeps of this result, as JSON data: the count and the columns."""
+        return {"row_count": self.row_count, "columns": list(self.columns)}
+
+    def __repr__(self) -> str:
+        return f"SqlResult(row_count={self.row_count}, columns={self.columns})"
 
 
 def drain(description: Sequence[Sequence[Any]], fetch: Callable[[int], list[Any]]) -> SqlResult:

@@ -7,11 +7,11 @@ from typing import Any
 from urllib.parse import urlencode
 from weakref import WeakValueDictionary
 
+from ontick.database_url import ParsedUrl
 from ontick.errors import CronError, did_you_mean
 from ontick.ticks.sql.result import SqlResult, drain
 from ontick.ticks.sql.script import BEGIN, SQLITE_TEXT, Dialect, Statement
 from ontick.ticks.sql.session import Script, Session, busy_connection, turn_at
-from ontick.ticks.sql.url import ParsedUrl
 
 _LOCKS: WeakValueDictionary[sqlite3.Connection, threading.Lock] = WeakValueDictionary()
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, quote, unquote
 
 from ontick.errors import CronError, needs_extra
+from ontick.masking import remember
 
 if TYPE_CHECKING:
     import psycopg
@@ -62,12 +63,16 @@ class DatabaseUrl:
         value = os.environ.get(variable[1])
         if value is None:
             raise CronError(f"the database URL uses {variable[0]}, which is not set in the environment")
+        remember(value, variable[1])
         # What stands before the variable says which part of the URL it is in, and so what to escape.
         before, after = self._text[: variable.start()], self._text[variable.end() :]
         if re.search(r"[?&]\w+=[^&]*\Z", before) or re.search(r":///[^?]*\Z", before):
             return quote(value, safe="/:")
         if re.search(r"://[^/@]*\Z", before) and re.match(r"[^/@]*@", after):
-            return quote(value, safe="" if ":" in before.partition("://")[2] else ":")
+            if ":" not in before.partition("://")[2]:
+                return quote(value, safe=":")
+            remember(value, "password")
+            return quote(value, safe="")
         if value.startswith("/") and before.endswith(("@", "://")):
             return quote(value, safe="")  # a socket's directory, as the host
         return value
@@ -86,7 +91,7 @@ class DatabaseUrl:
 class ParsedUrl:
     """A well-formed URL with no variables left in it. Only `reveal()` and `options` give away secrets."""
 
-    __slots__ = ("_rest", "driver", "engine", "options", "path")
+    __slots__ = ("_rest", "driver", "engine", "hosts", "options", "path")
 
     def __init__(self, text: str) -> None:
         parts = _URL.fullmatch(text)
@@ -95,6 +100,7 @@ class ParsedUrl:
         engine = parts["engine"].lower()
         self.engine = "postgresql" if engine == "postgres" else engine
         self.driver: str | None = parts["driver"]
+        self.hosts = unquote(parts["hosts"])
         self.path = unquote(parts["path"] or "")
         self.options = dict(parse_qsl(parts["query"] or "", keep_blank_values=True))
         self._rest = text.partition("://")[2]

@@ -1,0 +1,30 @@
+"""Telling which SQL ticks run on the same database, without connecting to it."""
+
+import os
+from functools import partial
+from pathlib import Path
+
+from ontick.database_url import DatabaseUrl, ParsedUrl
+from ontick.errors import CronError
+
+
+def identify(database: object, directory: Path) -> str:
+    """Text that is the same for all URLs of one database, and for all closures of one function."""
+    if isinstance(database, str):
+        url = DatabaseUrl(database)
+        try:
+            return _address(url.expand(), directory)
+        except CronError:  # a variable is unset or wrong, which the tick itself will report
+            return str(url)
+    while isinstance(database, partial):
+        database = database.func
+    shared = getattr(database, "__self__", None) or getattr(database, "__code__", database)
+    return f"<{type(database).__name__} at {id(shared):#x}>"
+
+
+def _address(url: ParsedUrl, directory: Path) -> str:
+    if url.engine != "postgresql":
+        return f"{url.engine}:///{os.path.normpath(directory / url.path.removeprefix('file:'))}"
+    host, port = url.options.get("host", url.hosts), url.options.get("port")
+    server = (f"{host}:{port}" if port else host).removesuffix(":5432")
+    return f"postgresql://{server}/{url.options.get('dbname', url.path)}"
