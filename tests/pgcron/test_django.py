@@ -3,7 +3,9 @@
 import contextlib
 import json
 import os
+import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -41,7 +43,10 @@ def configure(database, **more):
 
 
 def run(*args, cwd=None):
-    environment = {"DJANGO_SETTINGS_MODULE": "settings", "PYTHONPATH": str(Path.cwd())}
+    environment = {
+        "DJANGO_SETTINGS_MODULE": "settings",
+        "PYTHONPATH": os.pathsep.join([str(Path.cwd()), *sys.path]),
+    }
     return python(*args, cwd=cwd, env=os.environ | environment)
 
 
@@ -87,6 +92,17 @@ def test_up_and_down(postgres):
     result = run("-c", MIGRATE_IN_TURN, "0002", "0003", "0002", "0001", "zero", cwd="shop")
     assert result.stderr == ""
     assert result.stdout.splitlines() == list(map(json.dumps, [V2, None, V2, V1, None]))
+
+
+def test_a_written_migration_keeps_every_argument():
+    script = "from ontick.pgcron import generate; generate('purge', django='shop')"
+    assert run("-B", "-c", script).stderr == ""
+    assert "version=4," in Path("shop/migrations/0004_create_cron_job_purge.py").read_text()
+    assert manage("squashmigrations", "shop", "0004", "--no-input").returncode == 0
+    [squashed] = Path("shop/migrations").glob("*squashed*.py")
+    assert re.findall(r"\w*version=\d", squashed.read_text()) == [
+        *("version=1", "version=2", "revert_to_version=1", "revert_to_version=2", "version=4")
+    ]
 
 
 def test_sqlmigrate_prints_and_does_not_apply(postgres):

@@ -4,6 +4,7 @@ In env.py, `context.configure(..., ontick_pgcron={...})` gives them `PgCron`'s k
 """
 
 from argparse import Namespace
+from inspect import signature
 from pathlib import Path
 from typing import Any, Literal
 
@@ -70,7 +71,9 @@ def write_revision(change: Change, ini: StrPath) -> Path:
         raise CronError(
             f"there is no {ini}; run `alembic init` first, or give the path of the project's file"
         )
-    config = Config(ini, toml_file=Path(ini).with_name("pyproject.toml"), cmd_opts=Namespace(quiet=True))
+    reads_toml = "toml_file" in signature(Config).parameters  # from Alembic 1.16
+    toml: dict[str, Any] = {"toml_file": Path(ini).with_name("pyproject.toml")} if reads_toml else {}
+    config = Config(ini, cmd_opts=Namespace(quiet=True), **toml)
     call = f"op.{change.action}_cron_job({change.arguments()}"
     parts: dict[str, Any] = {
         "imports": "import ontick.pgcron.alembic  # noqa: F401",

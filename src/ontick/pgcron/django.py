@@ -28,10 +28,10 @@ __all__ = ["CreateCronJob", "DropCronJob", "UpdateCronJob"]
 class _CronJobOperation(Operation):
     action: ClassVar[Literal["create", "update", "drop"]]
 
+    # No argument is keyword-only, as Django before 5.1 leaves those out of the migrations that it writes.
     def __init__(
         self,
         name: str,
-        *,
         version: int | None = None,
         sql_definition: str | None = None,
         revert_to_version: int | None = None,

@@ -61,6 +61,8 @@ def _only_statement(sql: str) -> object:
     except ParseError as error:  # its own text holds terminal escape codes
         at = error.errors[0]
         raise CronError(f"line {at['line']}: not valid SQL near {at['highlight'][:40]!r}") from None
+    except RecursionError:
+        raise CronError("not valid SQL: its brackets nest too deeply") from None
 
 
 def _split(tokens: list[Token]) -> list[list[Token]]:
