@@ -6,7 +6,7 @@ from tests.cli.support import EXAMPLES, data, ontick
 
 
 def test_check_points_at_every_faulty_field(tmp_path):
-    (tmp_path / "crontab").write_text("MAILTO=ops\n61\t* * * * a\n@daily b\n0 0 * jen * c\n")
+    (tmp_path / "crontab").write_text("MAILTO=ops\n61\t* * * * a\n@daily echo\n0 0 * jen * c\n")
     lines = ontick("check", "crontab", cwd=tmp_path, code=1).stdout.splitlines()
     assert lines[0].startswith("crontab:1: hint: MAILTO is not acted on")
     assert lines[1].startswith("crontab:2: error: invalid minute field '61'")
@@ -58,7 +58,7 @@ def test_agenda_draws_a_row_a_job_and_finds_the_pile(tmp_path):
         "# name: often\n0 */6 * * * a\n# name: noon\n0 12 * * * b\n"
         "CRON_TZ=Asia/Tokyo\n# name: tokyo\n0 21 * * * c\n"
     )
-    arguments = ("agenda", tmp_path / "crontab", "--after", "2027-01-04 00:30")
+    arguments = ("agenda", tmp_path / "crontab", "--after", "2027-01-04 00:30", "--dialect", "cron")
     assert ontick(*arguments, env={"COLUMNS": "50"}).stdout.splitlines() == [
         "3 jobs from Mon 2027-01-04 00:30 UTC; a column is 1h",
         "                   |Mon  |06   |12   |18   |Tue",

@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 import pytest
 
 from ontick import CronError, ShellCommand
-from ontick.config.accounts import own_account
 from ontick.config.crontab import CrontabProvider
 from ontick.ticks.shell import output_to
 
@@ -83,12 +82,12 @@ def test_the_day_rule_is_vixie_crons(crontab, schedule, dates):
     ],
 )
 def test_what_a_command_is_given(crontab, text, output):
-    (config,) = crontab(text).get_configs()
+    (config,) = crontab(text, dialect="cron").get_configs()
     assert output_of(config) == output
 
 
 def test_cron_tz_holds_for_the_lines_below_it(crontab):
-    provider = crontab("@daily a\nCRON_TZ=asia/tokyo\n@daily b\nCRON_TZ=\n@daily c\n")
+    provider = crontab("@daily a\nCRON_TZ=asia/tokyo\n@daily b\nCRON_TZ=\n@daily c\n", dialect="cron")
     assert [config.time_zone for config in provider.get_configs()] == [None, "Asia/Tokyo", None]
 
 
@@ -178,7 +177,7 @@ def test_a_schedule_with_too_few_fields_shows_no_argument_or_variable(crontab, f
         ("PATH=$PATH:/opt/bin", "expands neither"),
         ("A=b # note", "part of A"),
         ("TZ=Asia/Tokyo", "set by CRON_TZ"),
-        ("@daily echo $(date +%F)", r"write \%"),
+        ("# ontick: dialect=cron\n@daily echo $(date +%F)", r"write \%"),
         ("0 0 13 * 5 echo", "either the date or the weekday"),
     ],
 )
@@ -198,7 +197,6 @@ def test_hints(crontab, text, hint):
         ("crontab", "@daily no-such-user /bin/sh job"),
         ("crontab", "@daily no-such-user sh job"),
         ("crontab", "@daily daemon job"),
-        ("cron.d/job", "@daily no-such-user job"),
     ],
 )
 def test_a_user_column_is_refused_by_name(crontab, name, line):
@@ -211,12 +209,3 @@ def test_a_user_column_is_refused_by_name(crontab, name, line):
 @pytest.mark.parametrize("command", ["env sh job", "exec /bin/sh job", "not-installed --flag", "echo root"])
 def test_a_command_is_not_taken_for_a_user(crontab, command):
     assert crontab(f"@daily {command}").get_configs()[0].on_tick["command"] == command
-
-
-def test_with_a_user_column_only_our_own_lines_run(crontab):
-    (config,) = crontab(f"@daily {own_account()} echo a", user_column=True).get_configs()
-    assert config.on_tick["command"] == "echo a"
-    other = crontab("@daily someone-else echo a", user_column=True)
-    assert len(other.read().sound_configs()) == 1
-    with pytest.raises(CronError, match="for user 'someone-else'"):
-        other.get_configs()

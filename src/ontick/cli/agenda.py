@@ -4,13 +4,13 @@ import shutil
 from bisect import bisect_left
 from datetime import datetime
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ontick.cli.dates import read_date
 from ontick.cli.output import json_option, paint, plural, print_json, width_of
-from ontick.cli.targets import open_provider, user_column_option
+from ontick.cli.targets import dialect_option, open_provider, user_column_option
 from ontick.durations import to_text
 from ontick.schedule.zones import resolve_zone
 
@@ -28,14 +28,15 @@ _NAMES_SHOWN = 5
 @click.option("--week", is_flag=True, help="Show seven days instead of one.")
 @click.option("-z", "--time-zone", metavar="ZONE", help="For the timeline, and for jobs that name no zone.")
 @click.option("--after", metavar="DATE", help="Start from this date instead of now.")
+@dialect_option
 @user_column_option
 @json_option
 def agenda(
-    file: str, week: bool, time_zone: str | None, after: str | None, user_column: bool | None, as_json: bool
+    file: str, week: bool, time_zone: str | None, after: str | None, as_json: bool, **reading: Any
 ) -> None:
     """Draw the coming day or week, and show where jobs pile up.
 
-    FILE is a crontab, a job file or a directory of pg_cron definitions.
+    FILE is a crontab, a cron.d directory, a job file or a directory of pg_cron definitions.
 
     \b
     Examples:
@@ -47,7 +48,7 @@ def agenda(
     zone = resolve_zone(time_zone)
     start = read_date(after, zone)
     end = start.timestamp() + (7 if week else 1) * _DAY
-    configs = open_provider(file, user_column=user_column).read().sound_configs()
+    configs = open_provider(file, **reading).read().sound_configs()
     plan = Agenda(configs, start.timestamp(), end, zone)
     busiest = [(datetime.fromtimestamp(minute, zone), names) for minute, names in plan.busiest(_BUSIEST)]
     if as_json:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from ontick.cli.output import Exit, json_option, paint, plural, print_json, printable, width_of
-from ontick.cli.targets import exists, open_provider, user_column_option
+from ontick.cli.targets import CRONTAB_DIALECTS, exists, open_provider, user_column_option
 
 if TYPE_CHECKING:
     from ontick.config.listing import Listing, Remark
@@ -14,26 +14,32 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("targets", nargs=-1, required=True, metavar="EXPRESSION|FILE...", type=click.Path())
+@click.option(
+    "--dialect",
+    type=click.Choice(CRONTAB_DIALECTS, case_sensitive=False),
+    help="Read a crontab or an expression as this program does.",
+)
 @user_column_option
 @json_option
-def check(targets: tuple[str, ...], user_column: bool | None, as_json: bool) -> None:
+def check(targets: tuple[str, ...], dialect: str | None, user_column: bool | None, as_json: bool) -> None:
     """Find every error in a schedule or a file of jobs.
 
-    FILE is a crontab (- for standard input), a job file or a directory of pg_cron definitions. No job is
-    run, but the functions that a job file names are imported. Hints alone leave the exit code at 0.
+    FILE is a crontab (- for standard input), a cron.d directory, a job file or a directory of pg_cron
+    definitions. No job is run, but the functions that jobs name are imported. Hints alone leave the exit
+    code at 0.
 
     \b
     Examples:
       ontick check "0 25 * * mon"
       ontick check jobs.toml db/cron
-      crontab -l | ontick check -
+      crontab -l | ontick check - --dialect cron
     """
     from ontick.config.listing import check_expression
 
     listings = [
-        open_provider(target, user_column=user_column).check()
+        open_provider(target, dialect=dialect, user_column=user_column).check()
         if _is_file(target)
-        else check_expression(target)
+        else check_expression(target, dialect)
         for target in targets
     ]
     is_valid = not any(listing.errors for listing in listings)

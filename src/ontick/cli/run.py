@@ -11,14 +11,28 @@ from click.core import ParameterSource
 
 from ontick.cli.init import serve_as_init
 from ontick.cli.output import plural
-from ontick.cli.targets import import_scheduler, is_import_path, open_provider, user_column_option
+from ontick.cli.targets import (
+    dialect_option,
+    import_scheduler,
+    is_import_path,
+    open_provider,
+    user_column_option,
+)
 from ontick.durations import to_seconds
 
 if TYPE_CHECKING:
     from ontick.cli.console import Console
     from ontick.scheduler import Scheduler
 
-_SET_IN_CODE = ("store", "database", "time_zone", "allow_stored_commands", "overlap", "user_column")
+_SET_IN_CODE = (
+    "store",
+    "database",
+    "time_zone",
+    "allow_stored_commands",
+    "overlap",
+    "user_column",
+    "dialect",
+)
 
 
 def _priorities(ctx: click.Context, param: click.Parameter, text: str | None) -> list[int | None] | None:
@@ -44,6 +58,7 @@ def _priorities(ctx: click.Context, param: click.Parameter, text: str | None) ->
 )
 @click.option("-z", "--time-zone", metavar="ZONE", help="For jobs that name no zone.")
 @click.option("--overlap", is_flag=True, help="Let a crontab's job start while it is still running.")
+@dialect_option
 @user_column_option
 @click.option("--grace", metavar="DURATION", help="How long a shutdown waits for ticks. The default is 25s.")
 @click.option("--for", "duration", metavar="DURATION", help="Shut down after this long, such as 10s.")
@@ -108,7 +123,9 @@ def _scheduler(target: str | None, console: "Console", **options: Any) -> tuple[
         scheduler = import_scheduler(target)
     else:
         if target:
-            reading = {key: options[key] for key in ("database", "user_column", "overlap", "time_zone")}
+            reading = {
+                key: options[key] for key in ("database", "dialect", "user_column", "overlap", "time_zone")
+            }
             provider = open_provider(target, **reading)
         if options["database"] and not (target and Path(target).is_dir()):
             raise click.UsageError(

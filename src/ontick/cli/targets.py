@@ -25,15 +25,27 @@ user_column_option = click.option(
 )
 
 
+CRONTAB_DIALECTS = ("cron", "supercronic")
+
+dialect_option = click.option(
+    "--dialect",
+    type=click.Choice(CRONTAB_DIALECTS, case_sensitive=False),
+    help="Read a crontab as this program does.",
+)
+
+
 def open_provider(
     target: str,
     *,
+    dialect: str | None = None,
     database: str | None = NO_DATABASE,
     user_column: bool | None = None,
     overlap: bool = False,
     time_zone: str | None = None,
 ) -> "FileProvider":
+    """The provider for a crontab, a job file, or a directory of crontabs or of pg_cron definitions."""
     from ontick.config.crontab import CrontabProvider
+    from ontick.config.crontab_dialects import to_dialect
     from ontick.config.job_file import SUFFIXES, JobFileProvider
 
     if "://" in target:
@@ -42,7 +54,7 @@ def open_provider(
         )
     path = Path("/dev/stdin" if target == "-" else target)
     suffix = path.suffix.lower()
-    if not (path.is_dir() or suffix in SUFFIXES):
+    if _is_cron_directory(path, user_column or dialect) or not (path.is_dir() or suffix in SUFFIXES):
         if suffix == ".py":
             raise CronError(
                 f"name the Scheduler in {path} as module:attribute, such as {path.stem}:scheduler"
@@ -51,14 +63,19 @@ def open_provider(
             raise CronError(f"name the directory of pg_cron definitions, {path.parent}, and not a file in it")
         if suffix in (".yaml", ".yml"):
             raise CronError(f"{path} is not a crontab, a .toml or .json file, or a directory of definitions")
-        return CrontabProvider(path, user_column=user_column, overlap=overlap)
+        _import_from(Path())
+        chosen = to_dialect(dialect) if dialect else None
+        return CrontabProvider(path, dialect=chosen, user_column=user_column, overlap=overlap)
     if overlap:
         raise click.UsageError("--overlap is for a crontab; a job file says wait_for_completion = false")
     if not path.is_dir():
         _import_from(path.parent, Path())
         return JobFileProvider(path, tasks=False)
-    if not any(child.suffix.lower() == ".sql" for child in path.iterdir()):
-        raise CronError(f"{path} is a directory with no pg_cron definitions (<job>_v01.sql) in it")
+    if not _has_sql(path):
+        raise CronError(
+            f"{path} is a directory with no pg_cron definitions (<job>_v01.sql) in it; "
+            "for a directory of crontabs that is not named cron.d, give --dialect"
+        )
     if database is None:
         raise click.UsageError("a directory of pg_cron definitions needs --database")
     from ontick.pgcron.provider import DefinitionsProvider
@@ -66,15 +83,29 @@ def open_provider(
     return DefinitionsProvider(path, database, time_zone=time_zone or "UTC")
 
 
+def _is_cron_directory(path: Path, has_crontab_option: object) -> bool:
+    """It must be named cron.d or come with a crontab's option, so that a mistyped path runs nothing."""
+    return path.is_dir() and (
+        path.absolute().name == "cron.d" or (bool(has_crontab_option) and not _has_sql(path))
+    )
+
+
+def _has_sql(directory: Path) -> bool:
+    return any(child.suffix.lower() == ".sql" for child in directory.iterdir())
+
+
 def is_import_path(target: str) -> bool:
+    """Whether the target is `module:attribute`, rather than a file."""
     return bool(re.fullmatch(r"[\w.]{2,}:[\w.]+", target)) and not exists(target)
 
 
 def exists(target: str) -> bool:
+    """Whether the target is a file, a directory or `-` for standard input."""
     return target == "-" or os.path.exists(target)  # noqa: PTH110  # `Path.exists` raises for a long name
 
 
 def import_scheduler(target: str) -> "Scheduler":
+    """The `Scheduler` at `module:attribute`, which may be in the working directory."""
     from ontick.scheduler import Scheduler
 
     _import_from(Path())

@@ -1,203 +1,134 @@
-"""Crontab files, with the meaning that crontab(5) gives them."""
+"""`CrontabProvider`: a crontab, or a directory of them such as /etc/cron.d."""
 
+import os
 import re
+import stat
+import sys
+from collections import Counter
+from functools import cache
 from os import PathLike
-from typing import Any
+from pathlib import Path
 
-from ontick.config.accounts import Accounts, own_account
-from ontick.config.at_start import AT_START
-from ontick.config.crontab_line import quotable_faults, split_entry
-from ontick.config.file_provider import FileProvider
+from ontick.config.crontab_dialects import Dialect, to_dialect
+from ontick.config.crontab_reader import CrontabReader
+from ontick.config.file_provider import FileProvider, refuse_cut_line
 from ontick.config.job_config import JobConfig
-from ontick.config.listing import Listing, name_for
+from ontick.config.listing import Listing, Remark
 from ontick.errors import CronError
-from ontick.schedule import vixie_cron_time
-from ontick.schedule.zones import resolve_zone
-from ontick.ticks.command_line import first_program
+from ontick.ticks.process.account import look_up
 
-_SETTING = re.compile(r"""(export[ \t]+)?(["']?)([A-Za-z_][^\s="']*)\2[ \t]*=[ \t]*(.*)""")
-_NAME = re.compile(r"#\s*name:\s*(\S+)", re.IGNORECASE)
-_UP_TO_PERCENT = re.compile(r"((?:[^\\%]++|\\.?)*+)(?:%(.*))?")
-_GUARD = re.compile(r"(?:if|test|\[|command -v) .*(?:then|&&|\|\|) [{( ]*")
+_RUN_BY_EVERY_CRON = re.compile(r"[A-Za-z0-9_-]+")
+_RUN_BY_NO_CRON = re.compile(r"[.#].*|.*(?:~|\.rpm(?:save|orig|new)|\.(?:dpkg|ucf)-\w+)")
 
 
 class CrontabProvider(FileProvider):
-    """The jobs of a crontab. With `overlap`, one may start while its last run is still going.
+    """The jobs of a crontab, or of each crontab in a directory, kept in step with edits.
 
-    `user_column` says whether a user's name comes before each command, as in /etc/crontab. Left as None,
-    a file that seems to have one is refused. ontick never changes user, so it runs only its own user's lines.
+        scheduler = Scheduler(config_provider=CrontabProvider("crontab", dialect="supercronic"))
+
+    Args:
+        path: A crontab, or a directory of system crontabs such as /etc/cron.d.
+        dialect: `"cron"` or `"supercronic"`. With None, and no `# ontick: dialect=...` in the file, a line
+            whose command or zone they read differently is refused.
+        user_column: Whether a user's name comes before each command. With None it does in /etc/crontab and
+            in a `cron.d`, and elsewhere a line that seems to have one is refused. Only root can run the
+            lines of other users.
+        overlap: Whether a job may start while its last run is still going.
     """
 
     def __init__(
-        self, path: str | PathLike[str], *, user_column: bool | None = None, overlap: bool = False
+        self,
+        path: str | PathLike[str],
+        *,
+        dialect: Dialect | None = None,
+        user_column: bool | None = None,
+        overlap: bool = False,
     ) -> None:
         super().__init__(path)
+        self._dialect = None if dialect is None else to_dialect(dialect)
         self._user_column, self._overlap = user_column, overlap
+        self._is_directory = self._location.is_dir()
+        self._is_system_file = (
+            self._is_directory
+            or self._location.parent.name == "cron.d"
+            or self._location == Path("/etc/crontab")
+        )
 
-    def _parse(self, content: bytes) -> "_Crontab":
-        crontab = _Crontab(str(self.path), Accounts(self._location), self._user_column, self._overlap)
-        if b"\0" in content:
-            crontab.error(None, "the file is not UTF-8 text; save it as UTF-8")
-            return crontab
-        for number, line in enumerate(content.splitlines(), 1):
-            # As in cron, a command reaches the shell byte for byte, whatever its encoding.
-            crontab.read_line(number, line.decode(errors="surrogateescape").lstrip("\ufeff").strip())
-        crontab.make_jobs()
-        return crontab
+    def _content(self) -> bytes:
+        """For a directory, a line for each of its files, with the size that shows whether it is growing."""
+        if not self._is_directory:
+            return super()._content()
+        try:
+            files = [path for path in sorted(self._location.iterdir()) if path.is_file()]
+            return b"".join(b"%d %b\0" % (path.stat().st_size, os.fsencode(path.name)) for path in files)
+        except OSError as error:
+            raise CronError(f"{self.path} cannot be read: {error.strerror}") from None
+
+    def _parse(self, content: bytes) -> Listing:
+        listing = Listing(str(self.path))
+        names: Counter[str] = Counter()
+        if not self._is_directory:
+            self._reader(listing, names).read(content)
+            return listing
+        for record in listing.until_full(content.split(b"\0")[:-1]):
+            name = os.fsdecode(record.partition(b" ")[2])
+            part = Listing(str(self.path / name))
+            if _RUN_BY_EVERY_CRON.fullmatch(name):
+                try:
+                    self._reader(part, names).read(listing.include(self._location / name, "the file"))
+                except CronError as error:
+                    part.error(None, str(error))
+            elif not _RUN_BY_NO_CRON.fullmatch(name):
+                part.hint(None, "it is left out, as by Debian's cron; name it with letters, digits, _ and -")
+            listing.merge(part)
+        return listing
+
+    def _reader(self, listing: Listing, names: Counter[str]) -> CrontabReader:
+        return CrontabReader(
+            listing,
+            names,
+            dialect=self._dialect,
+            user_column=self._user_column,
+            is_system_file=self._is_system_file,
+            overlap=self._overlap,
+        )
 
     def _check_ticks(self, listing: Listing) -> None:
-        assert isinstance(listing, _Crontab)
-        own = own_account()
-        for line, user in listing.users.items():
-            if user != own:
-                listing.error(
-                    line, f"the line is for user {user!r}, and ontick runs commands only as {own!r}"
-                )
+        for config in listing.until_full(listing.configs.values()):
+            if config.error_handler or config.on_complete:
+                self._check_functions(listing, config)
+
+    def _check_host(self, listing: Listing) -> None:
+        fault_of = cache(_user_fault)
+        for name, config in listing.configs.items():
+            assert isinstance(config.on_tick, dict)
+            if (user := config.on_tick["options"].get("user")) and (fault := fault_of(user)):
+                listing.remark(Remark(*listing.places[name], fault))
+        for path in filter(_others_can_write, listing.included):
+            message = "cron would not run it, since users other than root can write to it; chown and chmod it"
+            listing.remark(Remark(str(self.path / path.name), None, message))
 
     def _schedule_hints(self, config: JobConfig) -> list[str]:
-        return [hint.partition("; to demand both")[0] for hint in super()._schedule_hints(config)]
+        hints = super()._schedule_hints(config)
+        return [hint.replace("set days to 'both'", "put '# ontick: days=both' above it") for hint in hints]
 
     def _refuse_fragment(self, content: bytes, earlier: bytes) -> None:
-        super()._refuse_fragment(content, earlier)
-        if earlier.endswith(b"\n") and content.rpartition(b"\n")[2].strip():
-            # Half of `rm -r /srv/app/cache` is a valid command too.
-            raise CronError(f"{self.path} stops in mid-line, as if half-written; end it with a newline")
+        if not self._is_directory:
+            super()._refuse_fragment(content, earlier)
+            refuse_cut_line(self.path, content, earlier)
 
 
-class _Crontab(Listing):
-    """A crontab being read from the top: a setting holds for the lines below it."""
-
-    def __init__(self, file: str, accounts: Accounts, user_column: bool | None, overlap: bool) -> None:
-        super().__init__(file)
-        self.users: dict[int, str] = {}
-        self._accounts, self._user_column, self._overlap = accounts, user_column, overlap
-        self._env: dict[str, str] = {}
-        self._zone: str | None = None
-        self._name: str | None = None
-        self._entries: list[tuple[int, dict[str, Any]]] = []
-        self._names: set[str] = set()
-
-    def read_line(self, number: int, line: str) -> None:
-        if line.startswith("#"):
-            if named := _NAME.fullmatch(line):
-                self._name = named[1]
-            return
-        try:
-            if setting := _SETTING.fullmatch(line):
-                self._read_setting(number, setting[3], setting[4], exported=bool(setting[1]))
-            elif line:
-                self._read_entry(number, line)
-        except CronError as error:
-            self.error(number, str(error))
-        self._name = None
-
-    def make_jobs(self) -> None:
-        """A pass of its own, as two short loops over a long file are faster than one long one."""
-        for number, options in self._entries:
-            try:
-                self.add(JobConfig(**options), number)
-            except CronError as error:
-                self.error(number, str(error))
-        self._entries.clear()
-        self.remarks.sort(key=lambda remark: remark.line or 0)
-
-    def _read_setting(self, number: int, name: str, value: str, *, exported: bool) -> None:
-        if exported:
-            raise CronError(f"a crontab has no 'export'; write {name}=...")
-        if value.startswith(("'", '"')):
-            if len(value) < 2 or value[-1] != value[0]:
-                raise CronError(f"the value of {name} starts with a quote, so it must end with one")
-            value = value[1:-1]
-        elif re.search(r"\s#", value):
-            self.hint(number, f"the # and what follows it are part of {name}; a comment needs its own line")
-        if name == "CRON_TZ":
-            resolve_zone(value or None)
-            self._zone = value or None
-        elif name.upper() == "CRON_TZ":
-            raise CronError(f"{name} sets no time zone; write CRON_TZ")
-        elif name == "MAILTO" and value:
-            self.hint(number, "MAILTO is not acted on: ontick sends no mail, and prints what jobs print")
-        elif name == "TZ" and self._zone is None:
-            self.hint(number, "TZ is only passed to commands; the zone of the schedules is set by CRON_TZ")
-        elif re.search(r"(?:^|:)(?:\$\{?[A-Z_]+\}?|~)(?:[/:]|$)", value):
-            self.hint(number, f"a crontab expands neither $NAME nor ~ in a setting, so {name} is as written")
-        self._env = self._env | {name: value}  # the lines above keep theirs
-
-    def _read_entry(self, number: int, line: str) -> None:
-        schedule, command, hint = split_entry(line)
-        timing = self._timing(number, schedule)
-        if hint:
-            self.hint(number, hint)
-        command = self._without_user(number, command)
-        if not command or command[0] in "#%":
-            raise CronError("the line has a schedule and no command")
-        if timing:
-            tick = self._tick(number, command)
-            content = " ".join([*schedule.lower().split(), self._zone or "", command])
-            name = self._name or name_for(_label(command), content, self._names)
-            self._names.add(name)
-            options = {"name": name, "time_zone": self._zone, "wait_for_completion": not self._overlap}
-            self._entries.append((number, {"on_tick": tick, **timing, **options}))
-
-    def _timing(self, number: int, schedule: str) -> dict[str, Any] | None:
-        if schedule.lower() == "@reboot":
-            return AT_START
-        try:
-            cron_time = vixie_cron_time(schedule)
-        except CronError:
-            faults, excerpt = quotable_faults(schedule)
-            for fault in faults:
-                self.error(number, str(fault), excerpt, fault.span)
-            return None
-        return {"cron_time": cron_time.source, "days": cron_time.days}
-
-    def _without_user(self, number: int, command: str) -> str:
-        if self._user_column and command:
-            user, *rest = command.split(maxsplit=1)
-            if not (rest and re.fullmatch(r"\w[\w.@-]*\$?", user)):
-                raise CronError("a user's name and then a command must follow the schedule")
-            self.users[number] = user
-            return rest[0]
-        if self._user_column is None and (
-            name := self._accounts.leading_user(command, self._env.get("PATH"))
-        ):
-            raise CronError(
-                f"{name!r} looks like a user column, as in /etc/crontab; "
-                "say which it is with --user-column or --no-user-column"
-            )
-        return command
-
-    def _tick(self, number: int, command: str) -> dict[str, Any]:
-        options: dict[str, Any] = {"shell": self._env.get("SHELL") or True}
-        if self._env:
-            options["env"] = self._env
-        if home := self._env.get("HOME"):
-            options["cwd"] = home
-        if "\xa0" in command and "\xa0" in re.sub(r"""'[^']*'|"[^"]*\"""", "", command):
-            raise CronError("the command has a no-break space, which a shell does not split at; retype it")
-        if "%" in command:
-            command, stdin = _split_at_percent(command)
-            if stdin is not None:
-                options["input"] = stdin
-                if command.endswith("+") or command.count('"') % 2 or command.count("'") % 2:
-                    self.hint(number, r"the command ends at its first %, and the rest is its input; write \%")
-        if (len(command) - len(command.rstrip("\\"))) % 2:
-            raise CronError("a command cannot go on to the next line; join the lines")
-        return {"command": command, "options": options}
+def _user_fault(user: str) -> str | None:
+    try:
+        look_up(user)
+    except OSError as error:
+        return str(error)
+    return None
 
 
-def _split_at_percent(text: str) -> tuple[str, str | None]:
-    r"""The command, and its input: each further % is a newline. `\%` is a plain %."""
-    found = _UP_TO_PERCENT.fullmatch(text)
-    assert found
-    command, stdin = (
-        part and re.sub(r"\\.|%", lambda each: {"\\%": "%", "%": "\n"}.get(each[0], each[0]), part)
-        for part in found.groups()
-    )
-    return command, stdin and stdin.removesuffix("\n") + "\n"
-
-
-def _label(command: str) -> str:
-    """The program that a command is about, which may come after a test that it is installed."""
-    guard = _GUARD.match(command)
-    return (guard and first_program(command[guard.end() :])) or first_program(command) or "job"
+def _others_can_write(path: Path) -> bool:
+    """Whether running this file of a directory as root would give root's rights to someone else."""
+    if sys.platform == "win32" or os.geteuid() != 0 or not path.exists():
+        return False
+    status = path.stat()
+    return status.st_uid != 0 or bool(status.st_mode & (stat.S_IWGRP | stat.S_IWOTH))

@@ -1,9 +1,12 @@
-"""Where the schedule of a crontab line ends and its command begins, which no syntax marks."""
+"""The parts of one crontab line. No syntax marks where its schedule ends and its command begins."""
 
 import re
+from random import Random
 
+from ontick.config.crontab_dialects import Dialect
 from ontick.errors import CronError
 from ontick.schedule import ExpressionError, find_faults, validate_cron_expression
+from ontick.ticks.command_line import first_program
 
 # A line has a seconds field when its sixth word is shaped like a weekday, valid or not.
 _DAY = r"(?:sun|mon|tue|wed|thu|fri|sat)(?:s|sday|nesday|rs|rsday|urday|day)?"
@@ -24,9 +27,12 @@ _SECONDS_HINT = (
     "the first of six fields is read as seconds, though supercronic reads minutes there; "
     "add a seventh * to say that you mean seconds"
 )
+_BOUNDS = ((0, 59), (0, 59), (0, 23), (1, 31), (1, 12), (0, 6))  # of each field, from seconds to weekdays
+_RANDOM_RANGE = re.compile(r"(?<![^,])([0-9]{0,2})~([0-9]{0,2})(?![^,])")
+_GUARD = re.compile(r"""(?:if|test|\[|command -v) (?:[^'"]|'[^']*'|"[^"]*")*(?:then|&&|\|\|) [{( ]*""")
 
 
-def split_entry(line: str) -> tuple[str, str, str | None]:
+def split_entry(line: str, dialect: Dialect | None) -> tuple[str, str, str | None]:
     """The schedule, the command, and perhaps a hint. A seventh field, the year, must be `*`."""
     entry = _ENTRY.fullmatch(line)
     if entry is None or line[0].isalpha():
@@ -34,11 +40,18 @@ def split_entry(line: str) -> tuple[str, str, str | None]:
     schedule, sixth, every_year, command = entry.groups()
     if _ONE_MORE_FIELD.match(command):
         raise CronError("the schedule has too many fields: the only year that it can have is a seventh *")
+    if dialect == "supercronic" and sixth and not every_year:
+        if sixth not in ("*", "?"):
+            raise CronError(
+                "to supercronic the sixth of six fields is the year, which can only be * here; "
+                "add a seventh * if the first is seconds"
+            )
+        return schedule[:-1].rstrip(), command, None
     if not (sixth and sixth[0] == "*" and command) or every_year:
         return schedule, command, None
     # To supercronic, six fields are the usual five and a year.
     if _EVERY_FEW_SECONDS.fullmatch(schedule):  # nobody adds a year to this but in the hope of seconds
-        return schedule, command, _SECONDS_HINT
+        return schedule, command, None if dialect else _SECONDS_HINT
     six = " ".join(schedule.split())
     five = six.rpartition(" ")[0]
     if validate_cron_expression(five):
@@ -50,6 +63,36 @@ def split_entry(line: str) -> tuple[str, str, str | None]:
     return schedule, command, None
 
 
+def pick_in_ranges(schedule: str, seed: str) -> str:
+    """The schedule with a number for each of cronie's random ranges, such as `0~30`.
+
+    The seed decides, so that a job keeps its time through reloads and restarts, and hosts agree on it.
+    """
+    words, random = schedule.split(), Random(seed.encode(errors="replace"))
+
+    def pick(field: str, least: int, most: int) -> str:
+        def number(found: re.Match[str]) -> str:
+            low, high = int(found[1] or least), int(found[2] or most)
+            if not least <= low <= high <= (7 if most == 6 else most):  # Sunday is also 7
+                raise CronError(f"the random range {found[0]} must go upwards, within {least}-{most}")
+            return str(low + int(random.random() * (high - low + 1)))  # `randint` may change with Python
+
+        picked = _RANDOM_RANGE.sub(number, field)
+        if re.search(r"\w~|~\w", picked):
+            raise CronError("a random range is two numbers with a ~ between them and no step, such as 0~30")
+        return picked
+
+    if schedule[0] == "@":
+        return schedule
+    return " ".join(pick(word, *bounds) for word, bounds in zip(words, _BOUNDS[-len(words) :], strict=True))
+
+
+def label_of(command: str) -> str:
+    """The program that a command is about, which may come after a test that it is installed."""
+    guard = _GUARD.match(command)
+    return (guard and first_program(command[guard.end() :])) or first_program(command) or "job"
+
+
 def quotable_faults(schedule: str) -> tuple[list[ExpressionError], str]:
     """The faults of a schedule, and as much of it as may be shown.
 
@@ -59,9 +102,10 @@ def quotable_faults(schedule: str) -> tuple[list[ExpressionError], str]:
     faults = find_faults(schedule) or find_faults(schedule, "both")
     for count, fault in enumerate(faults, 1):
         start, end = fault.span or (0, 0)
-        if start and not re.match(r"[\d*?]", word := schedule[start:end]):
-            if not re.fullmatch(r"[\w,#/.-]+", word):
-                raise CronError("the command starts before the schedule has five fields")
-            if schedule[end:].strip(" \t*"):
-                return faults[:count], schedule[:end]
+        word = schedule[start:end]
+        may_be_program = bool(start) and not re.match(r"[\d*?]", word)
+        if "=" in word or (may_be_program and not re.fullmatch(r"[\w,#/.][\w,#/.-]*", word)):
+            raise CronError("the command starts before the schedule has five fields")
+        if may_be_program and schedule[end:].strip(" \t*"):
+            return faults[:count], schedule[:end]
     return faults, schedule

@@ -3,23 +3,38 @@
 import logging
 import time
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from threading import Lock
+from typing import NamedTuple
 
 from ontick.config.at_start import is_at_start
+from ontick.config.builder import Builder
 from ontick.config.job_config import JobConfig
-from ontick.config.listing import Listing, Remark, schedule_hints
+from ontick.config.listing import Listing, Remark, read_bytes, schedule_hints
 from ontick.errors import CronError
+
+__all__ = ["FileProvider", "read_bytes", "refuse_cut_line"]
 
 log = logging.getLogger("ontick")
 
-LARGEST = 64 * 1024 * 1024
 SETTLE_FOR = 0.3  # seconds for which an edited file must stay the same before it is believed
 
 
+class _Snapshot(NamedTuple):
+    """A file and those it includes. Edits are found by content, as a time and a size can survive one."""
+
+    content: bytes
+    included: dict[Path, bytes | None]
+
+
 class FileProvider(ABC):
-    """A `ConfigProvider` whose jobs are changed by editing a file. A file with any error changes nothing."""
+    """A `ConfigProvider` whose jobs are changed by editing a file. A file with any error changes nothing.
+
+    Args:
+        path: The file or directory. A relative one starts from the working directory as it is now.
+    """
 
     is_trusted = True
 
@@ -28,86 +43,120 @@ class FileProvider(ABC):
         self._location = self.path.absolute()  # a tick may change the working directory
         self._is_pipe = self._location.is_fifo() or self._location.is_char_device()
         self._lock = Lock()
-        self._seen: bytes | None = None  # by content: a file's time and size can survive an edit
+        self._seen: _Snapshot | None = None
+        self._accepted: _Snapshot | None = None
         self._problem: CronError | None = None
-        self._accepted: bytes | None = None
+        self._host_is_unfit = False  # which can be mended with no edit, so the file is tried again
         self._configs: dict[str, JobConfig] = {}
         self._hints: set[str] = set()
 
     def get_configs(self) -> list[JobConfig]:
+        """The file's jobs, read again if it has been edited. Raises `CronError` while it has errors."""
         with self._lock:
-            content = self._content()
-            if content != self._seen and self._has_settled(content):
+            now = self._snapshot()
+            if self._has_settled(now) if now != self._seen else self._host_is_unfit:
+                self._seen, self._problem, self._host_is_unfit = now, None, False
                 try:
-                    self._accept(content)
-                    self._problem = None
+                    self._accept(now.content)
                 except CronError as error:
                     self._problem = error
-                self._seen = content
             if self._problem:
                 raise self._problem.with_traceback(None)
             return list(self._configs.values())
 
     def register_cron_job(self, config: JobConfig) -> str:
+        """Raise `CronError`: a file's jobs are changed by editing it."""
         raise CronError(f"job {config.name!r} cannot be registered: to add or change it, edit {self.path}")
 
     def unregister_cron_job(self, name: str) -> None:
+        """Raise `CronError`: a file's jobs are changed by editing it."""
         raise CronError(f"job {name!r} cannot be unregistered: to remove it, edit {self.path}")
 
     def read(self) -> Listing:
         """The file as it is now. Errors in it are among the listing's remarks, and are not raised."""
-        return self._parse(self._content())
+        return _in_order(self._parse(self._content()))
 
     def check(self) -> Listing:
-        """Like `read()`, with all that would keep a job from running, and hints on suspect schedules."""
+        """Like `read()`, but it also imports the jobs' functions, and adds hints on suspect schedules."""
         listing = self.read()
         self._check_ticks(listing)
         for name, config in listing.configs.items():
             for hint in () if is_at_start(config) else self._schedule_hints(config):
-                listing.hint(listing.lines[name], hint)
-        listing.remarks.sort(key=_position)
-        return listing
+                listing.remark(Remark(*listing.places[name], hint, is_error=False))
+        return _in_order(listing)
 
     @abstractmethod
     def _parse(self, content: bytes) -> Listing: ...
 
     def _check_ticks(self, listing: Listing) -> None:  # noqa: B027
-        """Add an error for each job that is well written, but cannot run in this process."""
+        """Add an error for each job that is well written, but whose code or driver is not there."""
+
+    def _check_host(self, listing: Listing) -> None:  # noqa: B027
+        """Add an error for what this host or user cannot run. `check()` leaves this out."""
+
+    def _check_functions(self, listing: Listing, config: JobConfig) -> None:
+        """Add an error if a function that the job names cannot be imported, or does not fit its payload."""
+        try:
+            Builder(None, allow_stored_commands=True).build(config, trusted=True)
+        except (CronError, ModuleNotFoundError) as error:
+            listing.remark(Remark(*listing.places[config.name], f"job {config.name!r}: {error}"))
 
     def _schedule_hints(self, config: JobConfig) -> list[str]:
         return schedule_hints(config.timing(None)[0])
 
     def _refuse_fragment(self, content: bytes, earlier: bytes) -> None:
-        if self._configs and not content.strip():
-            raise CronError(f"{self.path} is empty, as if half-written; to stop every job, leave a comment")
+        if self._configs:
+            _refuse_empty(self.path, content)
 
     def _content(self) -> bytes:
         if self._is_pipe and self._seen is not None:
-            return self._seen
+            return self._seen.content
         return read_bytes(self._location, str(self.path))
 
-    def _has_settled(self, content: bytes) -> bool:
+    def _snapshot(self) -> _Snapshot:
+        included = dict.fromkeys(self._seen.included if self._seen else ())
+        for path in included:
+            with suppress(CronError):
+                included[path] = read_bytes(path, str(path))
+        return _Snapshot(self._content(), included)
+
+    def _has_settled(self, snapshot: _Snapshot) -> bool:
         if self._seen is None:
             return True
         time.sleep(SETTLE_FOR)
-        return self._content() == content
+        return self._snapshot() == snapshot
 
     def _accept(self, content: bytes) -> None:
         if self._accepted is not None:
-            self._refuse_fragment(content, self._accepted)
+            self._refuse_fragment(content, self._accepted.content)
         listing = self._parse(content)
+        self._seen = _Snapshot(content, listing.included)
+        for path, earlier in self._accepted.included.items() if self._accepted else ():
+            if earlier and earlier.strip() and (now := listing.included.get(path)) is not None:
+                _refuse_empty(path, now)
+                refuse_cut_line(path, now, earlier)
         self._check_ticks(listing)
-        configs = {config.name: self._carry_over(config) for config in listing.sound_configs()}
-        hints = {remark.message: remark for remark in reversed(listing.remarks)}
-        for message in reversed(hints):
-            if message not in self._hints:
-                log.warning("%s", hints[message])
+        if not listing.errors:
+            self._check_host(listing)
+            self._host_is_unfit = bool(listing.errors)
+        configs = {config.name: self._carry_over(config) for config in _in_order(listing).sound_configs()}
+        self._log_new_hints(listing)
         if self._accepted is not None:
             old = self._configs
             changed = sum(old.get(name, config) is not config for name, config in configs.items())
             counts = len(configs.keys() - old), changed, len(old.keys() - configs)
             log.info("Reloaded %s: %d added, %d changed, %d removed", self.path, *counts)
-        self._accepted, self._configs, self._hints = content, configs, set(hints)
+        self._accepted, self._configs = self._seen, configs
+
+    def _log_new_hints(self, listing: Listing) -> None:
+        """Log each hint once, at its first line, unless the last reading had it too."""
+        first: dict[str, Remark] = {}
+        for hint in listing.remarks:
+            first.setdefault(hint.message, hint)
+        for message, hint in first.items():
+            if message not in self._hints:
+                log.warning("%s", hint)
+        self._hints = set(first)
 
     def _carry_over(self, config: JobConfig) -> JobConfig:
         """An unchanged job stays the same object. An `@reboot` job that an edit brings does not run."""
@@ -117,16 +166,17 @@ class FileProvider(ABC):
         return old if old and old == config else config
 
 
-def read_bytes(path: Path, shown_as: str) -> bytes:
-    try:
-        with path.open("rb") as file:
-            content = file.read(LARGEST + 1)
-    except OSError as error:
-        raise CronError(f"{shown_as} cannot be read: {error.strerror}") from None
-    if len(content) > LARGEST:
-        raise CronError(f"{shown_as} is larger than {LARGEST >> 20} MB")
-    return content
+def refuse_cut_line(path: Path, content: bytes, earlier: bytes) -> None:
+    """Refuse a file that has lost its final newline: half of `rm -r /srv/app/cache` is a command too."""
+    if earlier.endswith(b"\n") and content.rpartition(b"\n")[2].strip():
+        raise CronError(f"{path} stops in mid-line, as if half-written; end it with a newline")
 
 
-def _position(remark: Remark) -> tuple[str, int]:
-    return remark.file or "", remark.line or 0
+def _refuse_empty(path: Path, content: bytes) -> None:
+    if not content.strip():
+        raise CronError(f"{path} is empty, as if half-written; to stop every job, leave a comment")
+
+
+def _in_order(listing: Listing) -> Listing:
+    listing.remarks.sort(key=lambda remark: (remark.file or "", remark.line or 0))
+    return listing

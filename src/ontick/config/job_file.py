@@ -5,31 +5,46 @@ import re
 import tomllib
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import fields
 from datetime import date
 from functools import cached_property
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
-from ontick.config.builder import Builder
+from ontick.config.crontab_line import quotable_faults
 from ontick.config.file_provider import FileProvider
 from ontick.config.job_config import JobConfig, Plain
-from ontick.config.listing import Listing, name_for
+from ontick.config.listing import LARGEST, Listing, Remark, name_for
+from ontick.config.option_faults import KEYS, RIVALS, option_fault, option_name
 from ontick.config.positions import Positions, Table
 from ontick.errors import CronError, did_you_mean
-from ontick.runtime.options import read_options
 from ontick.schedule import find_faults
 
 SUFFIXES = (".toml", ".json")
+DEEPEST_KEY = 16  # `tomllib` needs time and memory in the square of a dotted key's parts
 
-_KEYS = {field.name for field in fields(JobConfig)}
 _SECTIONS = ("defaults", "jobs")
-_RIVALS = {"time_zone": "utc_offset", "utc_offset": "time_zone", "task": "on_tick", "on_tick": "task"}
-_SOUND_JOB = {"name": "job", "cron_time": "@daily", "on_tick": {"function": "module:name"}}
+_TICKS = ("on_tick", "on_complete")
+_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"?+|'[^'\n]*+'?+)"""
+_TOML_TOKEN = re.compile(
+    rf"""\#.*
+    | "{{3}}(?:[^"\\]|\\[\s\S]|"(?!""))*+"{{0,5}}
+    | '{{3}}(?:[^']|'(?!''))*+'{{0,5}}
+    | (?P<too_deep>{_PART}(?:[ \t]*+\.[ \t]*+{_PART}){{{DEEPEST_KEY}}})
+    | {_PART}""",
+    re.VERBOSE,
+)
 
 
 class JobFileProvider(FileProvider):
-    """The jobs of a .toml or .json file. `tasks=False` refuses those that name a registered task."""
+    """The jobs of a TOML or JSON file, kept in step with edits.
+
+        scheduler = Scheduler(config_provider=JobFileProvider("jobs.toml"))
+
+    Args:
+        path: A file whose name ends in .toml or .json.
+        tasks: Whether a job may name a `task`, which only a scheduler made in code can have.
+    """
 
     def __init__(self, path: str | PathLike[str], *, tasks: bool = True) -> None:
         super().__init__(path)
@@ -38,22 +53,21 @@ class JobFileProvider(FileProvider):
             raise CronError(f"a job file's name ends in .toml or .json, and {self.path} does not")
 
     def _parse(self, content: bytes) -> Listing:
-        listing = _JobFile(str(self.path), is_json=self.path.suffix.lower() == ".json")
+        listing = _JobFile(str(self.path), self._location.parent, is_json=self.path.suffix.lower() == ".json")
         listing.read(content)
         return listing
 
     def _check_ticks(self, listing: Listing) -> None:
-        builder = Builder(None, allow_stored_commands=True)
-        for name, config in listing.configs.items():
+        for name, config in listing.until_full(listing.configs.items()):
             try:
+                if doubt := _check_database(config.on_tick):
+                    listing.remark(Remark(*listing.places[name], doubt, is_error=False))
                 if config.task is None:
-                    builder.build(config, trusted=True)
+                    self._check_functions(listing, config)
                 elif not self._tasks:
                     raise CronError("only a Scheduler in your code has tasks; name a function in on_tick")
-                if doubt := _check_database(config.on_tick):
-                    listing.hint(listing.lines[name], doubt)
             except (CronError, ModuleNotFoundError) as error:
-                listing.error(listing.lines[name], f"job {name!r}: {error}")
+                listing.remark(Remark(*listing.places[name], f"job {name!r}: {error}"))
 
 
 def _check_database(tick: Plain | None) -> str | None:
@@ -65,9 +79,12 @@ def _check_database(tick: Plain | None) -> str | None:
 
 
 class _JobFile(Listing):
-    def __init__(self, file: str, *, is_json: bool) -> None:
+    """A job file being read. Its `sql_file` paths start from `directory`."""
+
+    def __init__(self, file: str, directory: Path, *, is_json: bool) -> None:
         super().__init__(file)
-        self._is_json = is_json
+        self._directory, self._is_json = directory, is_json
+        self._names: Counter[str] = Counter()
         self._text = ""
         self._jobs: list[object] = []
 
@@ -82,21 +99,26 @@ class _JobFile(Listing):
             self.error(None, "jobs must be a list" + ("" if self._is_json else "; begin each with [[jobs]]"))
             return
         self._jobs = jobs
-        for key in document:
+        for key in self.until_full(document):
             if key not in _SECTIONS:
-                hint = "; put it under defaults" if key in _KEYS else did_you_mean(key, _SECTIONS)
+                hint = "; put it under defaults" if key in KEYS else did_you_mean(key, _SECTIONS)
                 message = f"a job file has jobs and defaults, and no {key!r}{hint}"
                 self.error(self._positions.line(None, key), message)
         defaults = self._options("defaults", document.get("defaults", {}))
         for key in self._faulty_keys("defaults", defaults):
             del defaults[key]
-        for index, job in enumerate(jobs):
+        if len(repr(defaults)) * len(jobs) > LARGEST:
+            self._error("defaults", None, f"counted once for each job, they are over {LARGEST >> 20} MB")
+            return
+        for index, job in self.until_full(enumerate(jobs)):
             self._read_job(index, job, defaults)
-        self.remarks.sort(key=lambda remark: remark.line or 0)
 
     def _document(self, content: bytes) -> dict[str, Any]:
         try:
             text = self._text = content.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+            if not self._is_json and (line_number := _line_of_deep_key(text)):
+                self.error(line_number, f"a dotted key may have at most {DEEPEST_KEY} parts")
+                return {}
             document = json.loads(text, object_pairs_hook=_unique) if self._is_json else tomllib.loads(text)
         except UnicodeDecodeError:
             self.error(None, "the file is not UTF-8 text; save it as UTF-8")
@@ -109,18 +131,18 @@ class _JobFile(Listing):
 
     def _read_job(self, index: int, job: object, defaults: dict[str, Any]) -> None:
         own = self._options(index, job)
-        overruled = {_RIVALS.get(key) for key in own}
+        overruled = {RIVALS.get(key) for key in own}
         options = {key: value for key, value in defaults.items() if key not in overruled} | own
         try:
             config = JobConfig.from_dict(options)
-        except CronError as error:
+        except ValueError as error:
             misread = not isinstance(job, dict) or len(own) < len(job)  # which may be why a key is missing
             if not (self._faulty_keys(index, own) or misread):
                 self._error(index, None, str(error))
             return
         if not options.get("name"):
-            label = re.split(r"\W+", config.tick.rpartition(":")[2].removeprefix("task "))[0].lower()
-            config = config.replace(name=name_for(label or "job", config.name, self.configs))
+            label = re.split(r"\W+", re.sub(r"^task |^[\w.]+:", "", config.tick))[0].lower()
+            config = config.replace(name=name_for(label or "job", config.name, self._names))
         self.add(config, self._positions.line(index, "cron_time"))
 
     def _options(self, table: Table, given: object) -> dict[str, Any]:
@@ -129,22 +151,45 @@ class _JobFile(Listing):
             self._error(table, None, f"it must be a table of keys, not {type(given).__name__}")
             return {}
         options = {}
-        for key, value in given.items():
+        for key, value in self.until_full(given.items()):
             try:
-                (name,) = read_options({key: True}, _KEYS)
+                name = option_name(key)
                 if name in options:
                     raise CronError(f"{name} is given twice, once as {key!r}")
+                if name in _TICKS and isinstance(value, dict):
+                    value = self._with_sql(value)
                 options[name] = value.isoformat() if type(value) is date else value
             except CronError as error:
                 self._error(table, key, str(error))
         return options
 
+    def _with_sql(self, tick: dict[str, Any]) -> dict[str, Any]:
+        """The tick with the text of its `sql_file`, if it has one, as its `sql`."""
+        sql = tick.get("sql")
+        if isinstance(sql, str) and re.fullmatch(r"\S+\.sql", sql.strip(), re.IGNORECASE):
+            raise CronError("sql is the name of a file, and not SQL; write sql_file")
+        key = next((key for key in ("sql_file", "sqlFile") if key in tick), None)
+        if key is None:
+            return tick
+        name = tick[key]
+        if "sql" in tick:
+            raise CronError("a tick has either sql or sql_file, not both")
+        if not (isinstance(name, str) and name.isprintable()):
+            raise CronError("sql_file must be the path of a file; SQL itself goes in sql")
+        try:
+            sql = self.include(self._directory / name, f"sql_file {name!r}").decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise CronError(f"sql_file {name!r} is not UTF-8 text; save it as UTF-8") from None
+        return {each: value for each, value in tick.items() if each != key} | {
+            "sql": sql.replace("\r\n", "\n")
+        }
+
     def _faulty_keys(self, table: Table, options: dict[str, Any]) -> list[str]:
         """Report every bad value, where `JobConfig` stops at the first."""
         faults = [(key, *fault) for key, value in options.items() for fault in _faults(key, value)]
-        for key, message, span in faults:
-            self._error(table, key, message, options[key] if span else None, span)
-        return list(dict.fromkeys(key for key, _, _ in faults))
+        for fault in faults:
+            self._error(table, *fault)
+        return list(dict.fromkeys(fault[0] for fault in faults))
 
     def _error(
         self,
@@ -157,20 +202,27 @@ class _JobFile(Listing):
         subject = "defaults"
         if isinstance(table, int):
             name = job.get("name") if isinstance(job := self._jobs[table], dict) else None
-            subject = f"job {name!r:.80}" if name else f"job {table + 1}"
+            subject = f"job {name!r:.80}" if name and isinstance(name, str) else f"job {table + 1}"
         self.error(self._positions.line(table, key), f"{subject}: {message}", excerpt, span)
 
 
-def _faults(key: str, value: object) -> Iterator[tuple[str, tuple[int, int] | None]]:
-    """What is wrong with one value, found by trying it in a job that is otherwise sound."""
-    if key == "cron_time" and isinstance(value, str) and (faults := find_faults(value)):
-        yield from ((str(fault), fault.span) for fault in faults)
-        return
-    try:
-        JobConfig.from_dict(_SOUND_JOB | {_RIVALS.get(key, key): None, key: value})
-    except CronError as error:
-        if value is not None:
-            yield str(error), None
+def _faults(key: str, value: object) -> Iterator[tuple[str, str | None, tuple[int, int] | None]]:
+    """What is wrong with one value: a message, and for a schedule the part to show and the span to mark."""
+    if key == "cron_time" and isinstance(value, str) and find_faults(value):
+        try:
+            faults, excerpt = quotable_faults(value)
+        except CronError as error:
+            yield f"{error}; a command goes in on_tick", None, None
+        else:
+            yield from ((str(fault), excerpt, fault.span) for fault in faults)
+    elif fault := option_fault(key, value):
+        yield fault, None, None
+
+
+def _line_of_deep_key(toml: str) -> int | None:
+    """The line of the first dotted key with too many parts. Strings and comments are stepped over."""
+    found = next((token for token in _TOML_TOKEN.finditer(toml) if token["too_deep"]), None)
+    return toml.count("\n", 0, found.start()) + 1 if found else None
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

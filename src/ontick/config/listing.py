@@ -1,15 +1,25 @@
 """What reading a file of jobs gives: the jobs, and what there is to say about its lines."""
 
 import hashlib
-from collections.abc import Container
-from itertools import count
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
+from pathlib import Path
+from typing import NamedTuple, TypeVar
 
+from ontick.config.crontab_dialects import read_schedule, to_dialect
 from ontick.config.job_config import JobConfig
 from ontick.errors import CronError
+from ontick.masking import mask
 from ontick.schedule import CronTime, find_faults
 
+Item = TypeVar("Item")
+
+LARGEST = 64 * 1024 * 1024
+MOST_ERRORS = 200
+
 _MOST_IN_A_MESSAGE = 20
+_LONGEST_MESSAGE = 1000
 
 
 class Remark(NamedTuple):
@@ -27,6 +37,7 @@ class Remark(NamedTuple):
 
     @property
     def place(self) -> str:
+        """`file:line`, or as much of that as is known."""
         return ":".join(str(part) for part in (self.file, self.line) if part)
 
     def __str__(self) -> str:
@@ -47,31 +58,84 @@ class FileError(CronError):
 
 
 class Listing:
-    """The sound jobs of one file by name, the lines that they are on, and remarks."""
+    """What was read from a file of jobs.
+
+    Attributes:
+        file: The name of the file or directory, as it was given.
+        configs: The sound jobs, by name.
+        places: The file and the line of each of those jobs.
+        remarks: The errors and the hints. Reading stops at `MOST_ERRORS` errors.
+        included: The content of each further file that was read, or None if it could not be.
+    """
 
     def __init__(self, file: str | None) -> None:
         self.file = file
         self.configs: dict[str, JobConfig] = {}
-        self.lines: dict[str, int | None] = {}
+        self.places: dict[str, tuple[str | None, int | None]] = {}
         self.remarks: list[Remark] = []
+        self.included: dict[Path, bytes | None] = {}
+        self._included_size = 0
+        self._error_count = 0
+        self._hints: set[Remark] = set()
 
-    def add(self, config: JobConfig, line: int | None) -> None:
-        if config.name in self.configs:
-            where = f" on line {first}" if (first := self.lines[config.name]) else ""
-            self.error(line, f"there is already a job named {config.name!r}{where}")
-        else:
-            self.configs[config.name], self.lines[config.name] = config, line
+    def add(self, config: JobConfig, line: int | None, file: str | None = None) -> None:
+        """Add the job on this line, unless its name is taken. `file` is needed only in a directory."""
+        place = file or self.file, line
+        if config.name not in self.configs:
+            self.configs[config.name], self.places[config.name] = config, place
+            return
+        first_file, first_line = self.places[config.name]
+        where = (
+            f" in {first_file}" if first_file != place[0] else f" on line {first_line}" if first_line else ""
+        )
+        self.remark(Remark(*place, f"there is already a job named {config.name!r}{where}"))
 
     def error(
         self, line: int | None, message: str, excerpt: str | None = None, span: tuple[int, int] | None = None
     ) -> None:
-        self.remarks.append(Remark(self.file, line, message, True, excerpt, span))
+        """Add an error on a line, perhaps about the `span` of a schedule, which is the `excerpt`."""
+        self.remark(Remark(self.file, line, message, True, excerpt, span))
 
     def hint(self, line: int | None, message: str) -> None:
-        self.remarks.append(Remark(self.file, line, message, False))
+        """Add a hint on a line."""
+        self.remark(Remark(self.file, line, message, False))
+
+    def remark(self, remark: Remark) -> None:
+        """Add a remark, with its secrets masked. A hint is kept once, however often it is given."""
+        if self._error_count >= MOST_ERRORS or remark in self._hints:
+            return
+        self.remarks.append(remark._replace(message=mask(remark.message)[:_LONGEST_MESSAGE]))
+        if not remark.is_error:
+            self._hints.add(remark)
+            return
+        self._error_count += 1
+        if self._error_count == MOST_ERRORS:
+            self.remarks.append(Remark(self.file, None, f"reading stopped at {MOST_ERRORS} errors", False))
+
+    def until_full(self, items: Iterable[Item]) -> Iterator[Item]:
+        """The items, for as long as there is room for more errors."""
+        return takewhile(lambda _: self._error_count < MOST_ERRORS, items)
+
+    def include(self, path: Path, shown_as: str) -> bytes:
+        """Read a further file, whose edits then count as edits of this one. Errors call it `shown_as`."""
+        self.included.setdefault(path, None)
+        if self._included_size <= LARGEST:
+            content = self.included[path] = read_bytes(path, shown_as)
+            self._included_size += len(content)
+        if self._included_size > LARGEST:
+            raise CronError(f"with {shown_as}, the files read for {self.file} are over {LARGEST >> 20} MB")
+        return content
+
+    def merge(self, part: "Listing") -> None:
+        """Add the jobs and the remarks of one file of this directory."""
+        for remark in part.remarks:
+            self.remark(remark)
+        for name, (file, line) in part.places.items():
+            self.add(part.configs[name], line, file)
 
     @property
     def errors(self) -> list[Remark]:
+        """The remarks that keep the file from being used."""
         return [remark for remark in self.remarks if remark.is_error]
 
     def sound_configs(self) -> list[JobConfig]:
@@ -81,17 +145,36 @@ class Listing:
         return list(self.configs.values())
 
 
-def check_expression(text: str) -> Listing:
-    """The remarks on a schedule that stands in no file."""
+def read_bytes(path: Path, shown_as: str) -> bytes:
+    """A file's content, or a `CronError` that calls it `shown_as`."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(LARGEST + 1)
+    except OSError as error:
+        raise CronError(f"{shown_as} cannot be read: {error.strerror}") from None
+    if len(content) > LARGEST:
+        raise CronError(f"{shown_as} is larger than {LARGEST >> 20} MB")
+    return content
+
+
+def check_expression(text: str, dialect: str | None = None) -> Listing:
+    """The remarks on a schedule that stands in no file, read as the program `dialect` would read it."""
     listing = Listing(None)
     for fault in find_faults(text):
         listing.error(None, str(fault), text, fault.span)
-    for hint in () if listing.remarks else schedule_hints(CronTime(text)):
-        listing.hint(None, hint)
+    if not listing.remarks:
+        try:
+            cron_time = read_schedule(text.strip(), to_dialect(dialect)) if dialect else CronTime(text)
+        except CronError as error:
+            listing.error(None, str(error))
+        else:
+            for hint in schedule_hints(cron_time):
+                listing.hint(None, hint)
     return listing
 
 
 def schedule_hints(cron_time: CronTime) -> list[str]:
+    """What is suspect about a valid schedule."""
     try:
         cron_time.send_at()
     except CronError as error:  # a date that is past
@@ -99,8 +182,12 @@ def schedule_hints(cron_time: CronTime) -> list[str]:
     return cron_time.hints()
 
 
-def name_for(label: str, content: str, taken: Container[str]) -> str:
-    """A name for a job that has none, which stays the same while the rest of its file changes."""
+def name_for(label: str, content: str, made: Counter[str]) -> str:
+    """A name for a job that has none, which stays the same while the rest of its file changes.
+
+    `made` counts the names made so far, so that identical jobs are numbered.
+    """
     digest = hashlib.blake2s(content.encode(errors="replace"), digest_size=4).hexdigest()
     name = f"{label[:40]}-{digest}"
-    return name if name not in taken else next(twin for n in count(2) if (twin := f"{name}-{n}") not in taken)
+    count = made[name] = made.get(name, 0) + 1
+    return name if count == 1 else f"{name}-{count}"

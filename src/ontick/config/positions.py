@@ -10,10 +10,11 @@ Table: TypeAlias = int | Literal["defaults"]  # a job is known by its index
 _TOML_JOB = re.compile(r"^[ \t]*\[\[[ \t]*jobs[ \t]*\]\]", re.MULTILINE)
 _JSON_JOBS = re.compile(r'\A\s*\[|"jobs"\s*:\s*\[')
 _BETWEEN = re.compile(r"[\s,]*")
+_LONGEST_KEY = 100  # a longer one is placed by its table, as its pattern would be slow to compile
 
 
 class Positions:
-    """For a text that has been parsed, and has `job_count` jobs."""
+    """The lines of a job file's tables and keys, given a `text` that parses and has `job_count` jobs."""
 
     def __init__(self, text: str, job_count: int, *, is_json: bool) -> None:
         self._text = text
@@ -31,12 +32,12 @@ class Positions:
             start, end = self._starts[table : table + 2]
         elif table:
             start = self._find(table, 0, end)
-        if key and (found := self._find(key, start or 0, end)) is not None:
+        if key and len(key) <= _LONGEST_KEY and (found := self._find(key, start or 0, end)) is not None:
             start = found
         return None if start is None else bisect_right(self._line_ends, start) + 1
 
     def _find(self, key: str, start: int, end: int) -> int | None:
-        either_case = re.escape(key).replace("_", "_?")
+        either_case = re.escape(key).replace("_", "_?+")
         pattern = rf"""(?im)(?:^|[{{,\[])[ \t]*["']?({either_case})["']?[ \t]*[=:.\]]"""
         found = re.compile(pattern).search(self._text, start, end)
         return found.start(1) if found else None

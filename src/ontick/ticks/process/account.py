@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
-_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+USER_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 class Account(NamedTuple):
@@ -32,6 +32,6 @@ def look_up(name: str) -> Account:
         credentials = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": groups}
     elif os.geteuid() != user.pw_uid:
         raise OSError(f"only root can run a command as {name!r}, and this process has uid {os.geteuid()}")
-    environment = {"HOME": user.pw_dir, "USER": name, "LOGNAME": name, "SHELL": "/bin/sh", "PATH": _PATH}
+    environment = {"HOME": user.pw_dir, "USER": name, "LOGNAME": name, "SHELL": "/bin/sh", "PATH": USER_PATH}
     # Service accounts such as nobody have a home that does not exist.
     return Account(user.pw_dir if Path(user.pw_dir).is_dir() else "/", environment, credentials)

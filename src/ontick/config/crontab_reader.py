@@ -1,0 +1,315 @@
+"""From the text of one crontab to its jobs."""
+
+import re
+from collections import Counter
+from typing import Any, NamedTuple
+
+from ontick.config.at_start import AT_START
+from ontick.config.crontab_dialects import (
+    HOW_TO_CHOOSE,
+    Dialect,
+    day_rule_hint,
+    percent_difference,
+    read_schedule,
+    split_at_percent,
+)
+from ontick.config.crontab_line import label_of, pick_in_ranges, quotable_faults, split_entry
+from ontick.config.crontab_options import OPTIONS_COMMENT, read_comment
+from ontick.config.crontab_users import Host
+from ontick.config.job_config import JobConfig
+from ontick.config.listing import LARGEST, Listing, name_for
+from ontick.errors import CronError
+from ontick.schedule import ExpressionError
+from ontick.schedule.zones import resolve_zone
+from ontick.ticks.process.account import USER_PATH
+
+LONGEST_LINE = 131_072  # Linux starts no program with a longer argument
+MOST_VARIABLES = 1000
+
+_SETTING = re.compile(r"""(export[ \t]+)?(["']?)([A-Za-z_][^\s="']*+)\2[ \t]*=[ \t]*(.*)""")
+_NAME = re.compile(r"#\s*name:\s*(\S+)", re.IGNORECASE)
+_COMMENTED_OUT = re.compile(r"#+\s*(?:@\w+\s|(?:[\d*~][\d*~,/-]*\s+){2}(?:\S+\s+){3}\S)")
+_FLAG = re.compile(r"(-[a-z]{1,3})(?:\s+|$)")
+_LONGEST_DELAY = 24 * 60  # cronie's limit on RANDOM_DELAY, in minutes
+
+
+class _Entry(NamedTuple):
+    """A job's line, with the options and the settings above it."""
+
+    number: int
+    schedule: str
+    command: str
+    options: dict[str, Any]
+    env: dict[str, str]
+
+
+class CrontabReader:
+    """Reads one file into a listing.
+
+    Args:
+        listing: Takes the jobs and the remarks.
+        names: The names made so far, which the files of a directory share.
+        dialect: Whose reading holds, unless the file says so itself.
+        user_column: Whether a user comes before each command; None to refuse a line that seems to have one.
+        is_system_file: Whether the file is in a place where cron expects a user column.
+        overlap: Whether a job may start while its last run is still going.
+    """
+
+    def __init__(
+        self,
+        listing: Listing,
+        names: Counter[str],
+        *,
+        dialect: Dialect | None,
+        user_column: bool | None,
+        is_system_file: bool,
+        overlap: bool,
+    ) -> None:
+        self._listing, self._names, self._host = listing, names, Host()
+        self._dialect, self._user_column, self._is_system_file = dialect, user_column, is_system_file
+        self._defaults = {"wait_for_completion": not overlap, "on_crash": "skip"}  # cron reruns nothing
+        self._env: dict[str, str] = {}  # replaced at each setting, so that the lines above keep theirs
+        self._set_on_line: dict[str, int] = {}
+
+    def read(self, content: bytes) -> None:
+        """Add the file's jobs and remarks to the listing."""
+        if b"\0" in content:
+            self._listing.error(None, "the file is not UTF-8 text; save it as UTF-8")
+            return
+        # As in cron, a command reaches the shell byte for byte, whatever its encoding.
+        lines = [
+            raw.decode(errors="surrogateescape").lstrip("\ufeff").strip() for raw in content.splitlines()
+        ]
+        for number, line in enumerate(lines, 1):
+            if len(line) > LONGEST_LINE:
+                self._listing.error(number, f"the line is longer than {LONGEST_LINE:,} characters")
+                return
+        comments = self._read_comments(lines)
+        if self._user_column is None and self._is_system_file and self._dialect != "supercronic":
+            self._user_column = True
+        if self._user_column:  # supercronic has no such column
+            self._dialect = self._dialect or "cron"
+        for entry in self._listing.until_full(self._read_lines(lines, comments)):
+            try:
+                self._add_job(entry)
+            except CronError as error:
+                self._listing.error(entry.number, str(error))
+
+    def _read_comments(self, lines: list[str]) -> dict[int, dict[str, Any]]:
+        """The options of each `# ontick:` comment by its line. A dialect among them is for the whole file."""
+        comments = {}
+        for number, found in self._listing.until_full(enumerate(map(OPTIONS_COMMENT.fullmatch, lines), 1)):
+            if not found:
+                continue
+            try:
+                comments[number] = read_comment(found[1])
+                dialect = comments[number].pop("dialect", self._dialect)
+                if self._dialect not in (None, dialect):
+                    raise CronError(f"the dialect is given as {dialect} here, and already as {self._dialect}")
+                self._dialect = dialect
+            except CronError as error:
+                self._listing.error(number, str(error))
+        return comments
+
+    def _read_lines(self, lines: list[str], comments: dict[int, dict[str, Any]]) -> list[_Entry]:
+        entries = []
+        named: dict[str, Any] = {}
+        options: dict[str, Any] = {}
+        options_line = 0
+        for number, line in self._listing.until_full(enumerate(lines, 1)):
+            if line.startswith("#"):
+                if comments.get(number):
+                    options, options_line = options | comments[number], number
+                elif name := _NAME.fullmatch(line):
+                    named = {"name": name[1]}
+                continue
+            try:
+                if not line:
+                    if options and _COMMENTED_OUT.match(lines[number - 2]):
+                        options = {}  # they were for the job that is commented out
+                elif setting := _SETTING.fullmatch(line):
+                    self._read_setting(number, setting[3], setting[4], exported=bool(setting[1]))
+                else:
+                    own, options = named | options, {}
+                    entries.append(self._read_entry(number, line, own))
+            except CronError as error:
+                self._listing.error(number, str(error))
+            named = {}
+        if options:
+            self._listing.hint(options_line, "the options are for the next job, and none follows")
+        return entries if self._fits(entries) else []
+
+    def _fits(self, entries: list[_Entry]) -> bool:
+        """Each job gets its own copy of the variables, so a short file can stand for a huge one."""
+        total = 0
+        for entry in entries if self._env else ():
+            total += len(repr(self._env if self._dialect == "supercronic" else entry.env))
+            if total > LARGEST:
+                message = f"counted once for each job, the variables are larger than {LARGEST >> 20} MB"
+                self._listing.error(entry.number, message)
+                return False
+        return True
+
+    def _read_setting(self, number: int, name: str, value: str, *, exported: bool) -> None:
+        if exported:
+            raise CronError(f"a crontab has no 'export'; write {name}=...")
+        if value.startswith(("'", '"')):
+            if len(value) > 1 and value[-1] == value[0]:
+                value = value[1:-1]
+            elif self._dialect != "supercronic":
+                raise CronError(f"the value of {name} starts with a quote, so it must end with one")
+        elif re.search(r"\s#", value):
+            self._listing.hint(
+                number, f"the # and what follows it are part of {name}; a comment needs its own line"
+            )
+        if name == "CRON_TZ":
+            resolve_zone(value or None)
+        elif name.upper() == "CRON_TZ":
+            raise CronError(f"{name} sets no time zone; write CRON_TZ")
+        elif name == "RANDOM_DELAY" and self._dialect != "supercronic":
+            if not re.fullmatch(r"[0-9]{0,4}", value) or int(value or 0) > _LONGEST_DELAY:
+                raise CronError(f"RANDOM_DELAY must be a number of minutes from 0 to {_LONGEST_DELAY}")
+        elif hint := self._setting_hint(name, value):
+            self._listing.hint(number, hint)
+        if name not in self._env and len(self._env) == MOST_VARIABLES:
+            raise CronError(f"a crontab may set at most {MOST_VARIABLES:,} variables")
+        if self._env.get(name) != value:
+            self._env, self._set_on_line[name] = self._env | {name: value}, number
+
+    def _setting_hint(self, name: str, value: str) -> str | None:
+        if name == "MAILTO" and value:
+            return "MAILTO is not acted on: ontick sends no mail, and prints what jobs print"
+        if name == "TZ" and not self._env.get("CRON_TZ"):
+            return "TZ is only passed to commands; the zone of the schedules is set by CRON_TZ"
+        if re.search(r"(?:^|:)(?:\$\{?[A-Z_]+\}?|~)(?:[/:]|$)", value):
+            return f"a crontab expands neither $NAME nor ~ in a setting, so {name} is as written"
+        if name == "HOME" and value and self._dialect is None:
+            return f"as in cron, commands start in HOME, where supercronic stays put; {HOW_TO_CHOOSE}"
+        return None
+
+    def _read_entry(self, number: int, line: str, options: dict[str, Any]) -> _Entry:
+        if line[0] == "-":
+            if not self._user_column:
+                raise CronError("a leading - is for a system crontab, where it keeps cron from logging")
+            line = line[1:].lstrip()
+        schedule, command, hint = split_entry(line, self._dialect)
+        if hint:
+            self._listing.hint(number, hint)
+        return _Entry(number, schedule, command, options, self._env)
+
+    def _add_job(self, entry: _Entry) -> None:
+        env = self._env if self._dialect == "supercronic" else entry.env
+        timing = self._timing(entry, env)
+        if timing is None:
+            return
+        user, command = self._user_and_command(entry, env)
+        if self._dialect is None:
+            self._refuse_two_readings(entry)
+        options = {**self._defaults, **timing, "on_tick": self._tick(entry.number, user, command, env)}
+        zone = env.get("CRON_TZ")
+        if zone and "utc_offset" not in entry.options:
+            options["time_zone"] = zone
+        if "name" not in entry.options:
+            words = [*entry.schedule.lower().split(), zone or "", command]
+            content = " ".join(words if user in (None, "root") else [*words, f"as {user}"])
+            options["name"] = name_for(label_of(command), content, self._names)
+        self._listing.add(JobConfig(**options | entry.options), entry.number)
+
+    def _timing(self, entry: _Entry, env: dict[str, str]) -> dict[str, Any] | None:
+        """The options that say when the job runs, or None once the schedule's faults are listed."""
+        schedule = entry.schedule
+        if schedule.lower() == "@reboot":
+            if taken := entry.options.keys() & {*AT_START, "start_at"}:
+                raise CronError(f"an @reboot job takes no {min(taken)}")
+            return AT_START
+        if "~" in schedule and self._dialect != "supercronic":
+            schedule = pick_in_ranges(schedule, seed=entry.command)
+        try:
+            cron_time = read_schedule(schedule, self._dialect)
+        except ExpressionError:
+            faults, excerpt = quotable_faults(schedule)
+            for fault in faults:
+                self._listing.error(entry.number, str(fault), excerpt, fault.span)
+            return None
+        if self._dialect is None and "days" not in entry.options and (hint := day_rule_hint(schedule)):
+            self._listing.hint(entry.number, hint)
+        timing = {"cron_time": cron_time.source, "days": cron_time.days}
+        if self._dialect != "supercronic" and (minutes := int(env.get("RANDOM_DELAY") or 0)):
+            timing["jitter"] = f"{minutes}m"
+        return timing
+
+    def _user_and_command(self, entry: _Entry, env: dict[str, str]) -> tuple[str | None, str]:
+        user, command = None, entry.command
+        if self._user_column and command:
+            user, *rest = command.split(maxsplit=1)
+            if not (rest and re.fullmatch(r"\w[\w.@-]*\$?", user)):
+                raise CronError("a user's name and then a command must follow the schedule")
+            command = rest[0]
+            if not self._host.has_user(user):
+                self._listing.hint(entry.number, f"there is no user {user!r} on this host")
+        elif self._user_column is None and (name := self._host.leading_user(command, env.get("PATH"))):
+            raise CronError(
+                f"{name!r} looks like a user column, as in /etc/crontab; "
+                "say which it is with --user-column or --no-user-column"
+            )
+        if flag := _FLAG.match(command):
+            if flag[1] != "-n" or self._dialect == "supercronic":
+                raise CronError(f"the flag {flag[1]} before the command is not supported; remove it")
+            self._listing.hint(entry.number, "-n changes nothing: it is about mail, and ontick sends none")
+            command = command[flag.end() :]
+        if not command or command[0] in "#%":
+            raise CronError("the line has a schedule and no command")
+        return user, command
+
+    def _refuse_two_readings(self, entry: _Entry) -> None:
+        """Refuse a line whose command or zone depends on the dialect, and hint if only its variables do."""
+        if "%" in entry.command and (difference := percent_difference(entry.command)):
+            raise CronError(f"{difference}; {HOW_TO_CHOOSE}")
+        if entry.env is self._env:
+            return
+        later = [name for name, value in self._env.items() if entry.env.get(name, "") != value]
+        if "CRON_TZ" in later and not entry.options.keys() & {"time_zone", "utc_offset"}:
+            above, last = (env.get("CRON_TZ") or "the default zone" for env in (entry.env, self._env))
+            raise CronError(
+                f"cron runs the line in {above}, where supercronic runs the whole file in {last}, "
+                f"from the CRON_TZ on line {self._set_on_line['CRON_TZ']}; {HOW_TO_CHOOSE}"
+            )
+        used = {"SHELL", *re.findall(r"\$\{?(\w+)", entry.command)}
+        for name in later:
+            if name in used:
+                raise CronError(
+                    f"cron runs the command without the {name} of line {self._set_on_line[name]}, "
+                    f"where supercronic gives it to the whole file; {HOW_TO_CHOOSE}"
+                )
+        if name := next((name for name in later if name not in ("CRON_TZ", "MAILTO", "MAILFROM")), ""):
+            self._listing.hint(
+                self._set_on_line[name],
+                f"as in cron, {name} is for the lines below, where supercronic gives it to the whole file; "
+                f"{HOW_TO_CHOOSE}",
+            )
+
+    def _tick(self, number: int, user: str | None, command: str, env: dict[str, str]) -> dict[str, Any]:
+        options: dict[str, Any] = {"shell": env.get("SHELL") or True}
+        if env:
+            options["env"] = env
+        if user:
+            options["user"] = user
+        if "\xa0" in command and "\xa0" in re.sub(r"""'[^']*'|"[^"]*\"""", "", command):
+            raise CronError("the command has a no-break space, which a shell does not split at; retype it")
+        if self._dialect != "supercronic":
+            if home := env.get("HOME"):
+                options["cwd"] = home
+            if "%" in command:
+                command, stdin = split_at_percent(command)
+                if stdin is not None:
+                    options["input"] = stdin
+                    if command.endswith("+") or command.count('"') % 2 or command.count("'") % 2:
+                        hint = r"the command ends at its first %, and the rest is its input; write \%"
+                        self._listing.hint(number, hint)
+        if (len(command) - len(command.rstrip("\\"))) % 2:
+            raise CronError("a command cannot go on to the next line; join the lines")
+        if program := self._host.missing_program(command, env.get("PATH", USER_PATH if user else None)):
+            may_be_user = self._user_column is None and "/" not in program and command != program
+            advice = "; if it is a user, give --user-column" if may_be_user else ""
+            self._listing.hint(number, f"the program {program!r} is not to be found on this host{advice}")
+        return {"command": command, "options": options}

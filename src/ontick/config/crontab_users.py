@@ -1,0 +1,57 @@
+"""The users and programs that a crontab's lines name, looked up on this host."""
+
+import os
+import re
+import shutil
+import sys
+from functools import cache
+
+_NAME_AND_MORE = re.compile(r"([A-Za-z_][\w.-]*+)[ \t]+((\S+).*)")
+_BEGINS_A_SCRIPT = re.compile(r"(?:if|for|while|cd|\[\[?|\{|\.|test(?= +[-!])|command(?= +-))\s|\(|\w+=\$\(")
+_PROGRAM = re.compile(r"[\w/][\w./+-]*+(?![^\s;|&])")
+_SHELL_WORDS = {
+    *("alias", "builtin", "case", "cd", "command", "declare", "echo", "eval", "exec", "exit", "export"),
+    *("false", "for", "function", "hash", "if", "kill", "let", "printf", "pushd", "pwd", "read", "set"),
+    *("shopt", "source", "test", "time", "trap", "true", "type", "ulimit", "umask", "unset", "until"),
+    *("wait", "while"),
+}
+_NEVER_PROGRAMS = {"root", "www-data", "nobody"}
+
+
+class Host:
+    """This host's users and programs. It remembers its look-ups, so make one for each reading of a file."""
+
+    def __init__(self) -> None:
+        self.has_user = cache(_has_user)
+        self._which = cache(shutil.which)
+
+    def leading_user(self, command: str, search_path: str | None) -> str | None:
+        """The first word, if it may well be a user. Some words, such as `postgres`, are programs too."""
+        found = _NAME_AND_MORE.match(command)
+        if not found or found[1] in _SHELL_WORDS:
+            return None
+        word, rest, second = found.groups()
+        if word in _NEVER_PROGRAMS:
+            return word
+        is_user, is_program = self.has_user(word), bool(self._which(word, path=search_path))
+        if is_user != is_program:
+            return word if is_user else None
+        return word if _BEGINS_A_SCRIPT.match(rest) or self._which(second, path=search_path) else None
+
+    def missing_program(self, command: str, search_path: str | None) -> str | None:
+        """The first word, if it is plainly the name or absolute path of a program that is not there."""
+        found = _PROGRAM.match(command)
+        if not found or found[0] in _SHELL_WORDS or found[0].find("/") > 0 or os.name == "nt":
+            return None
+        return None if self._which(found[0], path=search_path) else found[0]
+
+
+def _has_user(name: str) -> bool:
+    if sys.platform == "win32":
+        return False
+    import pwd
+
+    try:
+        return bool(pwd.getpwnam(name))
+    except KeyError:
+        return False
