@@ -1,18 +1,22 @@
-"""Database URLs: reading them, filling in `${NAME}`, and keeping their passwords out of every message.
+"""Database URLs: from what the user wrote to what a driver takes, with passwords kept out of every message.
 
 In a malformed URL there is no telling which part is the password, so no error here quotes any of it.
 """
 
 import os
 import re
-from typing import TYPE_CHECKING, Any
-from urllib.parse import parse_qsl, quote, unquote
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import quote, unquote, unquote_plus, urlencode
 
-from ontick.errors import CronError, needs_extra
+from ontick.errors import CronError, did_you_mean, needs_extra
 from ontick.masking import remember
 
 if TYPE_CHECKING:
     import psycopg
+    import sqlalchemy
+
+CONNECT_TIMEOUT = 10
 
 _LONGEST = 65536
 _VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
@@ -26,6 +30,21 @@ _MAY_HOLD_AT = re.compile(r"(?:user|password|host|passfile|application_name|ssl[
 _PUBLIC_OPTIONS = ("host", "port", "dbname", "user")
 _FILE_ENGINES = ("sqlite", "duckdb")
 _ESCAPING = "special characters in a password must be percent-encoded, or supplied as ${NAME}"
+# Without these, a connection to a host that has vanished would hang for two hours, and not half a minute.
+_KEEPALIVES = {
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 4,
+    "tcp_user_timeout": 30_000,
+}
+# Options in a SQLAlchemy URL that tune the application's own driver, and mean nothing to ours.
+_FOR_OTHER_DRIVERS = {
+    "postgresql": (
+        "async_fallback", "command_timeout", "max_cacheable_statement_size", "max_cached_statement_lifetime",
+        "prepare_threshold", "prepared_statement_cache_size", "statement_cache_size", "timeout",
+    ),
+    "sqlite": ("async_fallback", "cached_statements", "check_same_thread", "detect_types", "isolation_level"),
+}  # fmt: skip
 
 
 class DatabaseUrl:
@@ -89,9 +108,9 @@ class DatabaseUrl:
 
 
 class ParsedUrl:
-    """A well-formed URL with no variables left in it. Only `reveal()` and `options` give away secrets."""
+    """A well-formed URL with no variables left in it. `reveal()`, `query` and `options` give away secrets."""
 
-    __slots__ = ("_rest", "driver", "engine", "hosts", "options", "path")
+    __slots__ = ("_rest", "driver", "engine", "hosts", "options", "path", "query")
 
     def __init__(self, text: str) -> None:
         parts = _URL.fullmatch(text)
@@ -102,7 +121,8 @@ class ParsedUrl:
         self.driver: str | None = parts["driver"]
         self.hosts = unquote(parts["hosts"])
         self.path = unquote(parts["path"] or "")
-        self.options = dict(parse_qsl(parts["query"] or "", keep_blank_values=True))
+        self.query = parts["query"] or ""
+        self.options = self._read_options(self.query)
         self._rest = text.partition("://")[2]
         if self.engine in _FILE_ENGINES:
             if self._rest and not self._rest.startswith(("/", "?")):
@@ -118,6 +138,18 @@ class ParsedUrl:
         if parts["path"] is None and parts["query"]:  # else libpq would take an @ in an option for the user's
             self._rest = f"{self._rest[: -len(parts['query']) - 1]}/?{parts['query']}"
 
+    def _read_options(self, query: str) -> dict[str, str]:
+        options: dict[str, str] = {}
+        for name, _, value in (pair.partition("=") for pair in query.split("&") if pair):
+            # SQLAlchemy writes a space as +, which libpq takes literally. No server option starts with -c+.
+            is_libpq = self.engine == "postgresql" and not self.driver and not value.startswith("-c+")
+            value = unquote(value) if is_libpq else unquote_plus(value)
+            if name in ("host", "port") and name in options:  # SQLAlchemy repeats what libpq lists
+                value = f"{options[name]},{value}"
+            if name not in _FOR_OTHER_DRIVERS.get(self.engine, ()):
+                options[name] = value
+        return options
+
     def reveal(self, scheme: str | None = None) -> str:
         """The whole URL, password included, to hand to a driver; `scheme` replaces its own."""
         own = f"{self.engine}+{self.driver}" if self.driver else self.engine
@@ -130,6 +162,17 @@ class ParsedUrl:
         return f"ParsedUrl({str(self)!r})"
 
 
+def from_sqlalchemy(url: "sqlalchemy.URL") -> str:
+    """A SQLAlchemy URL as text. Its own rendering leaves spaces, and in some versions %, unescaped."""
+    login = quote(url.username or "", safe="")
+    if url.password is not None:
+        login += ":" + quote(str(url.password), safe="")
+    host = f"[{url.host}]" if ":" in (url.host or "") else quote(url.host or "", safe=",")
+    server = (f"{login}@" if login else "") + (f"{host}:{url.port}" if url.port else host)
+    query = urlencode(url.query, doseq=True, safe="/:", quote_via=quote)
+    return f"{url.drivername}://{server}/{quote(url.database or '', safe='/:')}?{query}".removesuffix("?")
+
+
 def redact(text: str) -> str:
     """Any text that was meant as a URL, in a form that is safe to show. Never raises."""
     try:
@@ -139,9 +182,10 @@ def redact(text: str) -> str:
 
 
 def connect(url: DatabaseUrl | ParsedUrl | str, **options: Any) -> "psycopg.Connection[Any]":
-    """Open a PostgreSQL connection, whichever `+driver` the URL names. `options` go to psycopg."""
+    """Open a PostgreSQL connection, whichever `+driver` the URL names. `options` override the URL's."""
     with needs_extra("postgres"):
         import psycopg
+        from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
     if not isinstance(url, DatabaseUrl | ParsedUrl):
         url = DatabaseUrl(url)
@@ -149,18 +193,72 @@ def connect(url: DatabaseUrl | ParsedUrl | str, **options: Any) -> "psycopg.Conn
         url = url.expand()
     if url.engine != "postgresql":
         raise CronError(f"this needs a postgresql:// URL, not {url}")
-    if "connect_timeout" not in url.options and "PGCONNECT_TIMEOUT" not in os.environ:
-        options.setdefault("connect_timeout", 10)
-    options.setdefault("prepare_threshold", None)  # prepared statements collide behind PgBouncer
+    # Prepared statements collide behind PgBouncer.
+    defaults: dict[str, Any] = {**_KEEPALIVES, "prepare_threshold": None}
+    if "PGCONNECT_TIMEOUT" not in os.environ:
+        defaults["connect_timeout"] = CONNECT_TIMEOUT
+    address = url.reveal("postgresql").removesuffix(url.query).replace(" ", "%20")
     failure: Exception
     try:
-        return psycopg.connect(url.reveal("postgresql"), **options)
+        parameters = conninfo_to_dict(make_conninfo(address, **_libpq_options(url)))
+        return psycopg.connect(**{**defaults, **parameters, **options})
     except (psycopg.ProgrammingError, UnicodeError):
-        failure = _malformed(f"it has an unknown option, a space or a stray % sign; {_ESCAPING}")
+        failure = _malformed(f"it has an unknown option or a stray % sign; {_ESCAPING}")
     except psycopg.OperationalError as error:
         failure = type(error)(str(error))
     # Raised out here so that it has no link to the driver's error, whose text or `pgconn` has the password.
     raise failure
+
+
+def hang_up(connection: "psycopg.Connection[Any]") -> None:
+    """Cut a connection from another thread, which frees whoever is waiting for a server that is silent."""
+    import socket
+
+    with socket.fromfd(connection.fileno(), socket.AF_INET, socket.SOCK_STREAM) as line:
+        line.shutdown(socket.SHUT_RDWR)
+
+
+def _libpq_options(url: ParsedUrl) -> dict[str, str]:
+    """A URL's options, with those in the forms of asyncpg and SQLAlchemy translated."""
+    options = dict(url.options)
+    if ssl := options.pop("ssl", "").lower():
+        options.setdefault("sslmode", {"true": "require", "false": "disable"}.get(ssl, ssl))
+    hosts = options.get("host", "").split(",")
+    ports = [host.partition(":")[2] if re.fullmatch("[^:]*:[0-9]+", host) else "" for host in hosts]
+    if any(ports):
+        names = [
+            host.removesuffix(f":{port}") if port else host for host, port in zip(hosts, ports, strict=True)
+        ]
+        options |= {"host": ",".join(names), "port": ",".join(ports)}
+    return options
+
+
+class SqliteTarget(NamedTuple):
+    """What a SQLite URL asks for."""
+
+    file: Path | None
+    """None for a database in memory."""
+    uri: str
+    """For `sqlite3.connect(uri, uri=True)`."""
+    timeout: float
+
+
+def sqlite_target(url: ParsedUrl, directory: Path, timeout: float) -> SqliteTarget:
+    """Read a SQLite URL as SQLAlchemy would, with a relative path in `directory` and a default `timeout`."""
+    options, path = dict(url.options), url.path
+    try:
+        timeout = float(options.pop("timeout", timeout))
+    except ValueError:
+        raise CronError("the timeout in a SQLite URL must be a number of seconds") from None
+    if options.pop("uri", "").lower() in ("true", "yes", "on", "1"):
+        path = re.sub(r"^file:(?://(?:localhost)?(?=/))?", "", path)
+    elif options:
+        hint = did_you_mean(next(iter(options)), ["timeout", "uri"])
+        raise CronError(f"a SQLite URL takes only the option timeout, unless it has uri=true{hint}")
+    query = urlencode(options, quote_via=quote)
+    if path in ("", ":memory:") or options.get("mode") == "memory" or options.get("vfs") == "memdb":
+        return SqliteTarget(None, f"file:{quote(path) or ':memory:'}?{query}", timeout)
+    return SqliteTarget(directory / path, f"{(directory / path).as_uri()}?{query}", timeout)
 
 
 def _without_secrets(text: str) -> str:

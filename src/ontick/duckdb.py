@@ -12,7 +12,6 @@ from typing import Any, Self
 from ontick import CronError, CronJob, CronTime, Outcome, Run, Scheduler, SqlCommand
 from ontick.errors import needs_extra
 from ontick.ticks.sql import SqlResult
-from ontick.ticks.sql.duckdb import Settings, explain_missing_table
 
 with needs_extra("duckdb"):
     import duckdb
@@ -24,11 +23,11 @@ _JOBS = """STRUCT(job_id VARCHAR, query VARCHAR, schedule VARCHAR, next_run VARC
     last_run VARCHAR, last_result VARCHAR)[]"""
 _RUNS = """STRUCT(job_id VARCHAR, scheduled_at TIMESTAMPTZ, started_at TIMESTAMPTZ, finished_at TIMESTAMPTZ,
     outcome VARCHAR, row_count BIGINT, error VARCHAR)[]"""
+_SETTINGS = "current_setting('search_path'), current_setting('TimeZone')"  # a cursor inherits neither
 # TEMP, as any other macro would be saved in the user's file. A function cannot query the connection that
 # calls it, so the macro `cron` passes that connection's settings along.
 _MACROS = {
-    "MACRO cron": "cron(query, schedule) AS "
-    "ontick_cron(query, schedule, current_setting('search_path'), current_setting('TimeZone'))",
+    "MACRO cron": f"cron(query, schedule) AS ontick_cron(query, schedule, {_SETTINGS})",
     "MACRO TABLE cron_jobs": "cron_jobs() AS TABLE SELECT unnest(ontick_jobs(), recursive := true)",
     "MACRO TABLE cron_runs": "cron_runs() AS TABLE SELECT unnest(ontick_runs(), recursive := true)",
 }
@@ -41,11 +40,23 @@ _IMMORTAL: list[object] = []
 
 
 def install(connection: duckdb.DuckDBPyConnection, *, time_zone: str | tzinfo = "UTC") -> "DuckDbCron":
-    """Give `connection` the cron functions. Its jobs run until it, or the handle returned, is closed."""
+    """Give `connection` the cron functions. Its jobs run until it, or the handle returned, is closed.
+
+    Args:
+        connection: From `duckdb.connect()`, with no transaction open.
+        time_zone: The zone of every schedule, and of the times that `cron_jobs()` shows.
+
+    Example:
+        >>> cron = install(connection)
+        >>> connection.execute("SELECT cron('CHECKPOINT', '@hourly')").fetchall()
+        [('task_0',)]
+    """
     return DuckDbCron(connection, time_zone)
 
 
 class _Task:
+    """What `cron_jobs()` shows of one job."""
+
     __slots__ = ("job", "last_result", "last_run", "query", "schedule")
 
     def __init__(self, job: CronJob, query: str, schedule: str) -> None:
@@ -55,14 +66,18 @@ class _Task:
 
 
 class DuckDbCron:
-    """The cron functions of one database, and the scheduler behind them."""
+    """The cron functions of one database, as `install` returns them. It is a context manager.
+
+    Attributes:
+        scheduler: The `Scheduler` that runs the jobs, each under its `job_id`.
+    """
 
     def __init__(self, connection: duckdb.DuckDBPyConnection, time_zone: str | tzinfo) -> None:
         CronTime("@daily", time_zone)  # refuses a bad zone now, rather than at the first job
         _check(connection)
         self._connection = connection
         self._time_zone = time_zone
-        self._settings = Settings.of(connection)
+        self._settings = connection.execute(f"SELECT {_SETTINGS}").fetchall()[0]
         self._tasks: dict[str, _Task] = {}
         self._numbers = itertools.count()
         self._ticks_running = 0
@@ -70,8 +85,8 @@ class DuckDbCron:
         self._changed = threading.Condition()
         self.scheduler = Scheduler(time_zone=time_zone)
         self.scheduler.add_listener(self._note)
-        # A connection closes its cursors, and refuses to close while one is busy. With the cursor between
-        # them gone, this one is beyond its reach.
+        # A connection closes its own cursors, and refuses to close while one is busy. A cursor of a cursor
+        # that has been dropped escapes both, so ticks cannot keep the user's connection from closing.
         self._owner = connection.cursor().cursor()
         self._functions = self._create_functions()
         self.share(connection)
@@ -79,7 +94,11 @@ class DuckDbCron:
         self.scheduler.start()
 
     def share(self, cursor: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:
-        """Give the functions to a cursor, or to another connection to the same database, and return it."""
+        """Give the functions to a cursor, and return it.
+
+        Args:
+            cursor: A cursor of the connection, or another connection to the same database.
+        """
         return cursor.execute(";".join(f"CREATE OR REPLACE TEMP MACRO {text}" for text in _MACROS.values()))
 
     def close(self) -> None:
@@ -111,9 +130,9 @@ class DuckDbCron:
     def _create_functions(self) -> list[str]:
         this = weakref.proxy(self)
         functions: dict[str, tuple[Callable[..., object], int, str]] = {
-            "cron": (lambda query, when: this._add(query, when, this._settings), 2, "VARCHAR"),
+            "cron": (lambda query, when: this._add(query, when, *this._settings), 2, "VARCHAR"),
             "cron_delete": (lambda job_id: this._delete(job_id), 1, "BOOLEAN"),
-            "ontick_cron": (lambda query, when, a, b: this._add(query, when, Settings(a, b)), 4, "VARCHAR"),
+            "ontick_cron": (lambda query, when, a, b: this._add(query, when, a, b), 4, "VARCHAR"),
             "ontick_jobs": (lambda: this._jobs(), 0, _JOBS),
             "ontick_runs": (lambda: this._runs(), 0, _RUNS),
         }
@@ -129,12 +148,12 @@ class DuckDbCron:
             )
         return list(functions)
 
-    def _add(self, query: str, schedule: str, settings: Settings) -> str:
+    def _add(self, query: str, schedule: str, search_path: str, time_zone: str) -> str:
         try:
             when = CronTime(schedule, self._time_zone, days="both")
         except CronError as error:
             raise CronError(f"Error scheduling cron task: Invalid cron expression: {error}") from None
-        command = SqlCommand(query, lambda: self.share(settings.open_cursor(self._owner)))
+        command = SqlCommand(query, partial(self._open_cursor, search_path, time_zone))
         with self._changed:
             if self._is_closed:
                 raise CronError("Error scheduling cron task: the cron functions have been closed")
@@ -142,6 +161,12 @@ class DuckDbCron:
             job = self.scheduler.add(when, partial(self._tick, command), name=job_id)
             self._tasks[job_id] = _Task(job, query, schedule)
         return job_id
+
+    def _open_cursor(self, search_path: str, time_zone: str) -> duckdb.DuckDBPyConnection:
+        cursor = self._owner.cursor().execute("SET TimeZone = ?", [time_zone])
+        if search_path:
+            cursor.execute("SET search_path = ?", [search_path])
+        return self.share(cursor)
 
     def _delete(self, job_id: str) -> bool:
         with self._changed:
@@ -155,9 +180,6 @@ class DuckDbCron:
             self._ticks_running += 1
         try:
             return command()
-        except duckdb.Error as error:
-            explain_missing_table(error)
-            raise
         finally:
             with self._changed:
                 self._ticks_running -= 1

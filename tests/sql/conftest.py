@@ -10,8 +10,9 @@ SLOW = {
     "duckdb": "SELECT count(*) FROM range(1000000000000) WHERE range % 7 = 1",
     "sqlite": "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n",
 }
+SLEEPING = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()"
 WAYS = [
-    *(f"postgres-{way}" for way in ("url", "connection", "pool", "engine", "function")),
+    *(f"postgres-{way}" for way in ("url", "connection", "pool", "engine", "psycopg2", "function")),
     *(f"duckdb-{way}" for way in ("url", "connection", "function")),
     *(f"sqlite-{way}" for way in ("url", "engine", "function")),
 ]
@@ -52,8 +53,9 @@ def database(request, tmp_path):
         elif way == "pool":
             pools = pytest.importorskip("psycopg_pool")
             given = stack.enter_context(pools.ConnectionPool(url, min_size=1, open=True))
-        elif way == "engine":
-            given = pytest.importorskip("sqlalchemy").create_engine(url.replace("ql:", "ql+psycopg:", 1))
+        elif way in ("engine", "psycopg2"):
+            name = pytest.importorskip("psycopg2").__name__ if way == "psycopg2" else "psycopg"
+            given = pytest.importorskip("sqlalchemy").create_engine(url.replace("ql:", f"ql+{name}:", 1))
             stack.callback(given.dispose)
         elif way == "function":
             given = lambda: driver.connect(target)  # noqa: E731

@@ -1,7 +1,11 @@
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
-from ontick import SqlCommand
-from tests.support import run_python
+from ontick import CronError, SqlCommand, testing
+from tests.sql.cancelling import running
+from tests.support import run_python, start_python, wait_until
 
 duckdb = pytest.importorskip("duckdb")
 
@@ -21,6 +25,58 @@ def test_a_file_is_released_between_ticks(tmp_path):
         "import duckdb, sys; print(duckdb.connect(sys.argv[1]).sql('FROM t').fetchall())", path
     )
     assert other.stdout == "[(1,)]\n", failure
+
+
+@pytest.fixture
+def file(tmp_path):
+    SqlCommand("CREATE TABLE t AS SELECT 0 AS a", f"duckdb:///{tmp_path}/data.duckdb")()
+    return tmp_path / "data.duckdb"
+
+
+def test_a_tick_waits_for_another_process_and_says_so(file, monkeypatch, caplog):
+    monkeypatch.setattr("ontick.ticks.sql.session._PATIENCE", 0)
+    command = SqlCommand("UPDATE t SET a = a + 1 RETURNING a", f"duckdb:///{file}")
+    source = "import duckdb, sys; held = duckdb.connect(sys.argv[1]); print(); input()"
+    with start_python(source, file, stdin=subprocess.PIPE) as holder:
+        holder.stdout.readline()
+        with pytest.raises(duckdb.IOException, match="lock"):
+            command()
+        with running(command) as (run, cancelled), running(command) as (_, patient):
+            wait_until(lambda: caplog.text.count("is waiting for its database: IO Error") == 2)
+            run._cancel()
+            assert isinstance(cancelled.exception(20), CronError)
+            holder.communicate("\n")
+            assert patient.result(20).rows == [(1,)]
+
+
+@pytest.mark.parametrize("write", ["DELETE FROM t", "FROM t; DROP TABLE t", "BEGIN; DELETE FROM t; COMMIT"])
+def test_a_read_only_tick_reads_beside_a_writer_and_cannot_write(file, write):
+    url = f"duckdb:///{file}?access_mode=READ_ONLY"
+    with duckdb.connect(file) as writer:
+        writer.execute("BEGIN; INSERT INTO t VALUES (1)")
+        assert SqlCommand("FROM t", url)().rows == [(0,)]
+        with pytest.raises(duckdb.Error, match="read-only"):
+            SqlCommand(write, url)()
+        assert writer.execute("COMMIT; FROM t").fetchall() == [(0,), (1,)]
+
+
+def test_a_burst_of_readers_and_writers_on_one_file_all_succeed(file):
+    url = f"duckdb:///{file}"
+    SqlCommand("CREATE TABLE totals (id int PRIMARY KEY, n int)", url)()
+    commands = [
+        SqlCommand("FROM t", f"{url}?access_mode=read_only"),
+        SqlCommand("UPDATE t SET a = a + 1; CHECKPOINT", url),
+        SqlCommand("INSERT INTO totals VALUES (1, 1) ON CONFLICT DO UPDATE SET n = n + 1; FROM t", url),
+        SqlCommand("CREATE OR REPLACE TABLE copy AS FROM t", f"{url}?threads=1"),
+    ]
+
+    def tick(command):
+        with testing.running():
+            command()
+
+    with ThreadPoolExecutor(12) as threads:
+        list(threads.map(tick, commands * 8))
+    assert SqlCommand("SELECT a, n FROM t, totals", url)().rows == [(8, 8)]
 
 
 def test_ticks_keep_the_settings_they_were_scheduled_with(connection):

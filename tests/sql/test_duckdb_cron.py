@@ -86,6 +86,16 @@ def test_a_failing_job_is_reported_and_stays_scheduled(clock, connection, ask):
     ]
 
 
+def test_a_job_can_name_its_times(clock, connection, ask):
+    cron = install(connection)
+    ask("CREATE TABLE loads (since timestamptz, until timestamptz)")
+    ask("SELECT cron('INSERT INTO loads VALUES ($previous_scheduled_at, $scheduled_at)', '@hourly')")
+    clock.advance(hours=2)
+    runs = [(run.previous_scheduled_at, run.scheduled_at) for run in cron.scheduler.history()]
+    assert [until.hour for _, until in runs] == [22, 21]
+    assert ask("FROM loads ORDER BY until DESC") == runs
+
+
 def test_only_real_calls_schedule_and_each_row_is_its_own_job(clock, connection, ask):
     install(connection)
     ask("EXPLAIN SELECT cron('SELECT 1', '@daily')")

@@ -1,13 +1,17 @@
 """The promises that hold on each engine, however its database is given."""
 
 import time
+import traceback
 import tracemalloc
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 
-from ontick import CronError, SqlCommand
+from ontick import CronError, SqlCommand, testing
 from ontick.ticks.sql.session import Session
 from tests.sql.cancelling import running
+from tests.sql.conftest import SLEEPING
 from tests.support import wait_until
 
 ADD_1, ADD_2, ADD_3 = (f"INSERT INTO t (a) VALUES ({number})" for number in (1, 2, 3))
@@ -83,6 +87,52 @@ def test_parameters_reach_every_statement_as_data(database):
     assert database.committed("b") == [awkward, "é"]
 
 
+def test_a_runs_times_are_parameters(database):
+    since, until, n = map(database.named, ["previous_scheduled_at", "scheduled_at", "n"])
+    kind, utc = ("text", "") if database.engine == "sqlite" else ("timestamptz", "+00")
+    rows = ", ".join(f"({hour}, '2030-01-01 0{hour}:00:00{utc}')" for hour in range(5))
+    database.run(f"CREATE TABLE events (n integer, seen {kind}); INSERT INTO events VALUES {rows}")
+    window = f"FROM events WHERE ({since} IS NULL OR seen >= {since}) AND seen < {until}"
+    load = SqlCommand(f"SELECT 7 % 4; INSERT INTO t SELECT n, '{until}' {window}", database.given)
+    one = datetime(2030, 1, 1, 10, tzinfo=ZoneInfo("Asia/Tokyo"))
+    three = one + timedelta(hours=2)
+    with testing.running(scheduled_at=one):
+        assert load().row_count == 1
+        if database.engine != "sqlite":
+            assert database.run(f"SELECT {since} - interval '1 day'").rows == [(None,)]
+    with testing.running(scheduled_at=three, previous_scheduled_at=one):
+        assert load().row_count == 2
+        assert database.run(f"SELECT n {window} AND n > {n}", {"n": 1}).rows == [(2,)]
+        assert database.run(f"SELECT {database.positional}; SELECT n {window}", [1]).row_count == 2
+        assert database.run(f"SELECT {until}", {"scheduled_at": 5}).rows == [(5,)]
+        stamp = "2030-01-01 03:00:00" if database.engine == "sqlite" else three.astimezone(UTC)
+        assert database.run(f"SELECT {until}").rows == [(stamp,)]
+    with pytest.raises(CronError, match="only a job's run has"):
+        load()
+    assert (database.committed(), database.committed("b")) == ([0, 1, 2], [until] * 3)
+
+
+def test_an_error_quotes_neither_parameters_nor_rows(database):
+    mark = database.positional
+    database.run("CREATE TABLE k (secret text UNIQUE, owner text NOT NULL)")
+    database.run("INSERT INTO k VALUES ('hunter2', 'a')")
+    failures = [
+        (f"INSERT INTO k VALUES ({mark}, NULL)", ["hunter2" * 20]),
+        (f"INSERT INTO k VALUES (lower({mark}), 'b')", ["HUNTER2"]),
+        ("INSERT INTO k SELECT secret, 'b' FROM k", None),
+        ("INSERT INTO k SELECT secret || 'x', 'b' FROM k, (SELECT 1 UNION SELECT 2) AS twice", None),
+    ]
+    if database.engine == "sqlite":
+        failures += [(f"SELECT json_extract('1', {mark})", ["hunter2's"])]
+    else:
+        failures += [(f"SELECT CAST({mark} AS integer)", ["hunter2's"])]
+        failures += [(f"SELECT CAST({mark} AS json)", ['{"password": hunter2}'])]
+    for sql, params in failures:
+        with pytest.raises(Exception, match=r"(?i)constraint|invalid input|conver|json") as caught:
+            database.run(sql, params)
+        assert "hunter2" not in repr(caught.value) + "".join(traceback.format_exception(caught.value))
+
+
 def test_the_result_counts_rows_and_samples_them(database):
     assert database.run(f"{series(300)} INSERT INTO t (a) SELECT i FROM n") == (300, (), ())
     assert database.run("SELECT a, b FROM t ORDER BY a") == (
@@ -119,10 +169,18 @@ def test_a_long_result_is_not_kept_and_its_late_error_is_raised(database):
 
 
 def test_cancelling_stops_the_statement_and_undoes_the_script(database):
+    def is_under_way():
+        if database.engine == "postgres":
+            return SqlCommand(SLEEPING, database.url)().row_count
+        return time.process_time() > cpu_at_start + 0.3  # the slow statement runs in this process
+
+    database.run("SELECT 1")
+    cpu_at_start = time.process_time()
     with running(SqlCommand(f"{ADD_1}; {database.slow}", database.given)) as (run, future):
-        time.sleep(0.15)
+        wait_until(is_under_way)
         run._cancel()
-        with pytest.raises(Exception, match=r"(?i)cancel|interrupt"):
+        # The database's own words: a cancel that came before the statement would be a CronError.
+        with pytest.raises(Exception, match=r"canceling statement|(?i:interrupted)"):
             future.result(20)
     database.run(ADD_2)
     assert database.committed() == [2]

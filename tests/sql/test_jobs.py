@@ -8,10 +8,8 @@ import pytest
 
 from ontick import CronJob, Outcome, Scheduler, SqlCommand
 from ontick.testing import VirtualClock
-from tests.sql.conftest import SLOW
+from tests.sql.conftest import SLEEPING, SLOW
 from tests.support import start_python, wait_until
-
-SLEEPING = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()"
 
 
 def test_a_job_from_plain_data():

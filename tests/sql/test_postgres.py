@@ -1,15 +1,18 @@
 import os
 import signal
+import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from ontick import CronError, SqlCommand
+from ontick.database_url import connect
 from tests.sql.cancelling import running
+from tests.sql.conftest import SLEEPING
 from tests.support import run_python, start_python, wait_until
 
 psycopg = pytest.importorskip("psycopg")
-SLEEPING = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()"
 
 
 @pytest.fixture
@@ -188,8 +191,24 @@ def test_ctrl_c_cancels_a_direct_call(postgres_url, run):
     wait_until(lambda: not run(SLEEPING))
 
 
+def test_ctrl_c_leaves_a_lent_connection_usable(postgres_url, run):
+    source = """
+        import sys, ontick, psycopg
+        connection = psycopg.connect(sys.argv[1])
+        try:
+            ontick.SqlCommand("INSERT INTO t VALUES (1); SELECT pg_sleep(100)", connection)()
+        except KeyboardInterrupt:
+            print(connection.execute("SELECT count(*) FROM t").fetchall())
+    """
+    with start_python(source, postgres_url) as process:
+        wait_until(lambda: run(SLEEPING))
+        process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=20) == ("[(0,)]\n", "")
+
+
 def test_pg_cron_statements_and_the_tick_after_a_restart(new_cluster):
     pools, sqlalchemy = pytest.importorskip("psycopg_pool"), pytest.importorskip("sqlalchemy")
+    pytest.importorskip("psycopg2")
     with new_cluster(pg_cron=True) as cluster:
         url = cluster.url()
         body = "DELETE FROM t WHERE b LIKE 'a%'; SELECT '?'"
@@ -198,20 +217,20 @@ def test_pg_cron_statements_and_the_tick_after_a_restart(new_cluster):
         assert SqlCommand(script, url, ["tidy"])().rows == [("tidy", body)]
 
         engine = sqlalchemy.create_engine(url.replace("ql:", "ql+psycopg:", 1))
+        old_engine = sqlalchemy.create_engine(url.replace("ql:", "ql+psycopg2:", 1))
         with pools.ConnectionPool(url, min_size=3, open=True) as pool, psycopg.connect(url) as connection:
             pool.wait()
-            with engine.connect(), engine.connect():
-                connection.execute("SET search_path = cron, public; SET ROLE pg_monitor; COMMIT")
-            ways = [url, pool, engine, lambda: psycopg.connect(url), connection]
-            commands = [
-                SqlCommand("SELECT current_user, current_setting('search_path')", way) for way in ways
-            ]
+            with engine.connect(), engine.connect(), old_engine.connect(), old_engine.connect():
+                lent = SqlCommand("SELECT 1", connection)
+            ways = [url, pool, engine, old_engine, lambda: psycopg.connect(url)]
+            commands = [SqlCommand("SELECT 1", way) for way in ways]
             for _ in range(2):
                 cluster.restart()
-                *others, lent = (command().rows for command in commands)
-                assert others == [[("postgres", '"$user", public')]] * 4
-                assert lent == [("pg_monitor", "cron, public")]
+                assert [command().rows for command in commands] == [[(1,)]] * len(ways)
+                with pytest.raises(CronError, match="closed; give SqlCommand a URL or a pool"):
+                    lent()
         engine.dispose()
+        old_engine.dispose()
 
 
 def test_a_forked_child_keeps_off_its_parents_connection(postgres_url):
@@ -220,9 +239,64 @@ def test_a_forked_child_keeps_off_its_parents_connection(postgres_url):
         connection = psycopg.connect(sys.argv[1])
         command = ontick.SqlCommand("SELECT pg_backend_pid() = %s", connection, [connection.info.backend_pid])
         if not os.fork():
-            print(command().rows)
+            try:
+                command()
+            except ontick.CronError as error:
+                print("fork" in str(error))
             os._exit(0)
         os.wait()
         print(command().rows)
     """
-    assert run_python(source, postgres_url).stdout == "[(False,)]\n[(True,)]\n"
+    assert run_python(source, postgres_url).stdout == "True\n[(True,)]\n"
+
+
+@pytest.mark.parametrize("driver", ["psycopg", "psycopg2"])
+def test_an_engines_ticks_have_the_settings_of_its_connections(postgres_url, driver):
+    sqlalchemy = pytest.importorskip("sqlalchemy")
+    pytest.importorskip(driver)
+    engine = sqlalchemy.create_engine(postgres_url.replace("ql:", f"ql+{driver}:", 1))
+    with engine.begin() as connection:
+        connection.exec_driver_sql("SET app.tenant = 'acme'")
+    assert SqlCommand("SELECT current_setting('app.tenant')", engine)().rows == [("acme",)]
+    with engine.connect() as connection:
+        assert not connection.connection.driver_connection.autocommit
+    engine.dispose()
+
+
+def test_a_lent_connections_owner_still_gets_its_notifications(postgres_url):
+    heard = []
+    with psycopg.connect(postgres_url, autocommit=True) as connection:
+        connection.add_notify_handler(lambda notification: heard.append(notification.payload))
+        connection.execute("LISTEN news")
+        SqlCommand("NOTIFY news, 'loaded'", connection)()
+        assert heard == ["loaded"]
+
+
+def test_a_parameter_larger_than_the_sockets_buffer(run):
+    assert run("SELECT length(%s)", ["x" * 5_000_000]) == [(5_000_000,)]
+
+
+def test_ticks_wait_for_a_place_on_a_full_server(new_cluster):
+    with new_cluster(max_connections=4, superuser_reserved_connections=0) as cluster:
+        SqlCommand("CREATE TABLE t (tenant int)", cluster.url())()
+        sql = "INSERT INTO t SELECT %s FROM pg_sleep(0.02)"
+        with ThreadPoolExecutor(20) as threads:
+            counts = threads.map(lambda n: SqlCommand(sql, cluster.url(), [n])().row_count, range(40))
+            assert list(counts) == [1] * 40
+        assert SqlCommand("SELECT count(*), count(DISTINCT tenant) FROM t", cluster.url())().rows == [
+            (40, 40)
+        ]
+
+
+def test_connections_have_keepalives_that_the_url_can_change(new_cluster):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with new_cluster(listen_addresses="127.0.0.1", port=port):
+        for option, interval in [("", 5), ("?keepalives_interval=77", 77)]:
+            with (
+                connect(f"postgresql://postgres@127.0.0.1:{port}/postgres{option}") as connection,
+                socket.fromfd(connection.fileno(), socket.AF_INET, socket.SOCK_STREAM) as line,
+            ):
+                assert line.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+                assert line.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL) == interval
+                assert connection.info.get_parameters()["keepalives_idle"] == "10"

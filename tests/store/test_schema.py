@@ -141,18 +141,6 @@ def test_a_failed_statement_does_not_quote_a_stored_password(store):
     assert "hunter2" not in str(caught.value) + repr(config)
 
 
-def test_an_async_engine_is_refused_and_its_url_serves(store):
-    url = store.engine.url.set(
-        drivername="postgresql+psycopg_async" if store.is_postgres else "sqlite+aiosqlite"
-    )
-    if store.is_postgres:
-        with pytest.raises(CronError, match=r"async engine.*engine\.url"):
-            Scheduler(store=sqlalchemy.create_engine(url))
-    migrate(url)
-    store.scheduler(store=url).register(JobConfig("@daily", task="noop"))
-    assert store.count("jobs") == 1
-
-
 def test_an_alembic_revision_can_migrate_only_on_a_live_connection(store):
     context = pytest.importorskip("alembic.migration").MigrationContext
     offline = context.configure(dialect_name=store.engine.dialect.name, opts={"as_sql": True})

@@ -23,8 +23,18 @@ _LABEL_LENGTH = 60
 class SqlCommand(Tick):
     """SQL to run on PostgreSQL, DuckDB or SQLite: give it to a job as its tick, or call it.
 
-    `database` is a URL, a DuckDB or psycopg connection, a psycopg pool, a SQLAlchemy engine, or a function
-    that returns a connection. A script commits whole or not at all, unless it manages its own transactions.
+    A script commits whole or not at all, unless it manages its own transactions.
+
+    Args:
+        sql: One statement or several. It can name the parameters `scheduled_at` and `previous_scheduled_at`,
+            which each run supplies.
+        database: A URL, in which `${NAME}` is read from the environment at each tick; a DuckDB or psycopg
+            connection; a psycopg pool; a SQLAlchemy engine; or a function that opens a connection.
+        params: Values for the placeholders, in the driver's style: a list, or a mapping for named ones.
+
+    Example:
+        >>> tidy = SqlCommand("DELETE FROM sessions WHERE expires < %(scheduled_at)s", "${DATABASE_URL}")
+        >>> job = CronJob("@hourly", tidy, start=True)
     """
 
     wait_for_completion = True
@@ -53,7 +63,11 @@ class SqlCommand(Tick):
 
     @classmethod
     def parse(cls, mapping: Mapping[str, Any]) -> Self:
-        """Build one from `{"sql": ..., "database": ..., "params": ...}`."""
+        """Build one from `{"sql": ..., "database": ..., "params": ...}`.
+
+        Args:
+            mapping: The arguments of `SqlCommand` by name; `params` may be left out.
+        """
         for key in mapping:
             if key not in _KEYS:
                 hint = did_you_mean(str(key), _KEYS) or "; its keys are sql, database and params"
@@ -65,7 +79,13 @@ class SqlCommand(Tick):
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], database: object, params: Params | None = None) -> Self:
-        """Read the SQL, now, from a UTF-8 file."""
+        """Read the SQL, now, from a file.
+
+        Args:
+            path: A UTF-8 file.
+            database: As for `SqlCommand`.
+            params: As for `SqlCommand`.
+        """
         try:
             with Path(path).open(encoding="utf-8-sig") as file:
                 sql = file.read(_LONGEST + 1)
@@ -75,6 +95,7 @@ class SqlCommand(Tick):
 
     @property
     def sql(self) -> str:
+        """The SQL as it was given."""
         return self._script.sql
 
     @property
@@ -83,6 +104,7 @@ class SqlCommand(Tick):
         return self._identify()
 
     def __call__(self) -> SqlResult:
+        """Run the SQL now. A failure is the driver's own error, without the parameters' values."""
         return self._runner(self._script)
 
     def __str__(self) -> str:

@@ -12,12 +12,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ontick.database_url import DatabaseUrl, ParsedUrl
+from ontick.database_url import DatabaseUrl, ParsedUrl, from_sqlalchemy
 from ontick.errors import CronError, did_you_mean
 from ontick.ticks.sql.result import SqlResult
 from ontick.ticks.sql.session import Runner, Script
 
-_MODULES = {"postgresql": "postgres", "duckdb": "duckdb", "sqlite": "sqlite"}
+_MODULES = {"postgresql": "psycopg", "duckdb": "duckdb", "sqlite": "sqlite"}
 _MOST_DEAD_CONNECTIONS = 1000
 _CONNECTIONS = {
     "postgresql": "psycopg.Connection",
@@ -32,7 +32,7 @@ def unwrap(database: object) -> object:
     if _is_a(owner, "psycopg_pool.ConnectionPool") or _is_a(owner, "sqlalchemy.Engine"):
         return owner  # what `pool.getconn` or `engine.connect` gives must be handed back, not closed
     if _is_a(database, "sqlalchemy.URL"):
-        return database.render_as_string(hide_password=False)  # type: ignore[attr-defined]
+        return from_sqlalchemy(database)  # type: ignore[arg-type]
     return database
 
 
@@ -132,7 +132,8 @@ class _SqlAlchemyRunner:
         self._engine = engine
 
     def __call__(self, script: Script) -> SqlResult:
-        module = _module(self._engine.name)
+        is_psycopg2 = self._engine.driver == "psycopg2"
+        module = import_module("ontick.ticks.sql.psycopg2") if is_psycopg2 else _module(self._engine.name)
         for _ in range(_MOST_DEAD_CONNECTIONS):
             borrowed = self._engine.raw_connection()
             try:

@@ -1,15 +1,18 @@
 """SQL ticks on DuckDB."""
 
+import re
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from types import FunctionType
 from typing import Any, NamedTuple, Self
 
 from ontick.database_url import ParsedUrl
 from ontick.errors import needs_extra
+from ontick.masking import MASK
 from ontick.ticks.sql.result import SqlResult, drain
-from ontick.ticks.sql.script import POSTGRES_TEXT, Dialect, Statement
-from ontick.ticks.sql.session import Script, Session
+from ontick.ticks.sql.script import BEGIN, COMMIT, POSTGRES_TEXT, Dialect, Statement
+from ontick.ticks.sql.session import Script, Session, wait_out
 
 with needs_extra("duckdb"):
     import duckdb
@@ -18,9 +21,15 @@ _SETTINGS_AS_COLUMN_NAMES = """FROM query(format(
     'SELECT 1 AS a{}, 2 AS b{}', hex(current_setting('search_path')), hex(current_setting('TimeZone'))
 ))"""
 _OUT_OF_SIGHT = (
-    "Scheduled SQL runs on a cursor of its own, which cannot see the connection's TEMP tables, registered "
-    "DataFrames or uncommitted work. Copy such data into an ordinary table."
+    "Scheduled SQL cannot see another connection's TEMP tables, registered DataFrames or uncommitted work. "
+    "Copy such data into an ordinary table."
 )
+_BEGIN_READING = BEGIN._replace(text="BEGIN TRANSACTION READ ONLY")
+
+# DuckDB tells these errors from others of their classes only by their words.
+_OTHER_SETTINGS = "with a different configuration"
+_FILE_IN_USE = f"Could not set lock on file|File is already open|file handle conflict|{_OTHER_SETTINGS}"
+_LOST_A_RACE = "(?i)conflict|other write transactions|constraint violation"
 
 # DuckDB looks for a missing table among the variables of the frame that called it, so that one shows none.
 _execute = FunctionType((lambda _0, _1, _2: _0.execute(_1, _2)).__code__, {"__builtins__": __builtins__})
@@ -31,6 +40,7 @@ class DuckDbSession(Session):
         text=POSTGRES_TEXT,
         placeholder=r"\?(?![0-9])|(?<![\w$])(?:[?$](?P<number>[0-9]{1,5})|\$(?P<name>\w+))",
         alone=r"(?:(?:FORCE )?CHECKPOINT|CALL (?:FORCE_)?CHECKPOINT|DETACH)\b",
+        time_cast="::TIMESTAMPTZ",
     )
 
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
@@ -46,6 +56,11 @@ class DuckDbSession(Session):
         is_blank = not result.row_count and result.columns in (("Success",), ("Count",))
         return None if is_blank and not statement.only_touches_rows else result
 
+    def without_rows(self, error: BaseException, script: Script) -> str:
+        if isinstance(error, duckdb.ConstraintException | duckdb.TransactionException):
+            return re.sub(r'(?s)(?<=key)(:? )".*"', rf"\1{MASK}", str(error), count=1)
+        return str(error)
+
     def interrupt(self) -> None:
         self._connection.interrupt()
 
@@ -54,7 +69,37 @@ class DuckDbSession(Session):
             self._connection.rollback()
 
 
-class Settings(NamedTuple):
+class _RetryingSession(DuckDbSession):
+    """DuckDB has no row locks: of two transactions that write the same row, one fails and must try again."""
+
+    def run_batch(self, batch: list[Statement]) -> SqlResult | None:
+        run_once = super().run_batch
+        if any(statement.verb in ("COPY", "EXPORT") for statement in batch):  # no rollback undoes a file
+            return run_once(batch)
+
+        def attempt() -> SqlResult | None:
+            try:
+                return run_once(batch)
+            except duckdb.TransactionException:
+                self.roll_back()
+                raise
+
+        return wait_out(partial(_says, duckdb.TransactionException, _LOST_A_RACE), attempt)
+
+
+class _ReadOnlySession(DuckDbSession):
+    """Keeps a script from writing on a connection that could."""
+
+    def run_batch(self, batch: list[Statement]) -> SqlResult | None:
+        rest = batch[1:] if len(batch) > 1 else [*batch, COMMIT]
+        return super().run_batch([_BEGIN_READING, *rest])
+
+
+def _says(kind: type[Exception], words: str, error: Exception) -> bool:
+    return isinstance(error, kind) and bool(re.search(words, str(error)))
+
+
+class _Settings(NamedTuple):
     """What a cursor does not inherit from its connection. USE sets the head of the search path."""
 
     search_path: str
@@ -78,7 +123,7 @@ class Lent:
 
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         self._connection = connection
-        self._settings = Settings.of(connection)
+        self._settings = _Settings.of(connection)
         self._idle: list[duckdb.DuckDBPyConnection] = []
 
     def __call__(self, script: Script) -> SqlResult:
@@ -87,10 +132,9 @@ class Lent:
         except IndexError:
             cursor = self._settings.open_cursor(self._connection)
         try:
-            result = DuckDbSession(cursor).run(script)
-        except BaseException as error:
+            result = run_on(cursor, script)
+        except BaseException:
             cursor.close()
-            explain_missing_table(error)
             raise
         # Setting up a cursor costs more than a small query, so keep one that the script left as it was.
         batches = script.batches(DuckDbSession.dialect)
@@ -107,20 +151,38 @@ def _leaves_no_trace(statement: Statement) -> bool:
     return statement.only_touches_rows and "PIVOT" not in statement.words  # PIVOT makes temporary types
 
 
-def explain_missing_table(error: BaseException) -> None:
-    if isinstance(error, duckdb.CatalogException) and "Table with name" in str(error):
-        error.args = (f"{error}\n{_OUT_OF_SIGHT}",)  # unlike a note, this reaches str(error) and the history
-
-
 def run_at(url: ParsedUrl, directory: Path, script: Script) -> SqlResult:
     is_file = url.path and not url.path.startswith((":", "md:", "~"))
-    config: dict[str, Any] = url.options
-    with duckdb.connect(directory / url.path if is_file else url.path, config=config) as connection:
-        return DuckDbSession(connection).run(script)
+    path = directory / url.path if is_file else url.path
+    attempt = partial(_open, path, url.options, script)
+    connection, session = wait_out(partial(_says, duckdb.Error, _FILE_IN_USE), attempt)
+    with connection:
+        return session(connection).run(script)
+
+
+def _open(
+    path: Path | str, config: dict[str, Any], script: Script
+) -> tuple[duckdb.DuckDBPyConnection, type[DuckDbSession]]:
+    """A process opens a file in one mode at a time, so a reader joins any writer that has it open here."""
+    batches = script.batches(DuckDbSession.dialect)
+    try:
+        return duckdb.connect(path, config=config), _RetryingSession
+    except duckdb.ConnectionException as error:
+        is_reader = config.get("access_mode", "").lower() == "read_only"
+        attaches = any(statement.verb == "ATTACH" for batch in batches for statement in batch)
+        if not is_reader or attaches or _OTHER_SETTINGS not in str(error):
+            raise
+    writers_config = {name: value for name, value in config.items() if name != "access_mode"}
+    return duckdb.connect(path, config=writers_config), _ReadOnlySession
 
 
 def run_on(connection: Any, script: Script) -> SqlResult:
-    return DuckDbSession(connection).run(script)
+    try:
+        return DuckDbSession(connection).run(script)
+    except duckdb.CatalogException as error:
+        if "Table with name" in str(error):
+            error.args = (f"{error}\n{_OUT_OF_SIGHT}",)  # unlike a note, this is part of str(error)
+        raise
 
 
 run_borrowed = run_on

@@ -2,11 +2,15 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 from ontick.errors import CronError
 
 Params: TypeAlias = Sequence[Any] | Mapping[str, Any]
+
+RUN_TIMES = ("scheduled_at", "previous_scheduled_at")
+"""Attributes of the current run, which SQL can name as parameters without their being in `params`."""
 
 _ONLY_ROWS = {"SELECT", "WITH", "FROM", "VALUES", "INSERT", "UPDATE", "DELETE", "MERGE"}
 _BEGINS = re.compile(r"BEGIN\b|START TRANSACTION\b")
@@ -34,6 +38,8 @@ class Dialect(NamedTuple):
     """The start of a statement whose body holds statements of its own, up to an END."""
     needs_client: str = "(?!)"
     """The start of a statement that would wait for the client to send or take data."""
+    time_cast: str = ""
+    """What to write after the placeholder of one of the `RUN_TIMES`, so that even a NULL has a type."""
 
 
 class Statement(NamedTuple):
@@ -44,6 +50,8 @@ class Statement(NamedTuple):
     """`code` in capitals with single spaces, for matching."""
     verb: str
     params: Params | None = None
+    run_times: tuple[str, ...] = ()
+    """The `RUN_TIMES` that it names, and that each run adds to `params`."""
 
     @property
     def only_touches_rows(self) -> bool:
@@ -72,7 +80,7 @@ def plan(sql: str, params: Params | None, dialect: Dialect) -> list[list[Stateme
             batches.append([BEGIN, *batch, COMMIT] if len(batch) > 1 else batch[:])
             batch.clear()
 
-    for statement in _bind(statements, params, dialect) if params else statements:
+    for statement in _bind(statements, params, dialect):
         if re.match(dialect.needs_client, statement.words):
             raise CronError("scheduled SQL has no STDIN or STDOUT to COPY with; name a file instead")
         if not inside and _COMMITS.fullmatch(statement.words):
@@ -144,20 +152,28 @@ def _end_of_comment(sql: str, start: int) -> int:
     raise CronError("the SQL has a /* comment that is never closed")
 
 
-def _bind(statements: list[Statement], params: Params, dialect: Dialect) -> Iterator[Statement]:
+def _bind(statements: list[Statement], params: Params | None, dialect: Dialect) -> Iterator[Statement]:
     """Give each statement its share of the parameters: those it names, or the next ones in order."""
     used = 0
+    params = params or {}
     for statement in statements:
         places = list(re.finditer(dialect.placeholder, statement.code))
         names = [place["name"] for place in places if place["name"]]
         numbers = [int(place["number"]) for place in places if place["number"]]
+        given = params if isinstance(params, Mapping) else {}
+        run_times = tuple(name for name in RUN_TIMES if name in names and name not in given)
         share: Params
-        if isinstance(params, Mapping):
+        if not params and not run_times:
+            share = ()  # what looks like a placeholder may be the database's own, as in PREPARE
+        elif isinstance(params, Mapping) or len(places) == len(names) > 0:
             if len(names) < len(places):
-                raise CronError("params is a mapping, but the SQL has a placeholder with no name")
-            if missing := [name for name in names if name not in params]:
-                raise CronError(f"the SQL uses the parameter {missing[0]!r}, which is not in params")
-            share = {name: params[name] for name in names}
+                raise CronError(
+                    "the SQL has a placeholder with no name; name them all, or make params a list"
+                )
+            if missing := [name for name in names if name not in given and name not in run_times]:
+                where = "which is not in params" if given is params else "so params must be a mapping"
+                raise CronError(f"the SQL uses the parameter {missing[0]!r}, {where}")
+            share = {name: given[name] for name in names if name in given}
         elif names:
             raise CronError(f"the SQL uses the parameter {names[0]!r}, so params must be a mapping")
         elif numbers:
@@ -166,6 +182,11 @@ def _bind(statements: list[Statement], params: Params, dialect: Dialect) -> Iter
         else:
             share = params[used : used + len(places)]
             used += len(places)
-        yield statement._replace(params=share or None)
+        ends = [0, *[place.end() for place in places if place["name"] in run_times], None]
+        text, code = (
+            dialect.time_cast.join([whole[start:end] for start, end in pairwise(ends)])
+            for whole in (statement.text, statement.code)
+        )
+        yield statement._replace(text=text, code=code, params=share or None, run_times=run_times)
     if not isinstance(params, Mapping) and used != len(params):
         raise CronError(f"the SQL has placeholders for {used} values, but params has {len(params)}")

@@ -2,13 +2,12 @@
 
 import sqlite3
 import threading
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode
 from weakref import WeakValueDictionary
 
-from ontick.database_url import ParsedUrl
-from ontick.errors import CronError, did_you_mean
+from ontick.database_url import ParsedUrl, sqlite_target
 from ontick.ticks.sql.result import SqlResult, drain
 from ontick.ticks.sql.script import BEGIN, SQLITE_TEXT, Dialect, Statement
 from ontick.ticks.sql.session import Script, Session, busy_connection, turn_at
@@ -51,6 +50,10 @@ class SqliteSession(Session):
         finally:
             cursor.close()
 
+    def as_parameter(self, moment: datetime) -> str:
+        """SQLite has no type for times. This is the text of its CURRENT_TIMESTAMP, so the two compare."""
+        return moment.astimezone(UTC).replace(tzinfo=None).isoformat(" ")
+
     def interrupt(self) -> None:
         self._connection.interrupt()
 
@@ -60,24 +63,11 @@ class SqliteSession(Session):
 
 
 def run_at(url: ParsedUrl, directory: Path, script: Script) -> SqlResult:
-    options = dict(url.options)
+    target = sqlite_target(url, directory, timeout=5)
     try:
-        timeout = float(options.pop("timeout", 5))
-    except ValueError:
-        raise CronError("the timeout in a SQLite URL must be a number of seconds") from None
-    options.pop("check_same_thread", None)  # common in SQLAlchemy URLs, and moot for a connection per tick
-    is_uri = options.pop("uri", "").lower() in ("true", "1")
-    if is_uri:
-        target = f"{url.path}?{urlencode(options)}"
-    elif options:
-        hint = did_you_mean(next(iter(options)), ["timeout", "uri"])
-        raise CronError(f"a SQLite URL takes only the option timeout, unless it has uri=true{hint}")
-    else:
-        target = ":memory:" if url.path in ("", ":memory:") else str(directory / url.path)
-    try:
-        connection = sqlite3.connect(target, timeout=timeout, isolation_level=None, uri=is_uri)
+        connection = sqlite3.connect(target.uri, uri=True, timeout=target.timeout, isolation_level=None)
     except sqlite3.OperationalError as error:
-        error.add_note(f"The file is {url.path if is_uri else target}")
+        error.add_note(f"The file is {target.file}")
         raise
     try:
         return SqliteSession(connection).run(script)
