@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.cli.support import data, ontick
-from tests.pgcron.support import AWKWARD, Server, pgcron, python, write
+from tests.pgcron.support import AWKWARD, Server, execute, pgcron, python, write
 
 pytest.importorskip("sqlglot")
 
@@ -36,6 +36,8 @@ def test_from_a_new_file_to_no_drift(server):
     assert "purge_v01.sql: the command of 'purge' is empty" in pgcron("sync", code=2).stderr
     write()
     assert pgcron("diff", code=1).stdout == "purge is not on the server\n"
+    assert pgcron("sync", "--dry-run").stdout == "NAME   ACTION  VERSION\npurge  create  1\n"
+    assert server.jobs() == []
     assert pgcron("sync").stdout == "NAME   ACTION  VERSION\npurge  create  1\n"
     assert pgcron("diff").stdout == ""
 
@@ -77,6 +79,53 @@ def test_runs(server):
     ]
     [run] = json.loads(pgcron("runs", "purge", "--json", "--database", server.url, PGTZ="UTC").stdout)
     assert (run["status"], run["started_at"]) == ("succeeded", "2027-01-01T03:00:00+00:00")
+
+
+def test_failed_runs_give_an_exit_code(server):
+    [(job_id,)] = execute(server.app_url, "SELECT cron.schedule('purge', '0 0 30 2 *', 'SELECT 1')")
+
+    def record(status, message, age):
+        server.execute(
+            "INSERT INTO cron.job_run_details (jobid, username, status, return_message, end_time)"
+            " VALUES (%s, 'cron_app', %s, %s, now() - %s::interval)",
+            [job_id, status, message, age],
+        )
+
+    def failures(*args, code=1):
+        return [
+            run["message"]
+            for run in json.loads(pgcron("runs", "--failed", "--json", *args, code=code).stdout)
+        ]
+
+    assert pgcron("runs", "purge", "--failed").stderr == "No failed runs of a job named 'purge'.\n"
+    assert "did you mean 'purge'" in pgcron("runs", "prge", "--failed", code=2).stderr
+    record("failed", "old, with no time", None)
+    record("failed", "old", "3 days")
+    record("succeeded", "1 row", "1 hour")
+    assert failures("--limit", "1") == ["old"]
+    assert failures("--since", "1d", code=0) == []
+    record("failed", "new, with no time", None)
+    record("failed", "new", "1 minute")
+    assert failures("--since", "1d") == ["new", "new, with no time"]
+
+
+def test_import(server):
+    Path("1.sql").write_text("CREATE TABLE t (); SELECT cron.schedule('a', '@daily', 'SELECT 1');")
+    assert Path(pgcron("import", "1.sql").stdout.strip()) == Path("db/cron/a_v01.sql")
+    assert "either" in pgcron("import", "1.sql", "--database", server.url, code=2).stderr
+    execute(server.app_url, "SELECT cron.schedule('b', '@daily', 'SELECT 2')")
+    assert "left out: 'b' is a job of the role" in pgcron("import", "--database", server.url, code=1).stderr
+    assert Path(pgcron("import").stdout.strip()) == Path("db/cron/b_v01.sql")
+    assert pgcron("import").stderr == "No job was found that lacks a definition.\n"
+
+
+def test_generate_starts_from_the_live_job_and_needs_no_server(server, tmp_path):
+    execute(server.app_url, "SELECT cron.schedule('purge', '@daily', 'SELECT 7')")
+    assert "SELECT 7" in Path(pgcron("generate", "purge").stdout.strip()).read_text()
+    nowhere = f"postgresql:///db?host={tmp_path}"
+    for url in nowhere, "sqlite://":
+        assert "no live job was looked for" in pgcron("generate", "purge", DATABASE_URL=url).stderr
+    assert pgcron("generate", "purge", "--database", nowhere, code=3).stdout == ""
 
 
 def test_doctor_disable_and_enable(server):

@@ -47,6 +47,11 @@ def definition(name="purge", schedule="0 3 * * *", command="SELECT 1"):
     return f"SELECT cron.schedule(\n    '{name}',\n    '{schedule}',\n    $test${command}$test$\n);\n"
 
 
+def in_database(database, *more):
+    arguments = ", ".join([f"'{database}'", *more])
+    return f"SELECT cron.schedule_in_database('purge', '0 3 * * *', 'SELECT 1', {arguments});"
+
+
 def write(name="purge", version=1, schedule="0 3 * * *", command="SELECT 1"):
     path = Path(f"db/cron/{name}_v{version:02}.sql")
     path.parent.mkdir(parents=True, exist_ok=True)

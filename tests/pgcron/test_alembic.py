@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from ontick import CronError
-from ontick.pgcron import generate
-from tests.pgcron.support import AWKWARD, python, write
+from ontick.pgcron import PgCron, generate, import_jobs
+from tests.pgcron.support import AWKWARD, execute, python, write
 
 command = pytest.importorskip("alembic.command")
 Config = pytest.importorskip("alembic.config").Config
@@ -58,6 +58,24 @@ def test_up_and_down(server, request):
         assert server.jobs() == expected
 
 
+def test_undoing_an_import_or_an_adoption_leaves_the_jobs_as_they_were(server, migrations, request):
+    request.addfinalizer(lambda: server.execute("DROP TABLE alembic_version"))
+    before = [('a """ \\x', "@daily", AWKWARD), ("b", "@hourly", "SELECT 2")]
+    for job in before:
+        server.execute("SELECT cron.schedule(%s, %s, %s)", job)
+    cron = PgCron(server.url)
+    first, second = cron.jobs()
+    import_jobs([second], alembic="alembic.ini")
+    _, copy, _ = generate(first.name, alembic="alembic.ini", live=[first])
+    edit(copy, "@daily", "@weekly")
+    for _ in "on the server that had them", "and on a new one":
+        command.upgrade(config(server.url), "head")
+        assert [job.schedule for job in cron.jobs()] == ["@weekly", "@hourly"]
+        command.downgrade(config(server.url), "base")
+        assert server.jobs() == before
+        server.execute("DELETE FROM cron.job")
+
+
 def test_a_failed_migration_takes_its_jobs_with_it(server):
     write("purge", 2, "0 0 4 * * *")
     with pytest.raises(CronError, match="first five fields"):
@@ -98,6 +116,11 @@ def test_an_offline_script_makes_the_same_checks(server, migrations, postgres_ur
 def test_an_offline_script_refuses_a_role_that_may_not_log_in(server):
     server.execute("ALTER ROLE cron_app NOLOGIN; GRANT CREATE ON SCHEMA public TO cron_app")
     assert "may not log in" in server.psql("SET ROLE cron_app;" + offline(command.upgrade, "head")).stderr
+
+
+def test_an_offline_script_does_not_double_a_job(server):
+    execute(server.app_url, "SELECT cron.schedule('purge', '@daily', 'SELECT 1')")
+    assert "ERROR:  'purge' is already a job of" in server.psql(offline(command.upgrade, "head")).stderr
 
 
 @pytest.mark.parametrize("part", ["imports", "upgrades", "downgrades"])

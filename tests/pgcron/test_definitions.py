@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from ontick import CronError
 from ontick.pgcron import Definition, latest_definitions, parse_definition, read_definition
-from ontick.pgcron.scripts import schedule_call
+from ontick.pgcron.calls import definition_text
 from tests.pgcron.support import definition, write
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -33,8 +33,8 @@ def test_a_definition_is_read_as_the_server_reads_it(server, sql):
 
 @given(st.lists(st.sampled_from([*"$'\\\r\n\t%;é_ ", "$job", "$job$", "$job_$", "--", "/*"])).map("".join))
 def test_what_is_written_is_read_back(text):
-    job = Definition("a" + text, "0 3 * * *", "x" + text)
-    assert parse_definition(f"SELECT {schedule_call(job)};") == job
+    job = Definition("a" + text, "0 3 * * *", "x" + text.replace("/*", "/**/"))
+    assert parse_definition(definition_text(job)) == job
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,10 @@ def test_what_is_written_is_read_back(text):
         ("SELECT cron.schedule('* * * * *', 'x')", "needs (job_name, schedule, command)"),
         ("SELECT cron.schedule(jobname => 'a', schedule => '', command => '')", "did you mean 'job_name'"),
         ("SELECT cron.schedule('a', job_name => 'b', command => '')", "given twice"),
-        ("SELECT cron.schedule_in_database('a', '* * * * *', 'x', 'd')", "not cron.schedule_in_database"),
+        ("SELECT cron.schedule_in_database('a', '* * * * *', 'x')", "command, database) but has 3"),
+        ("SELECT cron.schedule_in_database('a', '* * * * *', 'x', NULL)", "database must be plain text"),
+        ("SELECT cron.schedule_in_database('a', '* * * * *', 'x', 'd', NULL, 0)", "true or false"),
+        ("SELECT cron.alter_job(1, active => false)", "no call to cron.schedule"),
         ("SELECT cron.unschedule('a')", "not cron.unschedule"),
         ("SELECT schedule('a', '* * * * *', 'x')", "no call to cron.schedule"),
         ("DELETE FROM sessions", "starts with SELECT, not 'DELETE'"),
@@ -64,6 +67,7 @@ def test_what_is_written_is_read_back(text):
         (definition(command="SELECT 1\0"), "NUL"),
         (definition(command=" \n"), "is empty"),
         (definition(command="-- later\n;"), "is empty"),
+        (definition(command="SELECT 1 /*"), "never closed"),
         (definition(name=""), "name is empty"),
         (definition(command="x" * 2_000_000), "at most 2,000,000"),
     ],

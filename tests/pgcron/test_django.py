@@ -105,6 +105,16 @@ def test_a_written_migration_keeps_every_argument():
     ]
 
 
+def test_undoing_an_import_leaves_the_jobs(postgres):
+    postgres.execute("SELECT cron.schedule(name, '@daily', 'SELECT 1') FROM unnest('{a, b}'::text[]) name")
+    before = postgres.jobs()
+    result = run("-B", "-m", "ontick", "pgcron", "import", "--django", "shop", "--database", postgres.url)
+    assert Path(result.stdout.splitlines()[-1]).name == "0004_import_cron_jobs.py"
+    postgres.execute("SELECT cron.unschedule('b')")
+    assert run("-c", MIGRATE_IN_TURN, "0004", "zero").stderr == ""
+    assert postgres.jobs() == before
+
+
 def test_sqlmigrate_prints_and_does_not_apply(postgres):
     write(command=AWKWARD)
     script = manage("sqlmigrate", "shop", "0001").stdout

@@ -49,6 +49,59 @@ def test_following_the_fixes_sets_up_a_bare_server(new_cluster, capsys):
         assert failures(app) == {}
 
 
+def check(url, name):
+    [found] = [check for check in PgCron(url).checks() if check.name == name]
+    return found
+
+
+def test_moving_pg_cron_away_from_where_it_runs_comes_with_a_warning(server, postgres_url):
+    wait_until(lambda: "stops every job kept there" in check(postgres_url, "database").fix)
+    assert "stops" not in doctor.diagnose(replace(HEALTHY, launcher_database=None, cron_database="x"))[2].fix
+
+
+def record(server, *runs):
+    for job_id, status, message in runs:
+        server.execute(
+            "INSERT INTO cron.job_run_details (jobid, username, status, return_message)"
+            " VALUES (%s, 'cron_app', %s, %s)",
+            [job_id, status, message],
+        )
+
+
+MORE = "; more details may be available in the server log"
+
+
+@pytest.mark.parametrize(
+    ("message", "fix"),
+    [
+        ("connection failed", "Let cron_app connect"),
+        ("job startup timeout", "cron.host"),
+        ("could not start background process" + MORE, "max_worker_processes"),
+        ("unable to create a DSM segment" + MORE, "cron.max_running_jobs"),
+    ],
+)
+def test_runs_that_do_not_start(server, message, fix):
+    [(job,)] = execute(server.app_url, "SELECT cron.schedule('0 0 30 2 *', 'SELECT 1')")
+    record(server, (job, "succeeded", "1 row"), (job, "failed", message), (job, "failed", "server restarted"))
+    for url in server.app_url, server.url:
+        assert (check(url, "connection").status, fix in check(url, "connection").fix) == ("failed", True)
+    record(server, (job + 1, "succeeded", "1 row"))
+    assert check(server.app_url, "connection").status == "warning"
+    record(server, (job, "failed", "ERROR: division by zero"))
+    assert check(server.app_url, "connection").status == "ok"
+
+
+def test_a_job_of_two_roles_is_reported(server):
+    execute(server.app_url, definition())
+    assert (check(server.url, "doubles").status, check(server.app_url, "doubles").status) == ("ok", "unknown")
+    server.execute(definition(command="SELECT 2"))
+    assert check(server.url, "doubles").status == "warning"
+    server.execute(definition())
+    assert check(server.url, "doubles").detail == "'purge' is a job of cron_app and postgres"
+    server.execute(failures(server.url)["doubles"])
+    assert check(server.url, "doubles").status == "ok"
+
+
 def test_disable_deletes_jobs_only_by_force(server):
     PgCron(server.app_url).create_cron_job("purge", sql_definition=definition())
     cron = PgCron(server.url)
@@ -58,7 +111,9 @@ def test_disable_deletes_jobs_only_by_force(server):
     assert (cron.enable(), cron.disable()) == (True, True)
 
 
-HEALTHY = doctor.Server("shop", "app", 17, True, "1.6", "1.6", True, "shop", "pg_cron", "shop", "GMT", "on")
+HEALTHY = doctor.Server(
+    "shop", "app", 17, True, "1.6", "1.6", True, "shop", "pg_cron", "shop", "GMT", "on", "off"
+)
 
 
 @pytest.mark.parametrize(

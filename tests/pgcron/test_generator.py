@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from ontick import CronError
-from ontick.pgcron import generate, latest_definitions, read_definition
+from ontick.pgcron import Job, generate, latest_definitions, read_definition
 from tests.pgcron.support import write
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -35,6 +35,22 @@ def test_a_job_can_be_dropped_and_brought_back():
         generate("purge", drop=True)
     generate("purge")
     assert [(job.version, job.command) for job in latest_definitions()] == [(3, "SELECT 9")]
+
+
+def test_a_live_job_is_the_starting_point_unless_a_file_has_it():
+    def next_command(command):
+        [path] = generate("purge", live=[Job(1, "other", "@daily", "x"), Job(2, "purge", "@yearly", command)])
+        return read_definition(path).command
+
+    assert next_command("SELECT 1") == "SELECT 1"
+    write(version=2, command="SELECT 2")
+    assert next_command("SELECT 1") == "SELECT 2"  # the server is only behind
+    assert next_command("SELECT 'hotfix'") == "SELECT 'hotfix'"
+
+
+def test_a_live_job_with_no_file_is_saved_before_it_is_dropped():
+    saved, _ = generate("purge", drop=True, live=[Job(1, "purge", "@daily", "SELECT 7")])
+    assert (read_definition(saved).command, latest_definitions()) == ("SELECT 7", [])
 
 
 @pytest.mark.parametrize("name", ["", "../up", "a/b", "a\\b", ".hidden", 'a"""b', "a\n"])

@@ -6,8 +6,9 @@ import pytest
 
 from ontick import CronError, Outcome
 from ontick.pgcron import local_job, read_definition
+from ontick.pgcron.provider import DefinitionsProvider
 from ontick.testing import VirtualClock
-from tests.pgcron.support import definition, execute, write
+from tests.pgcron.support import definition, execute, in_database, write
 from tests.support import wait_until
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -60,6 +61,20 @@ def test_another_zone(option):
 def test_what_pg_cron_would_misread_does_not_work_locally_either():
     with pytest.raises(CronError, match="first five fields"):
         local_job(definition(schedule="0 0 3 * * *"), "sqlite://")
+
+
+def test_an_inactive_definition_is_not_run():
+    write().write_text(in_database("shop", "active => false"))
+    write("report")
+    assert local_job("db/cron/purge_v01.sql", "sqlite://", start=True).is_active is False
+    assert [job.name for job in DefinitionsProvider("db/cron", "sqlite://").get_configs()] == ["report"]
+
+
+def test_jobs_for_two_databases_are_not_run_on_one():
+    write().write_text(in_database("shop"))
+    write("report")
+    with pytest.raises(CronError, match="name different databases"):
+        DefinitionsProvider("db/cron", "sqlite://").get_configs()
 
 
 def test_reboot_runs_once_at_each_start():

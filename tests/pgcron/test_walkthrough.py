@@ -15,7 +15,8 @@ PAGE = Path(__file__).parents[2] / "docs" / "pg-cron.md"
 
 
 def test_the_page_leads_to_a_scheduled_job(new_cluster, project, monkeypatch):
-    blocks = re.findall(r"^```(\w+)\n(.*?)^```", PAGE.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+    usage, setup = PAGE.read_text(encoding="utf-8").split("## Setting up a server")
+    blocks = re.findall(r"^```(\w+)\n(.*?)^```", setup + usage, re.MULTILINE | re.DOTALL)
     [settings] = [text for language, text in blocks if language == "ini"]
     with new_cluster(**dict(re.findall(r"(\S+) = '(.*)'", settings))) as cluster:
         monkeypatch.setenv("PGHOST", str(cluster.directory))
@@ -44,5 +45,6 @@ def test_the_page_leads_to_a_scheduled_job(new_cluster, project, monkeypatch):
                     assert doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS), printed
 
         assert execute(cluster.url("shop"), "SELECT jobname, username, schedule FROM cron.job") == [
-            ("purge_sessions", "app", "0 3 * * *")
+            ("purge_sessions", "app", "0 3 * * *"),
+            ("vacuum", "app", "@daily"),
         ]

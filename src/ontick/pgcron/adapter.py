@@ -1,79 +1,70 @@
 """What `PgCron` asks of a server, and the SQL that answers it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Protocol
 
 from ontick.errors import CronError
-from ontick.pgcron import messages
+from ontick.pgcron import calls, guards, messages
 from ontick.pgcron.database import Database
 from ontick.pgcron.definition import Definition
 from ontick.pgcron.quoting import identifier, literal
-
-
-@dataclass(frozen=True)
-class Job:
-    """A row of `cron.job`. `database` is None for a job that runs in the database where pg_cron lives."""
-
-    id: int
-    name: str | None
-    schedule: str
-    command: str
-    active: bool = True
-    database: str | None = None
-
-
-@dataclass(frozen=True)
-class JobRun:
-    """A row of `cron.job_run_details`. `name` is None once the job has been dropped."""
-
-    id: int
-    job_id: int
-    name: str | None
-    status: str
-    message: str | None
-    started_at: datetime | None
-    finished_at: datetime | None
+from ontick.pgcron.records import Job, JobRun
 
 
 class Adapter(Protocol):
-    """Everything here is about the current role's jobs alone."""
+    """How `PgCron`'s calls reach a server. An adapter changes only the current role's jobs."""
 
     def version(self) -> str | None:
         """The extension's version, such as "1.6", or None if it is not installed."""
 
+    def check(self, schedule: Sequence[Definition]) -> None:
+        """For a dry run: raise the `CronError` that `apply` would, and change nothing.
+
+        Args:
+            schedule: The jobs that would be added or replaced.
+        """
+
     def apply(self, schedule: Sequence[Definition], unschedule: Sequence[str]) -> None:
-        """Add or replace some jobs and remove others by name: all of it, or none."""
+        """Make all of some changes, or none.
+
+        Args:
+            schedule: The jobs to add or replace.
+            unschedule: The names of the jobs to remove.
+        """
 
     def jobs(self) -> list[Job]:
-        """The jobs, by name."""
+        """The jobs that can be seen, by name. Those of other roles have an `other_role`."""
 
-    def runs(self, name: str | None, limit: int) -> list[JobRun]:
-        """The latest runs of one job or of all, newest first."""
+    def runs(
+        self, name: str | None, limit: int, *, failed: bool = False, since: datetime | None = None
+    ) -> list[JobRun]:
+        """The current role's latest runs, newest first.
+
+        Args:
+            name: The job, or None for all.
+            limit: The most to return.
+            failed: Only those that failed.
+            since: Only those that had not ended before this aware datetime.
+        """
 
 
-CANNOT_LOG_IN = "FROM pg_roles WHERE rolname = current_user AND NOT rolcanlogin"
+class PostgresAdapter(Adapter):
+    """The default `Adapter`. All of its SQL goes through `execute`, which a subclass can override.
 
-
-def own_jobs(*names: str) -> str:
-    """The FROM and WHERE clauses that find jobs by name.
-
-    A superuser sees every role's jobs. Before 1.5 the column's type is `name`, which would cut the
-    constant to 63 bytes and match another job.
+    Args:
+        database: Whatever `PgCron` takes as its database.
     """
-    listed = ", ".join(map(literal, names))
-    return f"FROM cron.job WHERE username = current_user AND jobname::text IN ({listed})"
-
-
-class PostgresAdapter:
-    """The default adapter. It takes whatever `PgCron` takes as its database."""
 
     def __init__(self, database: Any) -> None:
         self._database = Database(database)
 
     def execute(self, sql: str) -> list[tuple[Any, ...]]:
-        """Run one statement and return its rows."""
+        """Run one statement and return its rows.
+
+        Args:
+            sql: The statement, with its values in it as literals.
+        """
         return self._database.execute(sql)
 
     def version(self) -> str | None:
@@ -92,32 +83,52 @@ class PostgresAdapter:
             return str(version)
         return None
 
+    def check(self, schedule: Sequence[Definition]) -> None:
+        findings = self.execute(guards.query(schedule)) if schedule else []
+        if refusals := [message for refuses, message in findings if refuses]:
+            raise CronError("\n".join(refusals))
+        for _, warning in findings:
+            messages.log.warning(warning)
+
     def apply(self, schedule: Sequence[Definition], unschedule: Sequence[str]) -> None:
+        self.check(schedule)
         queries = []
         if schedule:
-            if self.execute(f"SELECT rolname {CANNOT_LOG_IN}"):
-                raise CronError(messages.NO_LOGIN)
-            rows = ", ".join(
-                f"({literal(job.name)}, {literal(job.schedule)}, {literal(job.command)})" for job in schedule
-            )
-            queries.append(f"SELECT cron.schedule(name, at, sql) FROM (VALUES {rows}) job (name, at, sql)")
+            queries.append("VALUES " + ", ".join(f"({calls.schedule(job)}::text)" for job in schedule))
         if unschedule:  # by id, as cron.unschedule(name) would raise for a job that has gone
-            queries.append(f"SELECT cron.unschedule(jobid)::int {own_jobs(*unschedule)}")
+            queries.append(f"SELECT cron.unschedule(jobid)::text {calls.own_jobs(*unschedule)}")
         # One statement is atomic even under autocommit, so no transaction of ours meets the application's.
         self.execute(" UNION ALL ".join(queries))
 
     def jobs(self) -> list[Job]:
         rows = self.execute(
-            "SELECT jobid, jobname::text, schedule, command, active, nullif(database, current_database())"
-            ' FROM cron.job WHERE username = current_user ORDER BY jobname COLLATE "C", jobid'
+            "SELECT jobid, jobname::text, schedule, command, active,"
+            " nullif(database, current_database()) AS database, current_database()::text AS home,"
+            " nullif(username, current_user) AS other_role"
+            ' FROM cron.job ORDER BY jobname COLLATE "C", jobid'
         )
         return [Job(*row) for row in rows]
 
-    def runs(self, name: str | None, limit: int) -> list[JobRun]:
-        of_job = "" if name is None else f"AND jobname::text = {literal(name)}"
+    def runs(
+        self, name: str | None, limit: int, *, failed: bool = False, since: datetime | None = None
+    ) -> list[JobRun]:
+        conditions = ["run.username = current_user"]
+        if name is not None:
+            conditions.append(f"jobname::text = {literal(name)}")
+        if failed:
+            conditions.append("status = 'failed'")
+        if since is not None:
+            conditions.append(_ended_since(since))
         rows = self.execute(  # by id, as a run that failed to start may have no times
             "SELECT runid, jobid, jobname::text, status, return_message, start_time, end_time"
             " FROM cron.job_run_details run LEFT JOIN cron.job USING (jobid)"
-            f" WHERE run.username = current_user {of_job} ORDER BY runid DESC LIMIT {limit:d}"
+            f" WHERE {' AND '.join(conditions)} ORDER BY runid DESC LIMIT {limit:d}"
         )
         return [JobRun(*row) for row in rows]
+
+
+def _ended_since(since: datetime) -> str:
+    """A failed run may have no end time. It is then left out only if a later run is known to be older."""
+    moment = literal(since.isoformat())
+    last_before = f"SELECT coalesce(max(runid), 0) FROM cron.job_run_details WHERE end_time < {moment}"
+    return f"coalesce(end_time >= {moment}, status <> 'failed' OR runid > ({last_before}))"

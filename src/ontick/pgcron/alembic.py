@@ -3,6 +3,7 @@
 In env.py, `context.configure(..., ontick_pgcron={...})` gives them `PgCron`'s keyword arguments.
 """
 
+import re
 from argparse import Namespace
 from inspect import signature
 from pathlib import Path
@@ -14,17 +15,24 @@ from alembic.script import ScriptDirectory
 from alembic.util import CommandError, rev_id
 
 from ontick.errors import CronError
-from ontick.pgcron import messages, scripts
+from ontick.pgcron import messages, offline
 from ontick.pgcron.change import Change
 from ontick.pgcron.files import StrPath
 from ontick.pgcron.manager import PgCron
 
 
 class CronJobOp(MigrateOperation):
+    """What each of the three operations hands to Alembic.
+
+    Args:
+        change: What to do.
+    """
+
     def __init__(self, change: Change) -> None:
         self.change = change
 
     def reverse(self) -> "CronJobOp":
+        """The operation that undoes this one."""
         return CronJobOp(self.change.reversed())
 
 
@@ -62,11 +70,12 @@ def _apply(operations: Operations, operation: CronJobOp) -> bool:
     if not context.as_sql:
         return PgCron(operations.get_bind(), **options).apply(operation.change)
     # Not op.execute(), which would rewrite the colons, percent signs and tabs in a job's command.
-    context.impl.static_output(scripts.migration(operation.change, context.dialect.name, **options))
+    context.impl.static_output(offline.migration(operation.change, context.dialect.name, **options))
     return context.dialect.name == "postgresql"
 
 
-def write_revision(change: Change, ini: StrPath) -> Path:
+def write_revision(ini: StrPath, changes: list[Change], title: str) -> Path:
+    """Write a revision that makes `changes`, in the project whose alembic.ini is `ini`."""
     if not Path(ini).is_file():
         raise CronError(
             f"there is no {ini}; run `alembic init` first, or give the path of the project's file"
@@ -74,16 +83,16 @@ def write_revision(change: Change, ini: StrPath) -> Path:
     reads_toml = "toml_file" in signature(Config).parameters  # from Alembic 1.16
     toml: dict[str, Any] = {"toml_file": Path(ini).with_name("pyproject.toml")} if reads_toml else {}
     config = Config(ini, cmd_opts=Namespace(quiet=True), **toml)
-    call = f"op.{change.action}_cron_job({change.arguments()}"
+    calls = [f"op.{change.action}_cron_job({change.arguments()}" for change in changes]
     parts: dict[str, Any] = {
         "imports": "import ontick.pgcron.alembic  # noqa: F401",
-        "upgrades": f"{call})",
-        "downgrades": f"{call}, reverse=True)",
+        "upgrades": "\n    ".join(f"{call})" for call in calls),
+        "downgrades": "\n    ".join(f"{call}, reverse=True)" for call in reversed(calls)),
     }
     try:
         script = ScriptDirectory.from_config(config).generate_revision(
             rev_id(),
-            change.title,
+            re.sub(r'["\\]', "_", title),  # the template puts it in a docstring as it is
             config=config,  # templates may use it, as under `alembic revision`
             **parts,
         )
@@ -93,10 +102,11 @@ def write_revision(change: Change, ini: StrPath) -> Path:
     path = Path(script.path)
     # A template may leave parts out, as that for several databases does. A hook may have reformatted them.
     source = path.read_bytes()
-    if b"ontick.pgcron.alembic" not in source or source.count(b"_cron_job(") < 2:
+    if b"ontick.pgcron.alembic" not in source or source.count(b"_cron_job(") < 2 * len(changes):
         path.unlink()
         raise CronError(
             "script.py.mako lacks ${imports}, ${upgrades} or ${downgrades}; generate the definition alone,"
-            " and put these in a revision of your own:\n  " + "\n  ".join(parts.values())
+            " and put these in a revision of your own:\n  "
+            + "\n  ".join(parts.values()).replace("\n    ", "\n  ")
         )
     return path

@@ -10,6 +10,16 @@ from ontick.pgcron.files import StrPath, find_version, read_definition
 
 @dataclass(frozen=True)
 class Change:
+    """One change to one job.
+
+    Args:
+        action: "create", "update" or "drop".
+        name: The job.
+        version: The file to apply. A create defaults to 1, and a drop only checks it.
+        sql_definition: A definition's text, in place of `version`.
+        revert_to_version: The file that undoing the change applies.
+    """
+
     action: Literal["create", "update", "drop"]
     name: str
     version: int | None = None
@@ -32,9 +42,11 @@ class Change:
 
     @property
     def is_reversible(self) -> bool:
+        """Whether `reversed` has an answer."""
         return self.action == "create" or self.revert_to_version is not None
 
     def reversed(self) -> "Change":
+        """The change that undoes this one."""
         if not self.is_reversible:
             raise CronError(
                 f"{self} cannot be reversed: give it revert_to_version, the version to go back to"
@@ -45,7 +57,11 @@ class Change:
         return Change(action, self.name, self.revert_to_version, revert_to_version=self.version)
 
     def load(self, directory: StrPath) -> Definition | None:
-        """Check all that needs no server, and return what is to be scheduled: nothing, for a drop."""
+        """Check all that needs no server, and return what is to be scheduled: nothing, for a drop.
+
+        Args:
+            directory: Where the definitions are.
+        """
         if self.revert_to_version is not None:  # better found missing now than during a rollback
             find_version(self.name, self.revert_to_version, directory)
         if self.sql_definition is not None:

@@ -1,6 +1,4 @@
-"""One job's definition: a `SELECT cron.schedule(name, schedule, command)`, read and checked."""
-
-from __future__ import annotations
+"""One job's definition: a call of `cron.schedule` or `cron.schedule_in_database`, read and checked."""
 
 import re
 from dataclasses import dataclass
@@ -9,30 +7,53 @@ from pathlib import Path
 from ontick.errors import CronError
 from ontick.pgcron import schedules
 from ontick.schedule import Days
+from ontick.ticks.sql.script import POSTGRES_TEXT, Dialect, split
 
-# Tokenizing costs more than all other checks together, so it is kept for commands that might be at fault.
-_SUSPECT = re.compile(r"\A\s*(--|/\*|;|\Z)|vacuum|concurrently", re.IGNORECASE)
-_NEEDS_NO_TRANSACTION = re.compile(
-    r"VACUUM\b|((CREATE|CREATE UNIQUE|DROP) INDEX|REINDEX\b.*?) CONCURRENTLY\b"
+DIALECT = Dialect(
+    text=POSTGRES_TEXT,
+    placeholder="(?!)",
+    alone=r"VACUUM\b|((CREATE|CREATE UNIQUE|DROP) INDEX|REINDEX\b.*?) CONCURRENTLY\b",
+    opens_block=r"CREATE\b.*\bBEGIN ATOMIC\b(?! END$)",
 )
 
 
 @dataclass(frozen=True)
 class Definition:
-    """A job that pg_cron will read as it was meant. Only one from a file has `version` and `path`."""
+    """A job that pg_cron will read as it was meant. Anything else raises `CronError`.
+
+    Args:
+        name: The job's name, which is unique among one role's jobs.
+        schedule: When it runs, in pg_cron's syntax.
+        command: The SQL that it runs.
+        version: The number in its file's name, if it comes from a file.
+        path: That file.
+        database: Where it runs. None is the database where pg_cron lives.
+        username: The only role that may schedule it. None is any role.
+        active: False for a job that is scheduled but paused.
+    """
 
     name: str
     schedule: str
     command: str
     version: int | None = None
     path: Path | None = None
+    database: str | None = None
+    username: str | None = None
+    active: bool = True
 
     def __post_init__(self) -> None:
         if not self.name.strip():
             raise CronError("the job's name is empty")
         object.__setattr__(self, "schedule", schedules.checked(self.schedule))
-        if _SUSPECT.search(self.command):
-            _check_statements(self.name, self.command)
+        statements = [statement.words for statement in split(self.command, DIALECT)]
+        if not statements:
+            raise CronError(f"the command of {self.name!r} is empty; write the SQL that the job should run")
+        for words in statements if len(statements) > 1 else ():
+            if found := re.match(DIALECT.alone, words):
+                raise CronError(
+                    f"every run of {self.name!r} would fail: several statements are one transaction,"
+                    f" and {found[0]} cannot run in one; give it a job of its own"
+                )
 
     @property
     def source(self) -> str | None:
@@ -50,6 +71,8 @@ class Definition:
             schedules.Requirement((1, 3), "a job with a name", "upgrade it"),
             *schedules.requirements(self.schedule),
         ]
+        if self.database is not None or not self.active:
+            needs.append(schedules.Requirement((1, 4), "cron.schedule_in_database", "write cron.schedule"))
         if (size := len(self.name.encode())) > 63:
             instead = "older versions cut a name at 63 bytes, so choose a shorter one"
             needs.append(schedules.Requirement((1, 5), f"a name of {size} bytes", instead))
@@ -57,25 +80,22 @@ class Definition:
 
 
 def parse_definition(sql: str) -> Definition:
-    """Read the text of a definition."""
+    """Read a definition that is not in a file.
+
+    Args:
+        sql: One `SELECT cron.schedule(...)` or `SELECT cron.schedule_in_database(...)`.
+    """
     from ontick.pgcron.reader import read_call
 
-    function, arguments = read_call(sql)
-    if function != "schedule":
-        raise CronError(f"a definition calls cron.schedule, not cron.{function}")
-    name, schedule, command = arguments
-    return Definition(name, schedule, command)
+    name, arguments = read_call(sql)
+    if arguments is None:
+        raise CronError("a definition calls cron.schedule, not cron.unschedule")
+    return Definition(name, **arguments)
 
 
-def _check_statements(name: str, command: str) -> None:
-    from ontick.pgcron.reader import statements_in
-
-    match statements_in(command):
-        case []:
-            raise CronError(f"the command of {name!r} is empty; write the SQL that the job should run")
-        case [_, _, *_] as statements:
-            if found := next(filter(None, map(_NEEDS_NO_TRANSACTION.match, statements)), None):
-                raise CronError(
-                    f"every run of {name!r} would fail: several statements are one transaction,"
-                    f" and {found[0]} cannot run in one; give it a job of its own"
-                )
+def begins_transaction(command: str) -> bool:
+    """Whether a command has a statement that pg_cron's background workers die of."""
+    try:
+        return any(statement.verb in ("BEGIN", "START", "SAVEPOINT") for statement in split(command, DIALECT))
+    except CronError:  # an open comment, which fails in any mode
+        return False

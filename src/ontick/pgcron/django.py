@@ -17,7 +17,7 @@ from django.db.migrations.state import ProjectState
 from django.db.migrations.writer import MigrationWriter
 
 from ontick.errors import CronError
-from ontick.pgcron import scripts
+from ontick.pgcron import offline
 from ontick.pgcron.change import Change
 from ontick.pgcron.files import DIRECTORY
 from ontick.pgcron.manager import PgCron
@@ -58,7 +58,7 @@ class _CronJobOperation(Operation):
 
     @property
     def migration_name_fragment(self) -> str:
-        return re.sub(r"\W", "_", self.change.title)
+        return _as_name(self.change.title)
 
     def __repr__(self) -> str:
         hint = "" if self.reversible else ", which has no revert_to_version,"
@@ -66,19 +66,42 @@ class _CronJobOperation(Operation):
 
 
 class CreateCronJob(_CronJobOperation):
-    """Schedule a job, by default from version 1."""
+    """Schedule a job, replacing any of the same name.
+
+        operations = [CreateCronJob("purge_sessions", version=1)]
+
+    Args:
+        name: The job.
+        version: The file to apply. The default is 1.
+        sql_definition: A definition's text, in place of `version`.
+        revert_to_version: The file that migrating backwards applies. Without it, that drops the job.
+    """
 
     action = "create"
 
 
 class UpdateCronJob(_CronJobOperation):
-    """Replace a job that must exist. Reversible if given `revert_to_version`."""
+    """Replace a job that must exist.
+
+    Args:
+        name: The job.
+        version: The file to apply.
+        sql_definition: A definition's text, in place of `version`.
+        revert_to_version: The file that migrating backwards applies. Without it, that is refused.
+    """
 
     action = "update"
 
 
 class DropCronJob(_CronJobOperation):
-    """Unschedule a job. Reversible if given `revert_to_version`."""
+    """Unschedule a job.
+
+    Args:
+        name: The job.
+        version: The job's present file, which is only checked.
+        sql_definition: A definition's text, in place of `version`.
+        revert_to_version: The file that migrating backwards applies. Without it, that is refused.
+    """
 
     action = "drop"
 
@@ -88,12 +111,13 @@ def _apply(change: Change, app_label: str, schema_editor: BaseDatabaseSchemaEdit
     if not router.allow_migrate(connection.alias, app_label, cron_job=change.name):
         return
     if schema_editor.collect_sql:  # sqlmigrate
-        schema_editor.collected_sql.append(scripts.migration(change, connection.vendor, **options()))
+        schema_editor.collected_sql.append(offline.migration(change, connection.vendor, **options()))
     else:
         PgCron(connection, **options()).apply(change)
 
 
 def options() -> dict[str, Any]:
+    """`PgCron`'s keyword arguments, from the project's settings."""
     try:
         directory = Path(getattr(settings, "BASE_DIR", ""), DIRECTORY)
     except (ImproperlyConfigured, ImportError) as error:
@@ -101,7 +125,8 @@ def options() -> dict[str, Any]:
     return {"directory": directory, **getattr(settings, "ONTICK_PGCRON", {})}
 
 
-def write_migration(change: Change, app_label: str) -> Path:
+def write_migration(app_label: str, changes: list[Change], title: str) -> Path:
+    """Write a migration that makes `changes`, after the app's last."""
     if not apps.ready:
         django.setup()
     try:
@@ -113,17 +138,24 @@ def write_migration(change: Change, app_label: str) -> Path:
         raise CronError(
             f"the migrations of {app_label} conflict; run `manage.py makemigrations --merge` first"
         )
-    kind = {"create": CreateCronJob, "update": UpdateCronJob, "drop": DropCronJob}[change.action]
-    versions = {"version": change.version, "revert_to_version": change.revert_to_version}
-    given: dict[str, Any] = {key: number for key, number in versions.items() if number is not None}
-    operation = kind(name=change.name, **given)
     last = MigrationAutodetector.parse_number(leaves[0][1]) if leaves else None
-    migration = migrations.Migration(f"{(last or 0) + 1:04}_{operation.migration_name_fragment}", app_label)
+    migration = migrations.Migration(f"{(last or 0) + 1:04}_{_as_name(title)}", app_label)
     migration.dependencies = leaves
-    migration.operations = [operation]
+    migration.operations = [_operation(change) for change in changes]
     writer = MigrationWriter(migration)
     path = Path(writer.path)
     path.parent.mkdir(exist_ok=True)
     path.with_name("__init__.py").touch()
     path.write_text(writer.as_string(), encoding="utf-8")
     return path
+
+
+def _operation(change: Change) -> Operation:
+    kind = {"create": CreateCronJob, "update": UpdateCronJob, "drop": DropCronJob}[change.action]
+    versions = {"version": change.version, "revert_to_version": change.revert_to_version}
+    given: dict[str, Any] = {key: number for key, number in versions.items() if number is not None}
+    return kind(name=change.name, **given)
+
+
+def _as_name(title: str) -> str:
+    return re.sub(r"\W", "_", title)

@@ -6,7 +6,8 @@ from typing import Literal
 
 from ontick.errors import CronError
 from ontick.pgcron.database import Database
-from ontick.pgcron.quoting import identifier
+from ontick.pgcron.definition import begins_transaction
+from ontick.pgcron.quoting import identifier, literal
 from ontick.pgcron.schedules import parse_version
 
 _UTC = {"gmt", "utc", "etc/utc", "etc/gmt"}
@@ -14,7 +15,14 @@ _UTC = {"gmt", "utc", "etc/utc", "etc/gmt"}
 
 @dataclass(frozen=True)
 class Check:
-    """One finding. Jobs cannot run as written while any has failed."""
+    """One finding of `doctor`. `str()` gives it as it is printed.
+
+    Attributes:
+        name: What was checked.
+        status: Jobs cannot run as written while any check has "failed".
+        detail: What was found.
+        fix: What to do about it.
+    """
 
     name: str
     status: Literal["ok", "warning", "unknown", "failed"]
@@ -42,6 +50,7 @@ class Server:
     cron_database: str | None
     time_zone: str | None
     launching: str | None
+    background_workers: str | None
 
 
 def _setting(name: str, default: str) -> str:
@@ -59,23 +68,27 @@ SELECT current_database(), current_user, current_setting('server_version_num')::
     (SELECT has_schema_privilege(oid, 'USAGE') FROM pg_namespace WHERE nspname = 'cron'),
     (SELECT min(datname::text) FROM pg_stat_activity WHERE application_name = 'pg_cron scheduler'),
     {_setting("shared_preload_libraries", "")}, {_setting("cron.database_name", "postgres")},
-    {_setting("cron.timezone", "GMT")}, {_setting("cron.launch_active_jobs", "on")}
+    {_setting("cron.timezone", "GMT")}, {_setting("cron.launch_active_jobs", "on")},
+    {_setting("cron.use_background_workers", "off")}
 """
 
 
 def examine(database: Database) -> list[Check]:
+    """Every check: those of the set-up and, where jobs can be read, those of the jobs."""
     server = _survey(database)
     checks = diagnose(server)
     if server.installed and server.can_use and parse_version(server.installed) >= (1, 3):
-        checks.append(_last_run(database, server))
+        checks += [check(database, server) for check in (_doubles, _commands, _connection)]
     return checks
 
 
 def diagnose(server: Server) -> list[Check]:
+    """The checks of the set-up."""
     return [check(server) for check in (_package, _preload, _database, _extension, _grants, _version, _zone)]
 
 
 def enable(database: Database) -> bool:
+    """Create the extension if the server is ready for it, and say whether it was missing."""
     server = _survey(database)
     if server.installed:
         return False
@@ -88,6 +101,7 @@ def enable(database: Database) -> bool:
 
 
 def disable(database: Database, *, force: bool) -> bool:
+    """Drop the extension, and say whether it was there."""
     if not _survey(database).installed:
         return False
     if not force and (count := database.execute("SELECT count(*) FROM cron.job")[0][0]):
@@ -146,6 +160,12 @@ def _database(server: Server) -> Check:
     if home == server.database:
         return Check("database", "ok", f"cron.database_name is {home}")
     detail = f"cron.database_name is {home}, but this database is {server.database}"
+    if server.launcher_database:
+        fix = (
+            f"pg_cron is running in {home}, and changing that setting stops every job kept there.\n"
+            f"To keep them, connect to {home} and define jobs with cron.schedule_in_database.\n"
+            f"Only if a superuser finds cron.job in {home} empty or missing, move pg_cron here.\n{fix}"
+        )
     return Check("database", "failed", detail, fix)
 
 
@@ -201,17 +221,73 @@ def _zone(server: Server) -> Check:
     return Check("time zone", "warning", detail, _configure("cron.timezone", "UTC"))
 
 
-def _last_run(database: Database, server: Server) -> Check:
+def _doubles(database: Database, server: Server) -> Check:
     rows = database.execute(
-        "SELECT return_message FROM cron.job_run_details"
-        " WHERE username = current_user AND status IN ('succeeded', 'failed') ORDER BY runid DESC LIMIT 1"
+        "SELECT jobname::text, string_agg(username, ' and ' ORDER BY username) AS roles,"
+        " count(DISTINCT command) < count(*) AS same_command"
+        " FROM cron.job WHERE jobname IS NOT NULL GROUP BY jobname, database HAVING count(*) > 1 ORDER BY 1"
     )
-    if not rows:
+    if rows:
+        detail = "; ".join(f"{name!r} is a job of {roles}" for name, roles, _ in rows)
+        fix = "Each copy runs. Connect as the role that should not have it, and run:\n" + "\n".join(
+            f"  SELECT cron.unschedule({literal(name)});" for name, *_ in rows
+        )
+        return Check("doubles", "failed" if any(same for *_, same in rows) else "warning", detail, fix)
+    if database.execute("SELECT row_security_active('cron.job')")[0][0]:
+        return Check("doubles", "unknown", f"{server.role} sees only its own jobs; a superuser sees all")
+    return Check("doubles", "ok", "no job belongs to two roles")
+
+
+def _commands(database: Database, server: Server) -> Check:
+    jobs = database.execute(
+        "SELECT coalesce(jobname::text, jobid::text), command FROM cron.job WHERE active ORDER BY 1"
+    )
+    names = ", ".join(repr(name) for name, command in jobs if begins_transaction(command))
+    if not names or server.background_workers == "off":
+        return Check("commands", "ok", "none fails for beginning a transaction")
+    fix = "Remove BEGIN, COMMIT and any SAVEPOINT: several statements are one transaction already."
+    detail = f"background workers cannot begin a transaction, as in {names}"
+    if server.background_workers is None:
+        hidden = f"{server.role} may not read cron.use_background_workers"
+        return Check("commands", "warning", f"{detail}, and {hidden}", fix)
+    return Check("commands", "failed", detail, fix)
+
+
+def _connection(database: Database, server: Server) -> Check:
+    """Whether runs get as far as their command, going by each job's last run among the latest thousand."""
+    runs = database.execute(
+        "SELECT DISTINCT ON (jobid) runid, username, status, return_message, active FROM ("
+        " SELECT * FROM cron.job_run_details WHERE status IN ('succeeded', 'failed')"
+        " AND return_message IS DISTINCT FROM 'server restarted' ORDER BY runid DESC LIMIT 1000"
+        ") run LEFT JOIN (SELECT jobid, active FROM cron.job) job USING (jobid) ORDER BY jobid, runid DESC"
+    )
+    if not runs:
         return Check("connection", "unknown", "no job has run yet")
-    if rows[0][0] != "connection failed":
-        return Check("connection", "ok", "the last run reached the database")
-    fix = (
-        f"Let {server.role} connect to cron.host unprompted (pg_hba.conf, or the server's .pgpass). Or:\n"
-        + _configure("cron.use_background_workers", "on")
-    )
-    return Check("connection", "failed", "the last run could not connect", fix)
+    for later_runs, (_, role, status, message, active) in enumerate(sorted(runs, reverse=True)):
+        cause = (message or "").partition(";")[0]
+        if status == "failed" and (fix := _fix_for_start(cause, role)):
+            if not later_runs:
+                return Check("connection", "failed", f"the last run did not start: {cause}", fix)
+            if active:
+                return Check("connection", "warning", f"one job's last run did not start: {cause}", fix)
+    return Check("connection", "ok", "the last run reached the database")
+
+
+def _fix_for_start(cause: str, role: str) -> str | None:
+    """What to do about one of the messages with which pg_cron gives up before it has sent the command."""
+    use_workers = _configure("cron.use_background_workers", "on")
+    match cause:
+        case "connection failed":
+            allow = f"Let {role} connect to cron.host unprompted (pg_hba.conf, or the server's .pgpass)."
+            return f"{allow} Or:\n{use_workers}"
+        case "job startup timeout":
+            look = "A connection to cron.host took over 10 seconds. Check that host, and the server's load."
+            return f"{look} Or:\n{use_workers}"
+        case "could not start background process":
+            return (
+                "No worker was free. In postgresql.conf, raise max_worker_processes to cover\n"
+                "cron.max_running_jobs, parallel queries and other extensions, and restart the server."
+            )
+        case "unable to create a DSM segment":
+            return "Shared memory segments ran out. Lower cron.max_running_jobs, and restart the server."
+    return None

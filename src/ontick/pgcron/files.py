@@ -1,31 +1,38 @@
 """The directory of definitions: a file `<name>_v01.sql` for each version of each job."""
 
+import os
 import re
-from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
+from urllib.parse import unquote
 
 from ontick.errors import CronError, did_you_mean
 from ontick.pgcron.definition import Definition
 
-StrPath: TypeAlias = str | PathLike[str]
+StrPath: TypeAlias = str | os.PathLike[str]
 
 DIRECTORY = "db/cron"
 _FILE_NAME = re.compile(r"(.+)_v([0-9]{1,9})\.sql", re.IGNORECASE)
+# What some system forbids in a file's name, or would hide the file for, is percent-encoded.
+_UNFIT = re.compile(r'[\x00-\x1f/\\:*?"<>|]|\A\.|%(?=[0-9A-Fa-f]{2})')
 
 
 def latest_definitions(directory: StrPath = DIRECTORY) -> list[Definition]:
-    """The highest version of every job that has not been dropped, by name. One error lists all bad files."""
+    """The highest version of every job that has not been dropped, by name. One error lists all bad files.
+
+    Args:
+        directory: Where the definitions are.
+    """
     return [definition for definition in latest_versions(directory).values() if definition]
 
 
 def latest_versions(directory: StrPath) -> dict[str, Definition | None]:
-    """The same by name, with None for each job that has been dropped."""
+    """The highest version of every job by name, with None for each job that has been dropped."""
     jobs, problems = _scan(directory)
     latest = {}
     for name, versions in sorted(jobs.items()):
         try:
-            latest[name] = read_file(versions[max(versions)])
+            latest[name] = _read_version(versions[max(versions)])
         except CronError as error:
             problems.append(str(error))
     if problems:
@@ -34,28 +41,41 @@ def latest_versions(directory: StrPath) -> dict[str, Definition | None]:
 
 
 def read_definition(path: StrPath) -> Definition:
-    """The definition in one file."""
-    if definition := read_file(Path(path)):
+    """The definition in one file.
+
+    Args:
+        path: The file, named `<job>_v<number>.sql`.
+    """
+    if definition := _read_version(Path(path)):
         return definition
     raise CronError(f"{path}: this version marks the job as dropped, and holds no definition")
 
 
-def read_file(path: Path) -> Definition | None:
+def _read_version(path: Path) -> Definition | None:
     """None for a `cron.unschedule` call, which marks the job as dropped."""
     from ontick.pgcron.reader import read_call
 
     name, version = _name_and_version(path)
     try:
-        function, (job, *rest) = read_call(path.read_text(encoding="utf-8-sig"))
+        job, arguments = read_call(read_text(path))
         if job != name:
             raise CronError(f"the file is named for {name!r} but its job is {job!r}; make them the same")
-        return Definition(job, rest[0], rest[1], version, path) if function == "schedule" else None
-    except UnicodeDecodeError:
-        raise CronError(f"{path}: the file is not UTF-8 text; save it as UTF-8") from None
-    except OSError as error:
-        raise CronError(f"{path}: {error.strerror}") from None
+        return None if arguments is None else Definition(name, version=version, path=path, **arguments)
     except CronError as error:
         raise CronError(f"{path}: {error}") from None
+
+
+def read_text(path: Path) -> str:
+    """A SQL file's text. An error leaves it to the caller to name the file."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise CronError("the file is not UTF-8 text; save it as UTF-8") from None
+    except OSError as error:
+        raise CronError(error.strerror) from None
+    if "\0" in text:  # as UTF-16 has
+        raise CronError("the file holds a NUL character; save it as UTF-8")
+    return text
 
 
 def versions_of(name: str, directory: StrPath) -> dict[int, Path]:
@@ -64,6 +84,7 @@ def versions_of(name: str, directory: StrPath) -> dict[int, Path]:
 
 
 def find_version(name: str, version: int, directory: StrPath) -> Path:
+    """The file of one version, or an error that says what there is instead."""
     if path := versions_of(name, directory).get(version):
         return path
     jobs = _scan(directory)[0]
@@ -72,20 +93,22 @@ def find_version(name: str, version: int, directory: StrPath) -> Path:
 
 
 def path_for(name: str, version: int, directory: StrPath) -> Path:
-    return Path(directory, f"{name}_v{version:02}.sql")
+    """Where a new version of a job is written."""
+    stem = _UNFIT.sub(lambda found: f"%{ord(found[0]):02X}", name)
+    return Path(directory, f"{stem}_v{version:02}.sql")
 
 
-def _scan(directory: StrPath, only: str | None = None) -> tuple[dict[str, dict[int, Path]], list[str]]:
+def _scan(directory: StrPath, only: str = "") -> tuple[dict[str, dict[int, Path]], list[str]]:
     """Every job's files, and what is wrong with the names of the other SQL files."""
     try:
-        paths = sorted(path for path in Path(directory).iterdir() if path.name.startswith(only or ""))
+        names = sorted(each for each in os.listdir(directory) if unquote(each).startswith(only))  # noqa: PTH208
     except OSError as error:
         raise CronError(
             f"cannot read the definitions in {Path(directory).absolute()}: {error.strerror}"
         ) from None
     jobs: dict[str, dict[int, Path]] = {}
     problems = []
-    for path in paths:
+    for path in (Path(directory, each) for each in names):
         if path.name.startswith(".") or path.suffix.lower() != ".sql":  # such as editors' lock files
             continue
         try:
@@ -100,5 +123,5 @@ def _scan(directory: StrPath, only: str | None = None) -> tuple[dict[str, dict[i
 
 def _name_and_version(path: Path) -> tuple[str, int]:
     if match := _FILE_NAME.fullmatch(path.name):
-        return match[1], int(match[2])
+        return unquote(match[1]), int(match[2])
     raise CronError(f"{path}: a definition's file is named <job>_v<number>.sql, such as {path.stem}_v01.sql")

@@ -1,13 +1,16 @@
 """Writes a job's next version and, on request, the migration that applies it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Iterable
 from pathlib import Path
 
-from ontick.errors import CronError, ExclusiveParametersError
+from ontick.errors import CronError
+from ontick.pgcron import calls
 from ontick.pgcron.change import Change
-from ontick.pgcron.files import DIRECTORY, StrPath, path_for, versions_of
+from ontick.pgcron.files import StrPath, read_text
+from ontick.pgcron.project import Project
 from ontick.pgcron.quoting import literal
+from ontick.pgcron.records import Job
 
 _FIRST = """\
 SELECT cron.schedule(
@@ -25,73 +28,54 @@ def generate(
     drop: bool = False,
     alembic: StrPath | None = None,
     django: str | None = None,
+    live: Iterable[Job] = (),
 ) -> list[Path]:
     """Write the next version of a job, a copy of the last, and return the paths of the new files.
 
-    With `drop`, that version marks the job as dropped. For a migration too, give `alembic`, the path of
-    alembic.ini, or `django`, an app's label.
+        generate("purge_sessions", alembic="alembic.ini", live=cron.jobs())
+
+    Args:
+        name: The job.
+        directory: Where the definitions are. The default is `db/cron`, or what Django's settings say.
+        drop: Write a version that marks the job as dropped.
+        alembic: The path of alembic.ini, to write an Alembic migration too.
+        django: An app's label, to write a migration in that app too.
+        live: The server's jobs. If this one is among them in a form that no file has, the new version
+            starts from that. For a migration or a drop, it is first saved as a version to go back to.
     """
-    if not re.fullmatch(r"\w([\w .-]*\w)?", name):
+    project = Project(directory, alembic, django)
+    versions = project.versions(name)
+    job = next((job for job in live if job.name == name), None)
+    if not (versions or job or re.fullmatch(r"\w([\w .-]*\w)?", name)):
         raise CronError(f"{name!r} will not do as a file name; use letters, digits, '_' and '-'")
-    write_migration, directory = _framework(alembic, django, directory)
-    change, version, content = _next_version(name, directory, drop=drop)
-    path = path_for(name, version, directory)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("xb") as file:
-            file.write(content)
-    except OSError as error:
-        raise CronError(f"cannot write {path}: {error.strerror}") from None
-    try:
-        return [path, write_migration(change)] if write_migration else [path]
-    except BaseException:
-        path.unlink()  # or the next try would skip a version
-        raise
-
-
-def _next_version(name: str, directory: StrPath, *, drop: bool) -> tuple[Change, int, bytes]:
-    from ontick.pgcron.reader import read_call
-
-    def marks_a_drop(path: Path) -> bool:
-        try:
-            return read_call(path.read_text(encoding="utf-8-sig"))[0] == "unschedule"
-        except ValueError:  # a broken version is copied like any other, to be mended
-            return False
-
-    versions = versions_of(name, directory) if Path(directory).exists() else {}
     last = max(versions, default=0)
-    source = next(
-        (number for number in sorted(versions, reverse=True) if not marks_a_drop(versions[number])), None
-    )
+    source = max((number for number, path in versions.items() if not _marks_a_drop(path)), default=None)
+    content = _FIRST.format(name=literal(name)).encode() if source is None else versions[source].read_bytes()
+    is_applied = source == last
+    files = {}
+    if job and not project.has(job):
+        content = calls.definition_text(job).encode()
+        if drop or project.has_migrations:
+            source = last = last + 1
+            files[name, last] = content
     if drop:
         if source != last:
-            raise CronError(f"{name!r} cannot be dropped: it has no current definition in {directory}")
-        content = f"SELECT cron.unschedule({literal(name)});\n".encode()
-        return Change("drop", name, revert_to_version=last), last + 1, content
-    content = _FIRST.format(name=literal(name)).encode() if source is None else versions[source].read_bytes()
-    if source == last:
-        return Change("update", name, last + 1, revert_to_version=last), last + 1, content
-    return Change("create", name, last + 1), last + 1, content
-
-
-def _framework(
-    alembic: StrPath | None, django: str | None, directory: StrPath | None
-) -> tuple[Callable[[Change], Path] | None, StrPath]:
-    """What writes the migration, and where the definition belongs."""
-    if alembic is not None and django is not None:
-        raise ExclusiveParametersError("a migration is for Alembic or for Django, not both")
-    if alembic is not None:
-        from ontick.pgcron.alembic import write_revision
-
-        return lambda change: write_revision(change, alembic), directory or DIRECTORY
-    if django is not None:
-        from ontick.pgcron.django import options, write_migration
-
-        configured = options()["directory"]
-        if directory and Path(directory).resolve() != Path(configured).resolve():
             raise CronError(
-                f"the migration would read {configured}, not {directory};"
-                " set ONTICK_PGCRON['directory'] in the project's settings instead"
+                f"{name!r} cannot be dropped: it has no current definition in {project.directory}"
             )
-        return lambda change: write_migration(change, django), configured
-    return None, directory or DIRECTORY
+        content = f"SELECT cron.unschedule({literal(name)});\n".encode()
+        change = Change("drop", name, revert_to_version=last)
+    else:  # where only the server had the job, other databases will not, so there it is no update
+        before = last if source == last else None
+        change = Change("update" if is_applied else "create", name, last + 1, revert_to_version=before)
+    files[name, last + 1] = content
+    return project.write(files, [change], change.title)
+
+
+def _marks_a_drop(path: Path) -> bool:
+    from ontick.pgcron.reader import read_call
+
+    try:
+        return read_call(read_text(path))[1] is None
+    except CronError:  # a broken version is copied like any other, to be mended
+        return False

@@ -11,8 +11,12 @@ from ontick.pgcron.files import StrPath, read_definition
 def local_job(definition: Definition | StrPath, database: Any, **options: Any) -> CronJob:
     """A job that means what the definition does to pg_cron: UTC, its day rule, and no overlap.
 
-    `definition` may be a file's path or its text. `database` is as for `SqlCommand`, and `options` as
-    for `CronJob`.
+        local_job("db/cron/purge_sessions_v01.sql", "sqlite:///dev.db", start=True)
+
+    Args:
+        definition: A file's path, its text, or a `Definition`.
+        database: Where the command runs, as for `SqlCommand`, whichever database the definition names.
+        **options: Keyword arguments for `CronJob`. `start` does not start a definition that is inactive.
     """
     if isinstance(definition, str) and "(" in definition and not definition.lower().endswith(".sql"):
         definition = parse_definition(definition)
@@ -21,6 +25,8 @@ def local_job(definition: Definition | StrPath, database: Any, **options: Any) -
     if options.get("time_zone") is None and options.get("utc_offset") is None:
         options["time_zone"] = "UTC"
     options = {"name": definition.name, "wait_for_completion": True, "days": definition.days, **options}
+    if not definition.active:
+        options["start"] = False
     command = SqlCommand(definition.command, database)
     if definition.source is None:
         # The threshold keeps a stall within start() from putting the date too far in the past to be started.

@@ -1,24 +1,36 @@
 """`PgCron`: the jobs on a server, managed from their definitions."""
 
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Any
 
+from ontick import clock
+from ontick.durations import Duration, to_seconds
 from ontick.errors import CronError
-from ontick.pgcron import doctor, drift, messages, scripts
-from ontick.pgcron.adapter import Adapter, Job, JobRun, PostgresAdapter
+from ontick.pgcron import calls, doctor, drift, messages
+from ontick.pgcron.adapter import Adapter, PostgresAdapter
 from ontick.pgcron.change import Change
 from ontick.pgcron.database import Database
 from ontick.pgcron.definition import Definition
 from ontick.pgcron.files import DIRECTORY, StrPath, latest_definitions, latest_versions
+from ontick.pgcron.records import Job, JobRun
 from ontick.pgcron.schedules import parse_version
 
 
 class PgCron:
-    """The current role's pg_cron jobs.
+    """The current role's pg_cron jobs, managed from their definitions.
 
-    `database` is a URL, an engine or a pool, where each call commits; or the application's own connection
-    or session, whose transaction the calls join. Where pg_cron is not installed they log a warning and
-    return something false, or raise if `required`. `adapter` is called with `database`.
+        cron = PgCron("postgresql://app@localhost/shop")
+        cron.schedule_all_jobs()
+        print(*cron.runs(failed=True, since="1d"))
+
+    Args:
+        database: A URL, a SQLAlchemy engine or a psycopg pool, where each call commits; or the
+            application's own connection or session, whose transaction the calls join.
+        directory: Where the definitions are.
+        required: Raise `CronError` where pg_cron is not installed. Otherwise calls log a warning there,
+            and return something false.
+        adapter: Is called with `database`, and gives the `Adapter` through which calls reach the server.
     """
 
     def __init__(
@@ -43,7 +55,15 @@ class PgCron:
         revert_to_version: int | None = None,
         reverse: bool = False,
     ) -> bool:
-        """Schedule a job, by default from version 1, replacing any of the same name."""
+        """Schedule a job, replacing any of the same name, and say whether that was done.
+
+        Args:
+            name: The job.
+            version: The file to apply. The default is 1.
+            sql_definition: A definition's text, in place of `version`.
+            revert_to_version: The file that undoing this applies. Without it, undoing drops the job.
+            reverse: Undo the change.
+        """
         return self.apply(Change("create", name, version, sql_definition, revert_to_version), reverse=reverse)
 
     def update_cron_job(
@@ -55,7 +75,15 @@ class PgCron:
         revert_to_version: int | None = None,
         reverse: bool = False,
     ) -> bool:
-        """Replace a job that must exist. It keeps its id and history, and is at no moment unscheduled."""
+        """Replace a job that must exist. It keeps its id and history, and is at no moment unscheduled.
+
+        Args:
+            name: The job.
+            version: The file to apply.
+            sql_definition: A definition's text, in place of `version`.
+            revert_to_version: The file that undoing this applies. Without it, this cannot be undone.
+            reverse: Undo the change.
+        """
         return self.apply(Change("update", name, version, sql_definition, revert_to_version), reverse=reverse)
 
     def drop_cron_job(
@@ -67,66 +95,118 @@ class PgCron:
         revert_to_version: int | None = None,
         reverse: bool = False,
     ) -> bool:
-        """Unschedule a job. One that is not there is only a warning."""
+        """Unschedule a job. One that is not there is only a warning, and gives False.
+
+        Args:
+            name: The job.
+            version: The job's present file, which is only checked.
+            sql_definition: A definition's text, in place of `version`.
+            revert_to_version: The file that undoing this applies. Without it, this cannot be undone.
+            reverse: Undo the change.
+        """
         return self.apply(Change("drop", name, version, sql_definition, revert_to_version), reverse=reverse)
 
     def apply(self, change: Change, *, reverse: bool = False) -> bool:
-        """Carry out one of the three statements, or undo it, and say whether anything was done."""
+        """Create, update or drop a job, and say whether anything was done.
+
+        Args:
+            change: What to do.
+            reverse: Undo the change.
+        """
         if reverse:
             change = change.reversed()
         definition = change.load(self.directory)  # first, so that a test database finds a bad file too
         if not (version := self._version(str(change))):
             return False
-        job = next((job for job in self.adapter.jobs() if job.name == change.name), None)
-        if definition is None:
-            if job is None:
-                messages.log.warning(messages.NOTHING_TO_DROP.format(name=change.name))
-                return False
+        jobs = [job for job in self.adapter.jobs() if job.name == change.name]
+        if not _own(jobs) and change.action != "create":
+            template = messages.NOT_SCHEDULED if definition else messages.NOTHING_TO_DROP
+            message = template.format(name=change.name)
+            if jobs:
+                message += f" (the role {jobs[0].other_role!r} has one)"
+            if definition:
+                raise CronError(message)
+            messages.log.warning(message)
+            return False
+        if definition:
+            _check_version(definition, version)
+            self.adapter.apply([definition], [])
+        else:
             self.adapter.apply([], [change.name])
-            return True
-        if job is None and change.action == "update":
-            raise CronError(messages.NOT_SCHEDULED.format(name=change.name))
-        _check(definition, job, version)
-        self.adapter.apply([definition], [])
         return True
 
-    def schedule_all_jobs(self) -> list[Change]:
-        """Bring every job to its highest version, which may drop it, all or none. Return what was done."""
+    def schedule_all_jobs(self, *, dry_run: bool = False) -> list[Change]:
+        """Bring every job to its highest version, which may drop it, all or none. Return what was done.
+
+        Args:
+            dry_run: Make every check and return the same list, but change nothing.
+        """
         latest = latest_versions(self.directory)
         if not (version := self._version("schedule_all_jobs()")):
             return []
-        jobs = {job.name: job for job in self.adapter.jobs()}
-        stale = []
-        for definition in filter(None, latest.values()):
-            job = jobs.get(definition.name)
-            _check(definition, job, version)
-            if any(each.kind != "inactive" for each in drift.differences(definition, job)):
-                stale.append(definition)
-        dropped = [name for name, definition in latest.items() if definition is None and name in jobs]
-        if stale or dropped:
+        definitions = [definition for definition in latest.values() if definition]
+        for definition in definitions:
+            _check_version(definition, version)
+        jobs = self.adapter.jobs()
+        differences = [each for each in drift.compare(definitions, jobs) if each.kind != "extra"]
+        to_mend = {each.name for each in differences if each.kind not in ("inactive", "role")}
+        for each in differences:
+            if each.name not in to_mend:  # for the others, the adapter has its say
+                messages.log.warning(str(each))
+        scheduled = {job.name for job in _own(jobs)}
+        stale = [definition for definition in definitions if definition.name in to_mend]
+        dropped = [name for name, definition in latest.items() if definition is None and name in scheduled]
+        if dry_run:
+            self.adapter.check(stale)
+        elif stale or dropped:
             self.adapter.apply(stale, dropped)
         return [
-            *(Change("update" if each.name in jobs else "create", each.name, each.version) for each in stale),
+            *(
+                Change("update" if job.name in scheduled else "create", job.name, job.version)
+                for job in stale
+            ),
             *(Change("drop", name) for name in dropped),
         ]
 
     def diff(self) -> list[drift.Drift]:
         """How the server differs from the highest version of each definition."""
-        return drift.compare(latest_definitions(self.directory), self._jobs("diff()"))
+        return drift.compare(latest_definitions(self.directory), self.jobs(all_roles=True))
 
     def dump(self) -> str:
         """SQL that recreates the jobs."""
-        return scripts.dump(self._jobs("dump()"))
+        return calls.dump(self.jobs())
 
-    def jobs(self) -> list[Job]:
-        """The jobs on the server, by name."""
-        return self._jobs("jobs()")
+    def jobs(self, *, all_roles: bool = False) -> list[Job]:
+        """The jobs on the server, by name.
 
-    def runs(self, name: str | None = None, limit: int = 100) -> list[JobRun]:
-        """The latest runs of one job or of all, newest first."""
+        Args:
+            all_roles: Also those of other roles, if this one can see them, as a superuser can.
+        """
+        jobs = self.adapter.jobs() if self._version("jobs()") else []
+        return jobs if all_roles else _own(jobs)
+
+    def runs(
+        self,
+        name: str | None = None,
+        limit: int = 100,
+        *,
+        failed: bool = False,
+        since: Duration | None = None,
+    ) -> list[JobRun]:
+        """The latest runs, newest first.
+
+        Args:
+            name: The job, or None for all.
+            limit: The most to return.
+            failed: Only those that failed.
+            since: Only those of this last stretch of time: a `timedelta`, or text such as "1d".
+        """
         if type(limit) is not int or limit < 0:
             raise CronError(f"limit must be a whole number, zero or more, not {limit!r}")
-        return self.adapter.runs(name, limit) if self._version("runs()") else []
+        only: dict[str, Any] = {"failed": True} if failed else {}
+        if since is not None:
+            only["since"] = datetime.fromtimestamp(clock.now() - to_seconds(since, "since"), UTC)
+        return self.adapter.runs(name, limit, **only) if self._version("runs()") else []
 
     def checks(self) -> list[doctor.Check]:
         """What `doctor()` prints, as data."""
@@ -143,11 +223,12 @@ class PgCron:
         return doctor.enable(Database(self._database))
 
     def disable(self, *, force: bool = False) -> bool:
-        """Drop the extension, if it exists. That deletes every role's jobs, so with any it takes `force`."""
-        return doctor.disable(Database(self._database), force=force)
+        """Drop the extension, if it exists. This takes a superuser.
 
-    def _jobs(self, action: str) -> list[Job]:
-        return self.adapter.jobs() if self._version(action) else []
+        Args:
+            force: Even if there are jobs, of any role. They are deleted, with their history.
+        """
+        return doctor.disable(Database(self._database), force=force)
 
     def _version(self, action: str) -> str | None:
         version = self.adapter.version()
@@ -156,14 +237,13 @@ class PgCron:
         return version
 
 
-def _check(definition: Definition, job: Job | None, version: str) -> None:
-    """Refuse, or warn of, what scheduling `definition` over `job` would get wrong without a word."""
+def _own(jobs: list[Job]) -> list[Job]:
+    return [job for job in jobs if not job.other_role]
+
+
+def _check_version(definition: Definition, version: str) -> None:
     for need in definition.requirements():
         if parse_version(version) < need.version:
             raise CronError(
                 f"{definition.path or definition.name}: this server has pg_cron {version}, but {need}"
             )
-    if job and job.database is not None:  # some versions would move the job here, and others not
-        raise CronError(messages.ELSEWHERE.format(name=job.name))
-    if job and not job.active:
-        messages.log.warning(messages.STILL_INACTIVE.format(name=job.name))

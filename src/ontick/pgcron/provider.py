@@ -12,9 +12,12 @@ from ontick.ticks.sql.databases import check_usable
 
 
 class DefinitionsProvider(FileProvider):
-    """The latest version of each job, run on the URL `database` as pg_cron would, with no overlap.
+    """The latest version of each active job, run as pg_cron would run it, with no overlap.
 
-    `time_zone` stands for the server's `cron.timezone`.
+    Args:
+        directory: Where the definitions are. They must all be for one database.
+        database: The URL on which their commands run.
+        time_zone: Stands for the server's `cron.timezone`.
     """
 
     def __init__(self, directory: StrPath, database: str, *, time_zone: Zone = "UTC") -> None:
@@ -30,7 +33,9 @@ class DefinitionsProvider(FileProvider):
     def _parse(self, content: bytes) -> Listing:
         listing = Listing(str(self.path))
         try:
-            for definition in latest_definitions(self._location):
+            definitions = [each for each in latest_definitions(self._location) if each.active]
+            _check_one_database(definitions)
+            for definition in definitions:
                 listing.add(self._config(definition), None)
         except CronError as error:
             problems = str(error).replace(str(self._location), str(self.path)).splitlines()
@@ -55,3 +60,13 @@ class DefinitionsProvider(FileProvider):
     def _refuse_fragment(self, content: bytes, earlier: bytes) -> None:
         if earlier and not content:
             raise CronError(f"{self.path} has no definitions any more, as if half-copied")
+
+
+def _check_one_database(definitions: list[Definition]) -> None:
+    """One URL stands in for the jobs' database, so a job meant for another would run in the wrong place."""
+    for other in definitions:
+        if other.database != definitions[0].database:
+            raise CronError(
+                f"{other.path}: this job and {definitions[0].name!r} name different databases, but would both"
+                " run on the one URL; keep each database's definitions in a directory of their own"
+            )

@@ -26,4 +26,5 @@ def dollar_quoted(text: str, tag: str = "job") -> str:
 
 
 def identifier(name: str) -> str:
+    """A quoted name."""
     return '"' + name.replace('"', '""') + '"'

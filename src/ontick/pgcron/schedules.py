@@ -72,6 +72,7 @@ def translate(schedule: str) -> tuple[str | None, Days]:
 
 
 def requirements(schedule: str) -> list[Requirement]:
+    """What a schedule uses that older versions of pg_cron lack."""
     if _INTERVAL.fullmatch(schedule):
         return [Requirement((1, 5), repr(schedule), "write '* * * * *' for once a minute")]
     if "$" in schedule:
