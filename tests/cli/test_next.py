@@ -26,6 +26,31 @@ def test_it_describes_a_schedule_and_marks_a_moved_run():
     }
 
 
+def test_it_reads_a_dialect_and_shows_the_ontick_spelling():
+    arguments = ("next", "cron(0 9 ? * 2-6 *)", "--dialect", "aws", "--after", "2027-01-02", "-n", 1)
+    assert ontick(*arguments).stdout.splitlines() == [
+        "At 09:00 on Monday to Friday (UTC)",
+        "In ontick, write '0 9 * * mon-fri' with time_zone='UTC'",
+        "Mon  2027-01-04 09:00:00+00:00  UTC",
+    ]
+    assert data(*arguments)["translation"] == {
+        "cron_time": "0 9 * * mon-fri",
+        "time_zone": "UTC",
+        "days": "either",
+    }
+
+
+def test_check_translates_each_expression_of_a_dialect():
+    arguments = ("check", "at(2099-01-01T09:00:00)", "0 9 1 1 ? 2030", "--dialect", "aws")
+    lines = ontick(*arguments, code=1).stdout.splitlines()
+    assert lines[1] == "In ontick, write '2099-01-01T09:00:00' with time_zone='UTC'"
+    assert "no year field" in lines[2]
+    assert data("check", "0 0 9 1-7 * MON", "--dialect", "spring")["translations"] == [
+        {"cron_time": "0 9 1-7 * mon", "time_zone": None, "days": "both"}
+    ]
+    assert "is a file" in ontick("check", __file__, "--dialect", "aws", code=2).stderr
+
+
 def test_it_marks_both_passes_of_a_repeated_hour():
     lines = ontick("next", "@hourly", "-z", "Europe/Paris", "--after", "2027-10-31 01:30").stdout.splitlines()
     assert "+02:00  CEST  the first 02:00" in lines[1]
@@ -37,6 +62,9 @@ def test_it_marks_both_passes_of_a_repeated_hour():
     [
         (["0 25 * * *"], "invalid hour field '25'"),
         (["0", "9", "a", "b", "c"], "in quotes"),
+        (["0 9 * * ? *"], "from AWS EventBridge; write '0 9 * * *' with time_zone='UTC'"),
+        (["0 0 9 1 1 ? 2030", "--dialect", "quartz"], "no year field"),
+        (["0 0 9 1 * 1", "--dialect", "spring", "--days", "either"], "leave --days out"),
         (["@daily", "-z", "Paris"], "did you mean 'Europe/Paris'"),
         (["@daily", "--after", "03/04/2027"], "2027-03-04 or 2027-04-03"),
     ],

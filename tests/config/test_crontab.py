@@ -121,7 +121,7 @@ def test_a_file_as_people_save_it(crontab, save):
     ("text", "cause"),
     [
         ("0 0 9 * * mon-fry echo", "invalid weekday field 'mon-fry'"),
-        ("0 9 * * echo a", "invalid weekday field 'echo'"),
+        ("0 9 * * echo a", "invalid weekday field"),
         ("0 0 9 * * * 2030 echo", "too many fields"),
         ("0 0 9 * * * 30 echo", "too many fields"),
         ("0 0 9 * * * */2 echo", "too many fields"),

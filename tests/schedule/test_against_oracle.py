@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from ontick import CronTime, validate_cron_expression
 from ontick.schedule import timeline_of
-from ontick.schedule.wall_clock import LONGEST_CHANGE, SPREAD
+from ontick.schedule.wall_clock import ERA, LONGEST_CHANGE, SPREAD
 from tests.schedule import oracle
 from tests.schedule.tz_changes import changes_by_zone, shapes
 
@@ -85,6 +85,22 @@ def test_a_search_from_afar_lands_on_the_same_runs(days_away):
             timeline = timeline_of(CronTime(text, change.zone))
             (run,) = oracle.runs(readings_around(change), [0], [wall.minute], [wall.hour], wall.date().__eq__)
             assert timeline.after(run - days_away * DAY) == timeline.before(run + days_away * DAY) == run
+
+
+def test_changes_where_two_of_the_periods_that_a_zone_is_learnt_in_meet():
+    changes = [change for changes in changes_by_zone().values() for change in changes]
+    at_a_seam = {
+        change[1:]: change
+        for change in changes
+        if (change.instant + 7200) % ERA <= 14400 and not any(seconds % 60 for seconds in change[1:])
+    }
+    assert {change.after > change.before for change in at_a_seam.values()} == {True, False}
+    for change in at_a_seam.values():
+        readings = readings_around(change)
+        seam = round(change.instant / ERA) * ERA
+        for text, hours in [("30 * * * *", range(24)), ("30 0-22 * * *", range(23))]:
+            expected = oracle.runs(readings, [0], [30], hours)
+            check(CronTime(text, change.zone), readings, expected, [seam - 1, seam, change.instant])
 
 
 def test_a_leap_across_offsets_that_are_over_a_day_apart():

@@ -67,7 +67,7 @@ def test_days(text, days, expected):
 @pytest.mark.parametrize(
     ("text", "culprit", "field", "advice"),
     [
-        ("60 * * * *", "60", "minute", "60 is outside 0-59; write 0"),
+        ("60 * * * *", "60", "minute", "60 is outside 0-59"),
         ("60 * * * * *", "60", "second", "outside 0-59"),
         ("  */90 * * * *", "*/90", "minute", "'@every 90m'"),
         ("0 0 */45 * *", "*/45", "date", "'@every 45d'"),
@@ -86,7 +86,7 @@ def test_days(text, days, expected):
         ("0 0 * * thurs", "thurs", "weekday", "did you mean 'thursday'?"),
         ("0 0 * mon *", "mon", "month", "'mon' is a weekday"),
         ("0 0 * * jan", "jan", "weekday", "'jan' is a month"),
-        ("? 0 * * *", "?", "minute", "write '*'"),
+        ("? 0 * * *", "?", "minute", "for the date and the weekday"),
         ("0 \u0663x * * *", "\u0663x", "hour", "not a number"),
         ("0 0 * * L", "L", "weekday", "'5L'"),
         ("0 0 * * 5#6", "5#6", "weekday", "1 to 5"),
@@ -103,7 +103,7 @@ def test_days(text, days, expected):
         ("@every 0s", "@every 0s", None, "from 1ms"),
         ("@every 1.5ms", "@every 1.5ms", None, "whole number of milliseconds"),
         ("@reboot", "@reboot", None, "run_on_init"),
-        ("CRON_TZ=UTC 0 0 * * *", "CRON_TZ=UTC", "second", "time_zone"),
+        ("0 0 * * * UTC", "0 0 * * * UTC", None, "time_zone"),
         ("2030-02-30T09:00", "2030-02-30T09:00", None, "day"),
         ("0," * 1000 + "0 * * * *", "0," * 1000 + "0 * * * *", None, "at most 2,000 characters"),
     ],
@@ -128,14 +128,14 @@ def test_an_error_points_at_the_fault_and_gives_advice(text, culprit, field, adv
         ("'0 0 * * *'", "0 0 * * *"),
         ("*/5* * * *", "*/5 * * * *"),
         ("*****", "* * * * *"),
-        ("0 0 12 * * ? *", "0 0 12 * * ?"),
+        ("0 0 12 * * 1-5 *", "0 0 12 * * 1-5"),
         ("09:05", "5 9 * * *"),
         ("0 9:30 * * *", "30 9 * * *"),
         ("@every 5 minutes", "@every 5m"),
         ("2030-01-01", "2030-01-01T00:00"),
     ],
 )
-def test_a_slip_is_refused_with_what_was_meant(text, meant):
+def test_a_typo_is_refused_with_what_was_meant(text, meant):
     [fault] = find_faults(text)
     assert str(fault).endswith(f": did you mean {meant!r}?")
 
@@ -223,6 +223,13 @@ def test_vixie_text_keeps_its_meaning_when_stored(text, expected):
 def test_a_suspect_schedule_gets_a_hint(text, remark):
     (hint,) = CronTime(text).hints()
     assert remark in hint
+
+
+@pytest.mark.parametrize("text", ["*/45 9-17 * * *", "*/45 * * * mon", "0,30 */5 * * *"])
+def test_an_interval_is_not_offered_where_it_would_drop_other_fields(text):
+    (hint,) = CronTime(text).hints()
+    assert "starts again at 0" in hint
+    assert "@every" not in hint
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,8 @@ import pytz
 from dateutil import tz
 
 from ontick import CronError, CronTime, ExclusiveParametersError
-from ontick.schedule import Timeline, memo, timeline_of
-from ontick.schedule.parser import parse
-from ontick.schedule.zones import clock_of, resolve_zone, to_timestamp, zone_name
+from ontick.schedule import timeline_of
+from ontick.schedule.zones import resolve_zone, to_timestamp, zone_name
 from tests.support import run_python
 
 NEW_YORK = ZoneInfo("America/New_York")
@@ -153,14 +152,21 @@ def test_the_default_is_the_zone_of_the_system(setting):
     assert result.stdout == "2026-03-08 03:00:00-04:00 2026-03-08 03:00:00-04:00\n2026-03-08 02:30:00+09:00\n"
 
 
-def test_what_is_learnt_of_many_zones_stays_within_one_budget(monkeypatch):
-    monkeypatch.setattr(memo, "BUDGET", 100)
-    clocks = [clock_of(timezone(timedelta(seconds=seconds))) for seconds in range(1, 21)]
-    timelines = [Timeline(parse("@daily", "either"), clock) for clock in clocks]
-    for seconds, timeline in enumerate(timelines, 1):
-        for day in range(50):
-            assert timeline.after(day * 86400) == (day + 1) * 86400 - seconds
-    assert sum(len(clock.stretches) for clock in clocks) <= 100
+def test_a_zone_is_asked_about_a_year_once_and_not_about_the_years_that_a_search_leaps():
+    asked = []
+
+    class Counted(ZoneInfo):
+        def fromutc(self, moment):
+            asked.append(moment.year)
+            return super().fromutc(moment)
+
+    timeline = timeline_of(CronTime("0 9 29 2 mon", Counted("America/New_York"), days="both"))
+    start = datetime(2026, 6, 1, tzinfo=UTC).timestamp()
+    assert timeline.after(start) == datetime(2044, 2, 29, 9, tzinfo=NEW_YORK).timestamp()
+    assert set(asked) <= {2025, 2026, 2027, 2043, 2044, 2045}
+    asked.clear()
+    assert timeline.after(start + 86400) == timeline.after(start)
+    assert asked == []
 
 
 def test_heavy_modules_load_only_when_needed():

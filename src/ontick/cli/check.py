@@ -1,12 +1,15 @@
 """`ontick check`."""
 
 import re
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import click
 
 from ontick.cli.output import Exit, json_option, paint, plural, print_json, printable, width_of
 from ontick.cli.targets import CRONTAB_DIALECTS, exists, open_provider, user_column_option
+from ontick.cli.translation import translation_data, translation_text
+from ontick.schedule import CronTime, ExpressionError, quotable
+from ontick.schedule.dialects import SYSTEMS, Dialect
 
 if TYPE_CHECKING:
     from ontick.config.listing import Listing, Remark
@@ -16,8 +19,8 @@ if TYPE_CHECKING:
 @click.argument("targets", nargs=-1, required=True, metavar="EXPRESSION|FILE...", type=click.Path())
 @click.option(
     "--dialect",
-    type=click.Choice(CRONTAB_DIALECTS, case_sensitive=False),
-    help="Read a crontab or an expression as this program does.",
+    type=click.Choice([*CRONTAB_DIALECTS, *SYSTEMS], case_sensitive=False),
+    help="Read it as this program does. Only cron and supercronic have files.",
 )
 @user_column_option
 @json_option
@@ -33,28 +36,49 @@ def check(targets: tuple[str, ...], dialect: str | None, user_column: bool | Non
       ontick check "0 25 * * mon"
       ontick check jobs.toml db/cron
       crontab -l | ontick check - --dialect cron
+      ontick check "0 0 9 ? * 2-6" --dialect quartz
     """
-    from ontick.config.listing import check_expression
-
-    listings = [
-        open_provider(target, dialect=dialect, user_column=user_column).check()
-        if _is_file(target)
-        else check_expression(target, dialect)
-        for target in targets
-    ]
-    is_valid = not any(listing.errors for listing in listings)
+    checked = [_check(target, dialect, user_column) for target in targets]
+    is_valid = not any(listing.errors for listing, _ in checked)
     if as_json:
-        remarks = [_as_data(remark) for listing in listings for remark in listing.remarks]
-        print_json({"valid": is_valid, "remarks": remarks})
+        remarks = [_as_data(remark) for listing, _ in checked for remark in listing.remarks]
+        data = {"valid": is_valid, "remarks": remarks}
+        if dialect in SYSTEMS:
+            data["translations"] = [translated and translation_data(translated) for _, translated in checked]
+        print_json(data)
     else:
-        for target, listing in zip(targets, listings, strict=True):
-            click.echo("\n".join([*map(_as_text, listing.remarks), _summary(target, listing)]))
+        for target, (listing, translated) in zip(targets, checked, strict=True):
+            spelling = [translation_text(translated)] if translated else []
+            click.echo("\n".join([*map(_as_text, listing.remarks), _summary(target, listing), *spelling]))
     if not is_valid:
         raise SystemExit(Exit.FOUND_FAULTS)
 
 
+def _check(target: str, dialect: str | None, user_column: bool | None) -> tuple["Listing", CronTime | None]:
+    """The remarks on a target, and its translation if it is another system's schedule."""
+    from ontick.config.listing import Listing, check_expression, schedule_hints
+
+    if dialect not in SYSTEMS:
+        if _is_file(target):
+            return open_provider(target, dialect=dialect, user_column=user_column).check(), None
+        return check_expression(target, dialect), None
+    if exists(target):
+        raise click.UsageError(f"--dialect {dialect} is for an expression, and {target} is a file")
+    listing = Listing(None)
+    try:
+        cron_time = CronTime.from_dialect(target, cast("Dialect", dialect))
+    except ExpressionError as error:
+        listing.error(None, str(error))
+        return listing, None
+    for hint in schedule_hints(cron_time):
+        listing.hint(None, hint)
+    return listing, cron_time
+
+
 def _is_file(target: str) -> bool:
-    return exists(target) or bool(re.fullmatch(r"[^@*\d\s][^*\s]*|[^*]*\.(?:toml|json)|.*://.*", target))
+    """One that starts like a schedule is not, though a command pasted after it may end in a path or a URL."""
+    like_a_file = r"[^@*\d\s][^*\s]*|(?!@|\d+ )[^*]*\.(?:toml|json)|\S*://.*"
+    return exists(target) or bool(re.fullmatch(like_a_file, target))
 
 
 def _as_text(remark: "Remark") -> str:
@@ -81,4 +105,4 @@ def _summary(target: str, listing: "Listing") -> str:
         parts.append(plural(len(listing.configs), "job"))
     if hints:
         parts.append(plural(hints, "hint"))
-    return f"{printable(target)}: {', '.join(parts)}"
+    return f"{printable(target if listing.file else quotable(target))}: {', '.join(parts)}"

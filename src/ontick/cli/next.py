@@ -7,7 +7,9 @@ import click
 
 from ontick.cli.dates import read_date
 from ontick.cli.output import Coloured, json_option, note, paint, print_json, print_table
+from ontick.cli.translation import translation_data, translation_text
 from ontick.schedule import CronTime, Days, moved_from, timeline_of
+from ontick.schedule.dialects import SYSTEMS, Dialect
 
 
 @click.command("next")
@@ -18,8 +20,12 @@ from ontick.schedule import CronTime, Days, moved_from, timeline_of
 @click.option(
     "--days",
     type=click.Choice(["either", "both"]),
-    default="either",
-    help="Whether either or both of the date and the weekday must match.",
+    help="Whether either (the default) or both of the date and the weekday must match.",
+)
+@click.option(
+    "--dialect",
+    type=click.Choice(list(SYSTEMS), case_sensitive=False),
+    help="Read it as that system does, and show how to write it here.",
 )
 @json_option
 def next_runs(
@@ -27,7 +33,8 @@ def next_runs(
     time_zone: str | None,
     count: int,
     after: str | None,
-    days: Days,
+    days: Days | None,
+    dialect: Dialect | None,
     as_json: bool,
 ) -> None:
     """Explain a schedule and list its coming runs.
@@ -36,10 +43,16 @@ def next_runs(
     Examples:
       ontick next "*/15 9-17 * * mon-fri"
       ontick next "30 2 * * *" --time-zone America/New_York --after "12 March 2027"
+      ontick next "cron(0 9 ? * 2-6 *)" --dialect aws
     """
     if len(expression) > 1:
         raise click.UsageError('put the expression in quotes, as in: ontick next "0 9 * * *"')
-    cron_time = CronTime(expression[0], time_zone, days=days)
+    if dialect and days:
+        raise click.UsageError("a dialect has its own rule for the date and the weekday; leave --days out")
+    if dialect:
+        cron_time = CronTime.from_dialect(expression[0], dialect, time_zone)
+    else:
+        cron_time = CronTime(expression[0], time_zone, days=days or "either")
     zone = timeline_of(cron_time).zone
     runs = list(islice(cron_time.iter_from(read_date(after, zone)), count))
     zone_label = getattr(zone, "key", None) or datetime.now(zone).tzname()
@@ -48,10 +61,18 @@ def next_runs(
             {"at": run, "moved_from": moved_from(cron_time, run), "is_repeated_time": _is_repeated(run)}
             for run in runs
         ]
-        about = {"expression": expression[0], "description": cron_time.describe(), "time_zone": zone_label}
+        about: dict[str, object] = {
+            "expression": expression[0],
+            "description": cron_time.describe(),
+            "time_zone": zone_label,
+        }
+        if dialect:
+            about["translation"] = translation_data(cron_time)
         print_json(about | {"hints": cron_time.hints(), "runs": listed})
         return
     click.echo(f"{paint(cron_time.describe(), 'bold')} ({zone_label})")
+    if dialect:
+        click.echo(translation_text(cron_time))
     print_table(
         None, ((f"{run:%a}", run, run.tzname(), Coloured(_mark(cron_time, run), "yellow")) for run in runs)
     )

@@ -11,7 +11,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ontick.config.crontab_line import quotable_faults
 from ontick.config.file_provider import FileProvider
 from ontick.config.job_config import JobConfig, Plain
 from ontick.config.listing import LARGEST, Listing, Remark, name_for
@@ -207,14 +206,9 @@ class _JobFile(Listing):
 
 
 def _faults(key: str, value: object) -> Iterator[tuple[str, str | None, tuple[int, int] | None]]:
-    """What is wrong with one value: a message, and for a schedule the part to show and the span to mark."""
-    if key == "cron_time" and isinstance(value, str) and find_faults(value):
-        try:
-            faults, excerpt = quotable_faults(value)
-        except CronError as error:
-            yield f"{error}; a command goes in on_tick", None, None
-        else:
-            yield from ((str(fault), excerpt, fault.span) for fault in faults)
+    """What is wrong with one value: a message, and for a schedule its text and the span to mark."""
+    if key == "cron_time" and isinstance(value, str) and (faults := find_faults(value)):
+        yield from ((str(fault), value, fault.span) for fault in faults)
     elif fault := option_fault(key, value):
         yield fault, None, None
 

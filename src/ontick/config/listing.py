@@ -11,7 +11,7 @@ from ontick.config.crontab_dialects import read_schedule, to_dialect
 from ontick.config.job_config import JobConfig
 from ontick.errors import CronError
 from ontick.masking import mask
-from ontick.schedule import CronTime, find_faults
+from ontick.schedule import CronTime, find_faults, quotable
 
 Item = TypeVar("Item")
 
@@ -94,7 +94,7 @@ class Listing:
         self, line: int | None, message: str, excerpt: str | None = None, span: tuple[int, int] | None = None
     ) -> None:
         """Add an error on a line, perhaps about the `span` of a schedule, which is the `excerpt`."""
-        self.remark(Remark(self.file, line, message, True, excerpt, span))
+        self.remark(Remark(self.file, line, message, True, excerpt and quotable(excerpt), span))
 
     def hint(self, line: int | None, message: str) -> None:
         """Add a hint on a line."""

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ontick.errors import CronError, did_you_mean
-from ontick.schedule import Days, vixie_cron_time
+from ontick.schedule import Days, quotable, vixie_cron_time
 
 
 class Requirement(NamedTuple):
@@ -59,7 +59,7 @@ def checked(schedule: str) -> str:
         else:
             _check_fields(text.split())
     except CronError as error:
-        raise CronError(f"schedule {text!r}: {error}") from None
+        raise CronError(f"schedule {quotable(text)!r}: {error}") from None
     return text
 
 
@@ -140,7 +140,7 @@ def _in_five(fields: list[str]) -> str:
     try:
         _check_fields(five.split())
     except CronError as error:
-        return f"{lacks}, and in {five!r}, {error}"
+        return f"{lacks}, and in {quotable(five)!r}, {error}"
     return f"{lacks}, so write {five!r}"
 
 

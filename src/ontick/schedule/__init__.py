@@ -9,8 +9,9 @@ from ontick.schedule.cron_time import (
     timeout,
     validate_cron_expression,
 )
-from ontick.schedule.fields import ExpressionError
-from ontick.schedule.parser import Days, find_faults
+from ontick.schedule.faults import ExpressionError, find_faults
+from ontick.schedule.parser import Days
+from ontick.schedule.quoting import quotable
 from ontick.schedule.rules import Timeline
 from ontick.schedule.vixie import vixie_cron_time
 
@@ -22,6 +23,7 @@ __all__ = [
     "Validation",
     "find_faults",
     "moved_from",
+    "quotable",
     "send_at",
     "timeline_of",
     "timeout",

@@ -5,22 +5,31 @@ from datetime import datetime, timedelta
 from functools import partial
 from itertools import islice
 from math import floor, inf, nextafter
-from typing import NamedTuple, overload
+from typing import TYPE_CHECKING, NamedTuple, Self, overload
 
 from ontick import clock as time_source
 from ontick.durations import to_text
 from ontick.errors import CronError
+from ontick.schedule.faults import find_faults, whole_fault
 from ontick.schedule.parser import Days, parse
 from ontick.schedule.pattern import Pattern
 from ontick.schedule.rules import MICROSECONDS, Every, Once, Rule, Timeline
 from ontick.schedule.wall_clock import EPOCH, WallClock
 from ontick.schedule.zones import Zone, clock_for, clock_of, given_clock, system_clock
 
+if TYPE_CHECKING:
+    from ontick.schedule.dialects import Dialect
+
 MAX_COUNT = 1_000_000
 
 
 class Validation(NamedTuple):
-    """Whether text is a cron expression, and if not, why. It is truthy when valid."""
+    """Whether text is a cron expression, and if not, why. It is truthy when valid.
+
+    Args:
+        valid: Whether it is one.
+        error: What `CronTime` would raise for it, or None.
+    """
 
     valid: bool
     error: CronError | None = None
@@ -29,26 +38,43 @@ class Validation(NamedTuple):
         return self.valid
 
 
-_VALID = Validation(True)
-
-
 def validate_cron_expression(text: object) -> Validation:
-    """Check an expression. This never raises."""
+    """Check an expression. This never raises.
+
+    Args:
+        text: A cron expression, a preset or an interval. Anything else, even a one-off date, is invalid.
+    """
+    if not isinstance(text, str):
+        return Validation(False, CronError(f"a cron expression must be text, not {type(text).__name__}"))
     try:
-        if not isinstance(text, str):
-            raise CronError(f"a cron expression must be text, not {type(text).__name__}")
-        if isinstance(parse(text, "either"), Once):
-            raise CronError(f"{text!r} is a one-off date, not a cron expression")
-    except CronError as error:
-        return Validation(False, error)
-    return _VALID
+        rule = parse(text, "either")
+    except CronError:
+        return Validation(False, find_faults(text)[0])
+    if isinstance(rule, Once):
+        return Validation(False, CronError(f"{text!r} is a one-off date, not a cron expression"))
+    return Validation(True)
 
 
 class CronTime:
     """When something runs: a cron expression, an interval or a one-off date, with or without a zone.
 
-    `utc_offset` is in minutes east of UTC. `days` says whether "either" or "both" of the date and the
-    weekday must match when each is restricted. A `CronTime` is immutable, hashable and picklable.
+    A `CronTime` is immutable, hashable and picklable.
+
+    Args:
+        source: A cron expression ("30 9 * * mon-fri"), a preset ("@daily"), an interval ("@every 90m"),
+            or a one-off date, as a datetime or ISO 8601 text.
+        time_zone: The zone whose clock it is read on: an IANA name, an offset such as "UTC+05:30", or a
+            `tzinfo`. The default is the system's.
+        utc_offset: Whole minutes east of UTC, instead of `time_zone`.
+        days: Whether "either" or "both" of the date and the weekday must match when each is restricted.
+
+    Raises:
+        CronError: The text is no schedule or can never run, or the zone is unknown.
+
+    Example:
+        >>> stand_up = CronTime("30 9 * * mon-fri", "Europe/Paris")
+        >>> print(stand_up.get_next_date_from(datetime(2026, 7, 4)))
+        2026-07-06 09:30:00+02:00
     """
 
     __slots__ = ("_clock", "_days", "_rule", "_source", "_time_zone", "_utc_offset")
@@ -71,26 +97,68 @@ class CronTime:
         if days not in ("either", "both"):
             raise CronError(f"days must be 'either' or 'both', not {days!r}")
         if isinstance(source, str):
-            self._rule: Rule = parse(source, days)
+            try:
+                self._rule: Rule = parse(source, days)
+            except CronError:
+                raise find_faults(source, days)[0] from None
         elif isinstance(source, datetime):
             self._rule = Once(source)
         else:
-            raise CronError(f"a schedule must be a cron expression or a datetime, not {source!r}")
+            raise CronError(
+                f"a schedule must be a cron expression or a datetime, not {type(source).__name__}"
+            )
+
+    @classmethod
+    def from_dialect(cls, text: str, dialect: "Dialect", time_zone: Zone | None = None) -> Self:
+        """Read another system's schedule. The result's `repr` shows how to write it in ontick.
+
+        Args:
+            text: The schedule as that system has it.
+            dialect: "quartz", "spring", "aws" (EventBridge) or "kubernetes".
+            time_zone: The zone that the system runs it in. The default is the one that the text names; else
+                UTC for AWS and Kubernetes, and the system's for Quartz and Spring.
+
+        Raises:
+            CronError: The text is no schedule in that dialect, or ontick has no equivalent, as for a year.
+
+        Example:
+            >>> CronTime.from_dialect("cron(0 9 ? * 2-6 *)", "aws")
+            CronTime('0 9 * * mon-fri', time_zone='UTC')
+        """
+        from ontick.schedule.dialects import SYSTEMS, default_zone, translate
+
+        if not isinstance(dialect, str) or dialect not in SYSTEMS:
+            raise CronError(f"dialect must be one of {', '.join(SYSTEMS)}, not {dialect!r}")
+        if not isinstance(text, str):
+            raise CronError(f"a schedule in a dialect must be text, not {type(text).__name__}")
+        try:
+            source, days, named = translate(text, dialect)
+            if faults := find_faults(source, days):
+                raise faults[0]
+            if named and clock_of(named).zone != clock_of(time_zone or named).zone:
+                raise CronError(f"it names the zone {named!r}, and time_zone is {time_zone!r}")
+        except CronError as error:
+            raise whole_fault(text, str(error), f"a schedule to take from {SYSTEMS[dialect]}") from None
+        return cls(source, (named or default_zone(dialect)) if time_zone is None else time_zone, days=days)
 
     @property
     def source(self) -> str | datetime:
+        """The text or the datetime, as it was given."""
         return self._source
 
     @property
     def time_zone(self) -> Zone | None:
+        """The zone as it was given, or None."""
         return self._time_zone
 
     @property
     def utc_offset(self) -> float | None:
+        """Minutes east of UTC as they were given, or None."""
         return self._utc_offset
 
     @property
     def days(self) -> Days:
+        """Whether "either" or "both" of the date and the weekday must match."""
         return self._days
 
     @property
@@ -103,14 +171,18 @@ class CronTime:
     @overload
     def send_at(self, count: int) -> list[datetime]: ...
     def send_at(self, count: int | None = None) -> datetime | list[datetime]:
-        """The next run, or a list of the next `count`. A one-off date that is past raises `CronError`."""
+        """The next run, or a list of the next `count`. A one-off date that is past raises `CronError`.
+
+        Args:
+            count: How many runs to list, from 0 to 1,000,000. Without it, the result is one datetime.
+        """
         if count is not None and not (isinstance(count, int) and 0 <= count <= MAX_COUNT):
             raise CronError(f"count must be a whole number from 0 to {MAX_COUNT:,}, not {count!r}")
         clock = self._clock or system_clock()
         now, run = self._upcoming(clock)
         if count is None:
             return clock.moment(run)
-        return list(islice(self._rule.moments(clock, now, 1), count))
+        return list(islice(self._runs(clock, now, 1), count))
 
     def get_timeout(self) -> float:
         """Milliseconds until the next run."""
@@ -118,7 +190,13 @@ class CronTime:
         return round((run - now) * 1000.0, 3)
 
     def get_next_date_from(self, start: datetime, time_zone: Zone | None = None) -> datetime:
-        """The first run strictly after `start`."""
+        """The first run strictly after `start`.
+
+        Args:
+            start: Where to search from. A naive datetime is wall time in the zone that answers.
+            time_zone: The zone to answer in. The default is the schedule's, then `start`'s, then
+                the system's.
+        """
         clock = clock_for(start, self._clock if time_zone is None else clock_of(time_zone))
         run = self._rule.beyond(clock, clock.instant(start), 1)
         if run is None:
@@ -126,7 +204,13 @@ class CronTime:
         return clock.moment(run)
 
     def get_previous_date_from(self, start: datetime, time_zone: Zone | None = None) -> datetime:
-        """The last run strictly before `start`."""
+        """The last run strictly before `start`.
+
+        Args:
+            start: Where to search from. A naive datetime is wall time in the zone that answers.
+            time_zone: The zone to answer in. The default is the schedule's, then `start`'s, then
+                the system's.
+        """
         clock = clock_for(start, self._clock if time_zone is None else clock_of(time_zone))
         run = self._rule.beyond(clock, clock.instant(start), -1)
         if run is None:
@@ -134,12 +218,21 @@ class CronTime:
         return clock.moment(run)
 
     def iter_from(self, start: datetime, reverse: bool = False) -> Iterator[datetime]:
-        """Each run after `start` in turn, or each before it."""
+        """Each run after `start` in turn, or each before it.
+
+        Args:
+            start: Where to search from. A naive datetime is wall time in the schedule's zone.
+            reverse: Whether to go back in time.
+        """
         clock = clock_for(start, self._clock)
-        return self._rule.moments(clock, clock.instant(start), -1 if reverse else 1)
+        return self._runs(clock, clock.instant(start), -1 if reverse else 1)
 
     def matches(self, moment: datetime) -> bool:
-        """Whether a run falls in the same second as `moment`."""
+        """Whether a run falls in the same second as `moment`.
+
+        Args:
+            moment: The time to ask about. A naive datetime is wall time in the schedule's zone.
+        """
         clock = clock_for(moment, self._clock)
         second = floor(clock.instant(moment))
         run = self._rule.beyond(clock, nextafter(second, -inf), 1)
@@ -153,9 +246,12 @@ class CronTime:
 
     def hints(self) -> list[str]:
         """Remarks on a schedule that is valid, but may not mean what its author thinks."""
+        from ontick.schedule.foreign import other_readings
         from ontick.schedule.hints import hints
 
-        return list(hints(self._rule)) if isinstance(self._rule, Pattern) else []
+        if not isinstance(self._rule, Pattern):
+            return []
+        return [*other_readings(str(self._source)), *hints(self._rule)]
 
     def to_json(self) -> list[str]:
         """The six fields, each '*' or a list of values. An interval or a date is a single item."""
@@ -188,6 +284,11 @@ class CronTime:
     def __reduce__(self) -> tuple[object, ...]:
         return partial(type(self), days=self._days), (self._source, self._time_zone, self._utc_offset)
 
+    def _runs(self, clock: WallClock, start: float, step: int) -> Iterator[datetime]:
+        while (run := self._rule.beyond(clock, start, step)) is not None:
+            yield clock.moment(run)
+            start = run
+
     def _upcoming(self, clock: WallClock) -> tuple[float, float]:
         """The instant that predictions start from, and the first run after it."""
         now = time_source.now()
@@ -200,12 +301,22 @@ class CronTime:
 
 
 def send_at(cron_time: CronTime | str | datetime, time_zone: Zone | None = None) -> datetime:
-    """The next run of a schedule, as an aware datetime."""
+    """The next run of a schedule, as an aware datetime.
+
+    Args:
+        cron_time: A `CronTime`, or the text or datetime to make one from.
+        time_zone: The zone to read it in. The default is its own, or else the system's.
+    """
     return _in_zone(cron_time, time_zone).send_at()
 
 
 def timeout(cron_time: CronTime | str | datetime, time_zone: Zone | None = None) -> float:
-    """Milliseconds until the next run of a schedule."""
+    """Milliseconds until the next run of a schedule.
+
+    Args:
+        cron_time: A `CronTime`, or the text or datetime to make one from.
+        time_zone: The zone to read it in. The default is its own, or else the system's.
+    """
     return _in_zone(cron_time, time_zone).get_timeout()
 
 
@@ -216,7 +327,12 @@ def _in_zone(cron_time: CronTime | str | datetime, time_zone: Zone | None) -> Cr
 
 
 def timeline_of(cron_time: CronTime, origin: float | None = None) -> Timeline:
-    """A schedule's instants, in the system's zone if it has none. An interval counts from `origin`."""
+    """A schedule's instants, in the system's zone if it has none. An interval counts from `origin`.
+
+    Args:
+        cron_time: The schedule.
+        origin: An interval's first run, in seconds since the epoch. Other schedules ignore it.
+    """
     rule = cron_time._rule
     if origin is not None and isinstance(rule, Every):
         rule = Every(rule.period, round(origin * MICROSECONDS))
@@ -224,13 +340,18 @@ def timeline_of(cron_time: CronTime, origin: float | None = None) -> Timeline:
 
 
 def moved_from(cron_time: CronTime, run: datetime) -> datetime | None:
-    """If a run is off its usual time because the clocks went forward, the (naive) time that they skipped."""
+    """If a run is off its usual time because the clocks went forward, the (naive) time that they skipped.
+
+    Args:
+        cron_time: The schedule.
+        run: One of its runs.
+    """
     pattern = cron_time._rule
     clock = clock_for(run, cron_time._clock)
     if not isinstance(pattern, Pattern):
         return None
     instant = floor(clock.instant(run))
-    _, _, offset, change, _ = clock.stretch_at(instant)
+    _, _, offset, change, _ = clock.stretch_at(instant) or (0, 0, 0, 0, 0)
     wall = instant + offset
     if change <= 0 or pattern.seek(wall, 1) == wall or (due := pattern.seek(wall - change, 1)) > wall:
         return None

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
-from functools import lru_cache
 from itertools import pairwise, product
 
 from ontick.schedule.fields import MONTH_NAMES, WEEKDAY_NAMES, DayField, Field
@@ -51,7 +50,6 @@ def _pattern(pattern: Pattern) -> str:
     return f"{times} {days}".rstrip()
 
 
-@lru_cache(maxsize=1024)
 def _times(seconds: Field, minutes: Field, hours: Field) -> tuple[str, bool]:
     """The times of day, and whether they are few enough to be named one by one."""
     if len(hours.values) * len(minutes.values) * len(seconds.values) > _MOST_LISTED:
@@ -109,7 +107,6 @@ def _windows(hours: Field) -> str:
     return "from " + _join([f"{_clock(first, 0)} to {_clock(last, 59)}" for first, last in runs])
 
 
-@lru_cache(maxsize=1024)
 def _days(days: DaySet) -> str:
     dates, weekdays = days.dates, days.weekdays
     months = "" if days.months.is_full else _join(_ranges(days.months.values, _month))

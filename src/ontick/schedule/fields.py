@@ -1,11 +1,11 @@
 """One field of an expression: from its text to the values it holds."""
 
 import re
-from functools import cache, partial, reduce
-from operator import or_
+from collections.abc import Iterable
+from functools import cache, lru_cache, partial
 
 from ontick.errors import CronError, did_you_mean
-from ontick.schedule.years import EVERY_DAY, YearMasks, pick_days
+from ontick.schedule.years import EVERY_DAY, days_in_each_month, days_of_month
 
 WEEKDAY_NAMES = ("Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday")
 MONTH_NAMES = (
@@ -14,62 +14,59 @@ MONTH_NAMES = (
 )
 
 
-class ExpressionError(CronError):
-    """Text is not a schedule. `text[span[0]:span[1]]` is at fault; `field` names it if it is one field."""
-
-    def __init__(self, message: str, span: tuple[int, int] = (0, 0), field: str | None = None) -> None:
-        super().__init__(message)
-        self.span = span
-        self.field = field
-
-
 class Field:
     """The plain values of a field, and the parts such as `L` or `5#2` whose day varies with the month."""
 
-    __slots__ = ("is_full", "mask", "specials", "unit", "values")
+    __slots__ = ("_values", "is_full", "mask", "specials", "unit")
 
-    def __init__(self, unit: "Unit", values: set[int], specials: set[str]) -> None:
+    def __init__(self, unit: "Unit", text: str) -> None:
         self.unit = unit
-        self.values = tuple(sorted(values))
-        self.specials = tuple(sorted(specials))
-        self.mask = sum(1 << value for value in values)
-        self.is_full = len(values) == unit.size
+        self.mask = 0  # a bit for each plain value
+        self.specials: tuple[str, ...] = ()
+        for part in text.lower().split(","):
+            meaning = unit.read(part)
+            if isinstance(meaning, int):
+                self.mask |= meaning
+            else:
+                self.specials = tuple(sorted({*self.specials, meaning}))
+        self.is_full = self.mask.bit_count() == unit.size
+        self._values: tuple[int, ...] | None = None
+
+    @property
+    def values(self) -> tuple[int, ...]:
+        if self._values is None:
+            self._values = tuple([value for value in range(self.mask.bit_length()) if self.mask >> value & 1])
+        return self._values
 
     def __str__(self) -> str:
         return "*" if self.is_full else ",".join([*map(str, self.values), *self.specials])
 
 
 class TimeField(Field):
-    """Seconds, minutes or hours. Its tables are indexed by direction: 1 is forward and -1 is backward."""
+    """Seconds, minutes or hours. A search's step picks from `marks` and `entry`: 1 forwards, -1 backwards."""
 
-    __slots__ = ("entry", "nearest")
+    __slots__ = ("entry", "marks")
 
-    def __init__(self, unit: "Unit", values: set[int], specials: set[str]) -> None:
-        super().__init__(unit, values, specials)
-        # Where a fresh minute, hour or day is entered, in seconds.
-        self.entry = (0, self.values[0] * unit.seconds, self.values[-1] * unit.seconds)
-        self.nearest = ((), self._nearest(1), self._nearest(-1))
-
-    def _nearest(self, step: int) -> tuple[int | None, ...]:
-        """For each value, the first held one from there on, if any. Just past either end is None."""
-        table: list[int | None] = [None] * (self.unit.size + 1)
-        for value in range(self.unit.size)[::-step]:
-            table[value] = value if self.mask >> value & 1 else table[value + step]
-        return tuple(table)
+    def __init__(self, unit: "Unit", text: str) -> None:
+        super().__init__(unit, text)
+        backwards = bin(self.mask)[2:].zfill(unit.size)
+        forwards = backwards[::-1]
+        self.marks = ("", forwards, backwards)  # for each value in the order met, "1" if it is held
+        # How many seconds a search goes into a fresh minute, hour or day before this field matches.
+        self.entry = (0, forwards.index("1") * unit.seconds, backwards.index("1") * unit.seconds)
 
 
 class DayField(Field):
-    """Dates, months or weekdays, with the days that it allows in each shape of year."""
+    """Dates, months or weekdays, with the days that it allows, in the form that years.py describes."""
 
-    __slots__ = ("years",)
+    __slots__ = ("days",)
 
-    def __init__(self, unit: "Unit", values: set[int], specials: set[str]) -> None:
-        super().__init__(unit, values, specials)
-        self.years: YearMasks = EVERY_DAY
-        if not self.is_full:
-            parts = [_days_of(unit, str(part)) for part in (*values, *specials)]
-            self.years = tuple(reduce(or_, masks) for masks in zip(*parts, strict=True))
-        self.is_full = self.years == EVERY_DAY  # which '1-30,L' is too
+    def __init__(self, unit: "Unit", text: str) -> None:
+        super().__init__(unit, text)
+        self.days = EVERY_DAY if self.is_full else 0
+        for part in () if self.is_full else (*self.values, *self.specials):
+            self.days |= _days_of(unit, part)
+        self.is_full = self.days == EVERY_DAY  # which '1-30,L' is too
 
 
 class Unit:
@@ -82,16 +79,18 @@ class Unit:
         self.size = 7 if name == "weekday" else high - low + 1  # 0 and 7 are both Sunday
         self.seconds = seconds
         self.names = {name[:end].lower(): n for n, name in enumerate(names, low) for end in (3, None)}
+        self.read = lru_cache(maxsize=1024)(self._read)
 
-    def read(self, text: str) -> tuple[set[int], set[str]]:
-        values: set[int] = set()
-        specials: set[str] = set()
-        for part in text.lower().split(","):
-            if special := self._special(part):
-                specials.add(special)
-            else:
-                values.update(self._range(part))
-        return {value % 7 for value in values} if self is WEEKDAY else values, specials
+    def _read(self, part: str) -> int | str:
+        """One lower-case item of a field's list: a bit for each of its values, or a special's spelling."""
+        return self._special(part) or self._mask_of(self._range(part))
+
+    def _mask_of(self, values: Iterable[int]) -> int:
+        """A bit for each value. Weekday 7 wraps round to 0."""
+        mask = 0
+        for value in values:
+            mask |= 1 << (value - self.low) % self.size
+        return mask << self.low
 
     def _special(self, part: str) -> str | None:
         """The standard spelling of a part whose day varies with the month."""
@@ -145,7 +144,10 @@ class Unit:
         if not _is_number(text) or not (step := int(text)):
             raise CronError(f"the step after '/' must be a whole number above zero, not {text!r}")
         if step > self.size:
-            fix = "" if self.names else f"; for a fixed interval, write '@every {step}{self.name[0]}'"
+            interval = (
+                f"; the interval '@every {step}{self.name[0]}' runs that often, at all hours of all days"
+            )
+            fix = "" if self.names else interval
             raise CronError(f"a step of {step} is longer than the field, which has {self.size} values{fix}")
         return step
 
@@ -155,9 +157,7 @@ class Unit:
         if not _is_number(text):
             raise CronError(self._why_not(text))
         if not self.low <= (value := int(text)) <= self.high:
-            fix = "; write 0" if self.seconds and value == self.size else ""
-            if self is WEEKDAY and 1970 <= value <= 9999:
-                fix = "; there is no year field"
+            fix = "; there is no year field" if self is WEEKDAY and 1970 <= value <= 9999 else ""
             raise CronError(f"{value} is outside {self.low}-{self.high}{fix}")
         return value
 
@@ -169,17 +169,14 @@ class Unit:
         for other in (MONTH, WEEKDAY):
             if text in other.names:
                 return f"{text!r} is a {other.name}; {ORDER}"
-        if "tz=" in text:
-            return ZONE_APART
         if text == "?":
-            return "'?' is for the date and weekday fields; write '*'"
+            return f"'?' is for the date and the weekday; {ORDER}"
         kind = f"a {self.name} name or " if self.names else ""
         return (
             f"{text!r} is not {kind}a number from {self.low} to {self.high}{did_you_mean(text, self.names)}"
         )
 
 
-ZONE_APART = "give the zone as time_zone, apart from the expression"
 ORDER = "the fields are: second (optional), minute, hour, date, month, weekday"
 
 SECOND = Unit("second", 0, 59, seconds=1)
@@ -196,10 +193,10 @@ def _is_number(text: str) -> bool:
 
 
 @cache
-def _days_of(unit: Unit, part: str) -> YearMasks:
+def _days_of(unit: Unit, part: int | str) -> int:
     if unit is MONTH:
-        return pick_days(lambda length, _: range(1, length + 1), months=[int(part)])
-    return pick_days(partial(_dates if unit is DATE else _weekday_dates, part))
+        return days_of_month(int(part))
+    return days_in_each_month(partial(_dates if unit is DATE else _weekday_dates, str(part)))
 
 
 def _dates(part: str, length: int, starts_on: int) -> list[int]:

@@ -1,6 +1,6 @@
 """The three kinds of schedule, and `Timeline`, which places one in a zone. Instants are epoch seconds."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from datetime import UTC, datetime, tzinfo
 from typing import NamedTuple, TypeAlias
 
@@ -28,10 +28,6 @@ class Every(NamedTuple):
             return origin / MICROSECONDS if step > 0 else None
         return run / MICROSECONDS if EARLIEST <= run / MICROSECONDS <= LATEST else None
 
-    def moments(self, clock: WallClock, start: float, step: int) -> Iterator[datetime]:
-        while (run := self.beyond(clock, start, step)) is not None:
-            yield clock.moment(start := run)
-
 
 class Once:
     """A one-off date. A naive one is wall time on the clock that it is asked about."""
@@ -47,16 +43,19 @@ class Once:
         run = clock.instant(self.moment)
         return run if (run - start) * step > 0 else None
 
-    def moments(self, clock: WallClock, start: float, step: int) -> Iterator[datetime]:
-        if (run := self.beyond(clock, start, step)) is not None:
-            yield clock.moment(run)
-
 
 Rule: TypeAlias = Recurrence | Every | Once
 
 
 class Timeline:
-    """An immutable value. Equal schedules in equal zones are equal, so that jobs can share a timer entry."""
+    """A schedule's runs in one zone, as seconds since the epoch. `timeline_of` makes one.
+
+    It is an immutable value. Equal schedules in equal zones are equal, so that jobs can share a timer entry.
+
+    Args:
+        rule: The parsed schedule.
+        clock: The zone's wall clock.
+    """
 
     __slots__ = ("_clock", "_hash", "_rule")
 
@@ -67,14 +66,23 @@ class Timeline:
 
     @property
     def zone(self) -> tzinfo:
+        """The zone whose clock the schedule is read on."""
         return self._clock.zone
 
     def after(self, instant: float) -> float | None:
-        """The first run strictly after an instant, if there is one."""
+        """The first run strictly after an instant, if there is one.
+
+        Args:
+            instant: Seconds since the epoch.
+        """
         return self._rule.beyond(self._clock, instant, 1)
 
     def before(self, instant: float) -> float | None:
-        """The last run strictly before an instant, if there is one."""
+        """The last run strictly before an instant, if there is one.
+
+        Args:
+            instant: Seconds since the epoch.
+        """
         return self._rule.beyond(self._clock, instant, -1)
 
     def _key(self) -> Hashable:

@@ -10,6 +10,10 @@ def vixie_cron_time(text: str, time_zone: Zone | None = None) -> CronTime:
 
     There, both fields must match if one of them starts with `*`. Otherwise either may, even one that holds
     every value: `0 0 1-31 * 4` runs daily, so its source becomes `0 0 * * *`.
+
+    Args:
+        text: The schedule of a crontab line, without its command.
+        time_zone: The zone whose clock it is read on. The default is the system's.
     """
     words = split(text)
     if len(words) not in (5, 6) or words[0].startswith("@"):

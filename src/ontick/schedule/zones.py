@@ -3,12 +3,11 @@
 import re
 import time
 from datetime import datetime, timedelta, timezone, tzinfo
-from functools import cache
+from functools import cache, lru_cache
 from typing import TypeAlias
 from zoneinfo import ZoneInfo
 
 from ontick.errors import CronError, ExclusiveParametersError
-from ontick.schedule.memo import Memo
 from ontick.schedule.wall_clock import WallClock
 
 Zone: TypeAlias = str | tzinfo
@@ -18,12 +17,21 @@ _OFFSET = r"utc([+-])([0-9]{1,2})(?::?([0-5][0-9]))?"
 
 
 def resolve_zone(time_zone: Zone | None, utc_offset: float | None = None) -> tzinfo:
-    """The zone that a name, a `tzinfo` or an offset in minutes stands for; with neither, the system's."""
+    """The zone that a name, a `tzinfo` or an offset in minutes stands for; with neither, the system's.
+
+    Args:
+        time_zone: An IANA name, an offset such as "UTC+05:30", "local", or a `tzinfo`.
+        utc_offset: Whole minutes east of UTC, instead of `time_zone`.
+    """
     return (given_clock(time_zone, utc_offset) or system_clock()).zone
 
 
 def zone_name(zone: tzinfo) -> str:
-    """A name that `resolve_zone` reads back as the same zone on any host."""
+    """A name that `resolve_zone` reads back as the same zone on any host.
+
+    Args:
+        zone: A zone with an IANA name or a fixed offset. Any other raises `CronError`.
+    """
     zone = resolve_zone(zone)
     if name := _iana_name(zone):
         return name
@@ -35,7 +43,12 @@ def zone_name(zone: tzinfo) -> str:
 
 
 def to_timestamp(moment: datetime, zone: tzinfo) -> float:
-    """Seconds since the epoch. A naive moment is wall time in the zone."""
+    """Seconds since the epoch.
+
+    Args:
+        moment: An aware datetime, or a naive one, which is wall time in `zone`.
+        zone: The zone for a naive `moment`.
+    """
     return clock_of(zone).instant(moment)
 
 
@@ -53,7 +66,7 @@ def given_clock(time_zone: Zone | None, utc_offset: float | None) -> WallClock |
 
 def clock_of(zone: Zone) -> WallClock:
     try:
-        return _CLOCKS[zone] or system_clock()
+        return _shared_clock(zone) or system_clock()
     except TypeError:
         return _clock_by_id(zone)
 
@@ -63,7 +76,7 @@ def clock_for(moment: datetime, chosen: WallClock | None) -> WallClock:
     if not isinstance(moment, datetime):
         raise CronError(f"expected a datetime, not {moment!r}")
     try:
-        return chosen or _CLOCKS[moment.tzinfo] or system_clock()
+        return chosen or _shared_clock(moment.tzinfo) or system_clock()
     except TypeError:
         return _clock_by_id(moment.tzinfo)
 
@@ -95,7 +108,8 @@ def _find_system_zone() -> tzinfo:
         return tz.tzlocal()
 
 
-def _new_clock(zone: Zone | None) -> WallClock | None:
+@lru_cache(maxsize=1024)
+def _shared_clock(zone: Zone | None) -> WallClock | None:
     """None stands for the system's clock, which must not be remembered here as it can change."""
     if not isinstance(zone, str):
         return None if zone is None else _adopt(zone)
@@ -162,6 +176,5 @@ def _city(name: str) -> str:
     return name.lower().replace(" ", "_").rpartition("/")[2]
 
 
-_CLOCKS = Memo(_new_clock)
 _CLOCKS_BY_ID: dict[int, tuple[object, WallClock]] = {}
 _system: tuple[object, WallClock] | None = None

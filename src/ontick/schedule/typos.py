@@ -1,4 +1,4 @@
-"""The slips that people make in writing a schedule, or in pasting one. They are suggested, never accepted."""
+"""The typos that people make in writing a schedule, or in pasting one. They are suggested, never accepted."""
 
 import re
 import unicodedata
@@ -9,7 +9,7 @@ _CORRECTIONS = (
     ("^['\"`\u2018\u201c] ?(.*?) ?['\"`\u2019\u201d]$", r"\1"),  # quoted
     (r" ?([,-]) ?| ?(/) ", r"\1\2"),  # mon, tue
     (r"(?<=[0-9*])\*", " *"),  # */5* * * *
-    (r"^((?:\S+ ){5}\S+) \*$", r"\1"),  # Quartz's "every year"
+    (r"^((?:[^\s?]+ ){5}[^\s?]+) \*$", r"\1"),  # every year; with a '?' it is Quartz's, whose weekdays differ
     (r"^(?:[0*] )?0?([0-9]{1,2}):0?([0-9]{1,2})(?: \* \* \*)?$", r"\2 \1 * * *"),  # 9:30
     (r"^[0-9]{4}-[0-9]{2}-[0-9]{2}$", r"\g<0>T00:00"),
     (r"^(?:@?every )?([0-9]+) ?(ms|(?!mo|mil)[smhdw])[a-z]*$", r"@every \1\2"),  # 5 minutes
@@ -20,6 +20,6 @@ _CORRECTIONS = (
 def corrected(text: str) -> str:
     """A guess at what was meant by text whose words are one space apart. It may be no schedule either."""
     text = re.sub(r"\d", lambda digit: str(int(digit[0])), unicodedata.normalize("NFKC", text))
-    for slip, correction in _CORRECTIONS:
-        text = re.sub(slip, correction, text, flags=re.IGNORECASE)
+    for typo, correction in _CORRECTIONS:
+        text = re.sub(typo, correction, text, flags=re.IGNORECASE)
     return text
