@@ -6,6 +6,7 @@ import traceback
 import pytest
 
 from ontick import CronError, CronJob, CronTime, JobConfig, validate_cron_expression
+from ontick.pgcron.schedules import checked
 from ontick.schedule import find_faults, quotable, vixie_cron_time
 from tests.cli.support import ontick
 
@@ -24,6 +25,7 @@ SCHEDULES = [
 READERS = [
     CronTime,
     vixie_cron_time,
+    checked,
     lambda text: CronTime([text]),
     lambda text: CronJob(text, print),
     lambda text: JobConfig.from_dict({"name": "a", "cron_time": text, "on_tick": {"command": "true"}}),

@@ -40,7 +40,7 @@ _PRESETS = ("@monthly", "@weekly", "@daily", "@midnight", "@hourly", *_AT_START)
 _YEARLY = ("@yearly", "@annually")
 _INTERVAL = re.compile(r"([0-9]{1,9}) ?([a-z]+)", re.IGNORECASE | re.ASCII)
 _ITEM = re.compile(r"(?:\*|([0-9a-z]+)(?:-([0-9a-z]+))?)(?:/([0-9]+))?", re.IGNORECASE | re.ASCII)
-_ZONE = re.compile(r"(CRON_)?TZ=\S*|[A-Za-z]{2,}/[A-Za-z]\S*|(UTC|GMT)\S*")
+_ZONE = re.compile(r"(CRON_)?TZ=\S*|[A-Za-z]{2,}/[A-Za-z]\S*|(UTC|GMT)[0-9:+-]*")
 _LIKE_A_WEEKDAY = re.compile(rf"[*?]|[0-7](?![0-9])|{'|'.join(_WEEKDAY.names)}", re.IGNORECASE)
 _LONGEST = 999  # the size of pg_cron's buffer
 
@@ -109,6 +109,10 @@ def _check_fields(fields: list[str]) -> None:
         raise CronError(
             f"pg_cron has one time zone for all jobs and would not use {zone!r};"
             " write the time in UTC, or set cron.timezone on the server"
+        )
+    if quotable(five := " ".join(fields[:5])) != five:
+        raise CronError(
+            "the rest is no part of a schedule; write minute, hour, date, month and weekday alone"
         )
     if len(fields) > 5:
         raise CronError(f"pg_cron would take the first five fields and ignore the rest; {_in_five(fields)}")
