@@ -37,7 +37,7 @@ def test_a_job_can_be_dropped_and_brought_back():
     assert [(job.version, job.command) for job in latest_definitions()] == [(3, "SELECT 9")]
 
 
-def test_a_live_job_is_the_starting_point_unless_a_file_has_it():
+def test_a_live_job_is_the_starting_point_unless_a_file_has_it(caplog):
     def next_command(command):
         [path] = generate("purge", live=[Job(1, "other", "@daily", "x"), Job(2, "purge", "@yearly", command)])
         return read_definition(path).command
@@ -46,6 +46,7 @@ def test_a_live_job_is_the_starting_point_unless_a_file_has_it():
     write(version=2, command="SELECT 2")
     assert next_command("SELECT 1") == "SELECT 2"  # the server is only behind
     assert next_command("SELECT 'hotfix'") == "SELECT 'hotfix'"
+    assert ["no file matches" in message for message in caplog.messages] == [True]
 
 
 def test_a_live_job_with_no_file_is_saved_before_it_is_dropped():

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ontick.errors import CronError
-from ontick.pgcron import calls
+from ontick.pgcron import calls, messages
 from ontick.pgcron.change import Change
 from ontick.pgcron.files import StrPath, read_text
 from ontick.pgcron.project import Project
@@ -55,6 +55,10 @@ def generate(
     files = {}
     if job and not project.has(job):
         content = calls.definition_text(job).encode()
+        if versions:
+            messages.log.warning(
+                "no file matches the server's %r, so the next version is a copy of that", name
+            )
         if drop or project.has_migrations:
             source = last = last + 1
             files[name, last] = content

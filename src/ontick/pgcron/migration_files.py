@@ -20,7 +20,7 @@ _UNDO_FILE = re.compile(r"(.*\.)?down\.sql|U[0-9._]+__.*", _FLAGS)  # golang-mig
 _UNDO_PART = re.compile(r"^--\s*(migrate:down|\+goose down|\+migrate down)\b", re.IGNORECASE | re.MULTILINE)
 _CHANGES_JOBS = re.compile(
     r'"?\bcron"?\s*\.\s*"?(schedule|schedule_in_database|unschedule|alter_job)"?\s*\('
-    r'|\b(UPDATE|DELETE\s+FROM|INSERT\s+INTO|TRUNCATE(\s+TABLE)?|COPY)\s+"?cron"?\."?job\b'
+    r'|\b(UPDATE|DELETE\s+FROM|INSERT\s+INTO|TRUNCATE(\s+TABLE)?|COPY)\s+(ONLY\s+)?"?cron"?\."?job\b'
     r'|\bDROP\s+EXTENSION\s+(IF\s+EXISTS\s+)?"?pg_cron\b',
     _FLAGS,
 )

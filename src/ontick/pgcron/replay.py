@@ -106,7 +106,7 @@ class Replay:
         match statement:
             case exp.Delete():
                 self._change(self._matching(statement), None, runs, place)
-            case exp.Update():
+            case exp.Update() if all(isinstance(each, exp.EQ) for each in statement.expressions):
                 settings = {each.this.name.lower(): each.expression for each in statement.expressions}
                 if settings.keys() - {"nodename", "nodeport"}:  # those say how pg_cron connects
                     self._change(self._matching(statement), settings, runs, place)
@@ -124,7 +124,8 @@ class Replay:
         elif where := select.args.get("where"):
             runs = all_hold([runs, self._holds(where.this)])
         nodes = [column.unalias() for column in select.expressions] + ([source.this] if source else [])
-        if not (calls := [call for node in nodes if (call := self._as_call(node))]):
+        calls = [call for node in nodes if (call := self._as_call(node))]
+        if len(calls) < len(select.expressions) or not calls:  # another column could hold a call too
             raise CronError(_CANNOT_TELL)
         for call in calls if runs is not False else ():
             self._call(call, rows, runs, place)
@@ -199,16 +200,12 @@ class Replay:
 
     def _selected(self, select: object) -> list[str]:
         """The jobs whose ids or names a query gives."""
-        if not isinstance(select, exp.Select) or {*map(str.lower, select.named_selects)} - {
-            "jobid",
-            "jobname",
-            "*",
-        }:
-            raise CronError(_CANNOT_TELL)
-        names = self._matching(select)
-        if select.args.get("limit") and len(names) > 1:
-            raise CronError(_CANNOT_TELL)
-        return names
+        if isinstance(select, exp.Select) and all(
+            isinstance(column, exp.Column | exp.Star) and column.name.lower() in ("jobid", "jobname", "*")
+            for column in select.expressions
+        ):
+            return self._matching(select)
+        raise CronError(_CANNOT_TELL)
 
     def _matching(self, statement: exp.Expr) -> list[str]:
         """The jobs that the WHERE clause of a statement on `cron.job` keeps."""
@@ -218,9 +215,10 @@ class Replay:
             raise CronError(_CANNOT_TELL)
         where = statement.args.get("where")
         kept = {name: self._holds(where.this, name) if where else True for name in self._rows}
-        if None in kept.values():
+        names = [name for name in kept if kept[name]]
+        if None in kept.values() or (statement.args.get("limit") and len(names) > 1):
             raise CronError(_CANNOT_TELL)
-        return [name for name in kept if kept[name]]
+        return names
 
     def _holds(self, node: exp.Expr, job: str | None = None) -> Truth:
         """Whether a condition is true; in a WHERE clause, of the job with the name `job`."""
