@@ -16,8 +16,9 @@ from hypothesis import strategies as st
 
 from ontick import Run, ShellCommand
 from ontick.run import CURRENT
-from ontick.ticks import process
-from ontick.ticks.process.output import LONGEST_LINE, TAIL_BYTES, Lines
+from ontick.ticks.process import family
+from ontick.ticks.process.output import LONGEST_LINE, Lines
+from ontick.ticks.process.tail import TAIL_CHARACTERS
 from ontick.ticks.shell import CommandError, CommandTimeoutError, output_to
 from tests.support import run_python, start_python, wait_until
 
@@ -111,7 +112,7 @@ def test_a_flood_without_newlines_takes_little_memory():
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert (sum(sizes), max(sizes), len(result.stderr)) == (50_000_000, LONGEST_LINE, TAIL_BYTES)
+    assert (sum(sizes), max(sizes), len(result.stderr)) == (50_000_000, LONGEST_LINE, TAIL_CHARACTERS)
     assert peak < 10_000_000
 
 
@@ -136,7 +137,7 @@ def test_a_failure_has_the_code_and_the_tail_of_stderr():
         sh("seq 5000 >&2; exit 3 # secret", env={"A": "secret"})()
     assert caught.value.exit_code == 3
     assert caught.value.stderr.endswith("5000")
-    assert len(caught.value.stderr) <= TAIL_BYTES
+    assert len(caught.value.stderr) <= TAIL_CHARACTERS
     assert "secret" not in str(caught.value)
 
 
@@ -166,7 +167,7 @@ def test_a_command_that_cannot_start_says_why(tmp_path, command, cwd, message):
 
 def test_errors_survive_pickling():
     copy = pickle.loads(pickle.dumps(CommandTimeoutError("slow", -15, "tail")))
-    assert (type(copy), str(copy), copy.exit_code) == (CommandTimeoutError, "slow: tail", -15)
+    assert (type(copy), str(copy), copy.exit_code, copy.stderr) == (CommandTimeoutError, "slow", -15, "tail")
 
 
 @pytest.mark.parametrize("script", ["sleep 600", "exec sleep 600 2>&-", "yes >&2"])
@@ -208,7 +209,7 @@ def test_a_command_may_clean_up_but_is_still_cancelled(cancel):
     "script", ["trap '' TERM; echo $$; sleep 600", "sh -c \"trap '' TERM; echo \\$\\$; sleep 600\" & wait"]
 )
 def test_whatever_ignores_term_is_killed(cancel, monkeypatch, script):
-    monkeypatch.setattr(process, "KILL_AFTER", 0.1)
+    monkeypatch.setattr(family, "KILL_AFTER", 0.1)
     _, [pid] = cancel(script)
     assert is_gone(pid)
 
@@ -274,6 +275,7 @@ def test_no_descriptor_or_zombie_is_left(prelude):
         import contextlib, os, psutil
         from ontick.ticks.shell import CommandError, ShellCommand, output_to
         {prelude}
+        ShellCommand("true")()  # opens the one pipe that stays, to the watchdog
         me = psutil.Process()
         before = me.num_fds()
         for line in ["true", "false", "./absent", "cat", "sleep 600"] * 3:

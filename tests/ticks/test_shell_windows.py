@@ -4,27 +4,27 @@ import pytest
 
 from ontick import CronError
 from ontick.ticks import command_line
-from ontick.ticks.process.windows import Process
+from ontick.ticks.process import windows
 
 
 def test_backslashes_belong_to_paths():
     line = r'"C:\Program Files\tool.exe" C:\data\ "a | b"'
-    assert command_line.split(line, Process.ESCAPE) == [r"C:\Program Files\tool.exe", "C:\\data\\", "a | b"]
+    assert command_line.split(line, windows.ESCAPE) == [r"C:\Program Files\tool.exe", "C:\\data\\", "a | b"]
     with pytest.raises(CronError, match="shell=True"):
-        command_line.split(r"dir C:\|more", Process.ESCAPE)
+        command_line.split(r"dir C:\|more", windows.ESCAPE)
 
 
 def test_cmd_gets_the_script_as_written_and_other_shells_get_dash_c():
-    assert Process.through_shell('dir "a b" |', ["more", "c d"], "cmd.exe") == (
+    assert windows.through_shell('dir "a b" |', ["more", "c d"], "cmd.exe") == (
         '"cmd.exe" /d /s /c "dir "a b" | more "c d""'
     )
-    assert Process.through_shell("ls", [], "pwsh") == ["pwsh", "-c", "ls"]
+    assert windows.through_shell("ls", [], "pwsh") == ["pwsh", "-c", "ls"]
 
 
 @pytest.mark.parametrize("argument", ["a&b", "%PATH%", 'a"b', "a\nb"])
 def test_arguments_that_cmd_would_act_on_are_refused(argument):
-    assert Process.directly(["tool.exe", argument]) == ["tool.exe", argument]
+    assert windows.directly(["tool.exe", argument]) == ["tool.exe", argument]
     with pytest.raises(CronError, match="would act on"):
-        Process.directly(["tool.BAT", argument])
+        windows.directly(["tool.BAT", argument])
     with pytest.raises(CronError, match="would act on"):
-        Process.through_shell("tool", [argument], "cmd.exe")
+        windows.through_shell("tool", [argument], "cmd.exe")

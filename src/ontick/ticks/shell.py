@@ -9,7 +9,14 @@ from ontick.durations import Duration, to_seconds
 from ontick.errors import CronError, did_you_mean
 from ontick.ticks import command_line
 from ontick.ticks.base import Tick
-from ontick.ticks.process import CommandError, CommandResult, CommandTimeoutError, Process, run
+from ontick.ticks.process.command import (
+    Command,
+    CommandError,
+    CommandResult,
+    CommandTimeoutError,
+    run,
+    system,
+)
 from ontick.ticks.process.output import output_to
 
 __all__ = ["CommandError", "CommandResult", "CommandTimeoutError", "ShellCommand", "output_to"]
@@ -18,6 +25,7 @@ Word: TypeAlias = str | os.PathLike[str] | int | float
 
 _KEYS = ("command", "args", "options")
 _OPTIONS = ("cwd", "env", "shell", "timeout", "input", "user", "stdio")
+_LONGEST_COMMAND = 131_072  # Linux passes no longer script or argument to a program
 _LONGEST_TIMEOUT_MS = 10**12
 # A long crontab makes thousands of commands, and a union or an abstract class is slow to check against.
 _PATH, _MAPPING, _INPUT = (str, os.PathLike), (dict, Mapping), (str, bytes)
@@ -26,12 +34,22 @@ _PATH, _MAPPING, _INPUT = (str, os.PathLike), (dict, Mapping), (str, bytes)
 class ShellCommand(Tick):
     """A command to run as a tick. Calling it runs the command and waits for it to end.
 
-    `command` alone is a command line, split as a shell would split it. With `args`, or as a `Path`, it is
-    just the program. Under `shell` (True, or a shell's path) it is a script, and `args` are quoted onto
-    its end. `env` is laid over this process's environment; a value of None removes a variable.
+        CronJob("0 3 * * *", ShellCommand("pg_dump shop | gzip > shop.gz", shell=True, timeout="1h"))
+
+    Args:
+        command: A command line, split as a shell would split it. With `args`, or as a `Path`, it is just
+            the program. Under `shell` it is a script.
+        args: The program's arguments. Each stays one argument, also under `shell`.
+        cwd: The working directory.
+        env: Variables laid over this process's environment. A value of None removes one.
+        shell: True for the system's shell, or the path of a shell.
+        timeout: How long the command may run, as a `timedelta` or text such as "90s".
+        input: Text or bytes for stdin, which is otherwise empty.
+        user: The name of the user to run as, which takes root. The command then starts in their home,
+            with a clean environment in place of this process's.
     """
 
-    __slots__ = ("_argv", "_cwd", "_env", "_input", "_label", "_timeout", "_user")
+    __slots__ = ("_command",)
 
     def __init__(
         self,
@@ -50,6 +68,11 @@ class ShellCommand(Tick):
                 f"command must be text or a path, not {type(command).__name__}; arguments go in args"
             )
         text = _text(command, "command")
+        if len(text) > _LONGEST_COMMAND:
+            raise CronError(
+                f"command has {len(text):,} characters, and the limit is {_LONGEST_COMMAND:,}; "
+                "put a script in a file, and data in input"
+            )
         if not text.strip():
             raise CronError("command is empty")
         words = _arguments(args)
@@ -57,26 +80,34 @@ class ShellCommand(Tick):
             if shell is not True and not (isinstance(shell, _PATH) and shell):
                 raise CronError(f"shell must be True, False or the path of a shell, not {shell!r}")
             script, words = (text, words) if isinstance(command, str) else ("", [text, *words])
-            self._argv = Process.through_shell(script, words, None if shell is True else os.fspath(shell))
-            self._label = command_line.first_program(text) or "shell"
+            argv = system.through_shell(script, words, None if shell is True else os.fspath(shell))
+            label = command_line.first_program(text) or "shell"
         else:
             is_line = args is None and isinstance(command, str)
-            words = command_line.split(text, Process.ESCAPE) if is_line else [text, *words]
-            self._argv = Process.directly(words)
-            self._label = command_line.program_name(words[0])
+            words = command_line.split(text, system.ESCAPE) if is_line else [text, *words]
+            argv = system.directly(words)
+            label = command_line.program_name(words[0])
         if input is not None and not isinstance(input, _INPUT):
             raise CronError(f"input must be text or bytes, not {type(input).__name__}")
         if user is not None and not (isinstance(user, str) and user):
             raise CronError("user must be a user's name, such as 'www-data'")
-        self._user = None if user is None else _text(user, "user")
-        self._input = input.encode(errors="surrogateescape") if isinstance(input, str) else input
-        self._cwd = None if cwd is None else _text(cwd, "cwd")
-        self._env = {} if env is None else _environment(env)
-        self._timeout = None if timeout is None else to_seconds(timeout, "timeout")
+        self._command = Command(
+            label,
+            argv,
+            None if cwd is None else _text(cwd, "cwd"),
+            {} if env is None else _environment(env),
+            input.encode(errors="surrogateescape") if isinstance(input, str) else input or b"",
+            None if timeout is None else to_seconds(timeout, "timeout"),
+            None if user is None else _text(user, "user"),
+        )
 
     @classmethod
     def parse(cls, value: str | Mapping[str, Any] | Self) -> Self:
-        """Read node-cron's forms: a command line, or a mapping of `command`, `args` and `options`."""
+        """Read node-cron's forms of a command.
+
+        Args:
+            value: A command line, or a mapping of `command`, `args` and `options`.
+        """
         if isinstance(value, cls):
             return value
         if isinstance(value, str):
@@ -93,22 +124,14 @@ class ShellCommand(Tick):
 
     def __call__(self) -> CommandResult:
         """Run the command. Raises `CommandError` unless it exits with code 0."""
-        return run(
-            self._label,
-            self._argv,
-            cwd=self._cwd,
-            env=self._env,
-            input=self._input,
-            timeout=self._timeout,
-            user=self._user,
-        )
+        return run(self._command)
 
     # Arguments and variables often hold passwords, so only the program's name is ever shown.
     def __str__(self) -> str:
-        return self._label
+        return self._command.label
 
     def __repr__(self) -> str:
-        return f"<ShellCommand {self._label}>"
+        return f"<ShellCommand {self._command.label}>"
 
 
 def _text(value: object, what: str) -> str:
@@ -143,7 +166,7 @@ def _environment(env: Mapping[str, Word | None]) -> dict[str, str | None]:
     for name, value in env.items():
         if not (isinstance(name, str) and name and "=" not in name and "\0" not in name):
             raise CronError("each name in env must be text that is not empty and holds no '=' or NUL")
-        variables[Process.variable_name(name)] = None if value is None else _text(value, f"env[{name!r}]")
+        variables[system.variable_name(name)] = None if value is None else _text(value, f"env[{name!r}]")
     return variables
 
 

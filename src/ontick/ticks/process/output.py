@@ -1,15 +1,21 @@
-"""Where a command's output goes, and the little of it that is kept."""
+"""Where a child's output goes: to the run's `output`, and to a sink or this process's own streams."""
 
 import codecs
+import os
+import select
+import stat
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from io import FileIO
 from typing import TypeAlias
 
+from ontick.run import output_writer
+
 Sink: TypeAlias = Callable[[str, str], object]
+Receiver: TypeAlias = Callable[[bytes], None]  # is given each chunk of a stream, and then empty bytes
 
 LONGEST_LINE = 16384
-TAIL_BYTES = 2048
 
 SINK: ContextVar[Sink | None] = ContextVar("ontick.output_to", default=None)
 
@@ -18,7 +24,9 @@ SINK: ContextVar[Sink | None] = ContextVar("ontick.output_to", default=None)
 def output_to(sink: Sink) -> Iterator[None]:
     """Make the commands run in this block call `sink("stdout" or "stderr", line)` for each line they print.
 
-    A line comes without its ending, and in pieces if it is longer than `LONGEST_LINE` characters.
+    Args:
+        sink: Takes the place of this process's stdout and stderr. A line comes without its ending, and in
+            pieces if it is longer than `LONGEST_LINE` characters.
     """
     token = SINK.set(sink)
     try:
@@ -54,16 +62,48 @@ class Lines:
         return line[last:]
 
 
-class Tail:
-    """Passes a stream on, and remembers how it ended."""
+def is_wanted() -> bool:
+    """Whether the current run or a sink takes output. If not, a child can write straight to our streams."""
+    return SINK.get() is not None or output_writer() is not None
 
-    def __init__(self, forward: Callable[[bytes], None]) -> None:
-        self._forward = forward
-        self._kept = b""
 
-    def __call__(self, data: bytes) -> None:
-        self._kept = (self._kept + data[-TAIL_BYTES:])[-TAIL_BYTES:]
-        self._forward(data)
+def receiver(stream: str, give_up: Callable[[], bool]) -> Receiver:
+    """What takes a child's "stdout" or "stderr". If nobody reads ours, it waits only until `give_up()`."""
+    sink, keep = SINK.get(), output_writer()
+    pass_on = _to_own_stream(stream, give_up) if sink is None else Lines(stream, sink)
+    if keep is None:
+        return pass_on
+    decode = codecs.getincrementaldecoder("utf-8")("replace").decode
 
-    def text(self) -> str:
-        return self._kept.decode(errors="replace").strip()
+    def receive(data: bytes) -> None:
+        if text := decode(data, not data):
+            keep(text)
+        pass_on(data)
+
+    return receive
+
+
+def _to_own_stream(stream: str, give_up: Callable[[], bool]) -> Receiver:
+    fd = 1 if stream == "stdout" else 2
+
+    def write(data: bytes) -> None:
+        if not data:
+            return
+        left = memoryview(data)
+        with suppress(OSError), FileIO(fd, "w", closefd=False) as own:  # a closed stream fails no command
+            # A file is always ready. Windows and eventlet have no `poll`, so there a write may block.
+            if not hasattr(select, "poll") or stat.S_ISREG(os.fstat(fd).st_mode):
+                while left:
+                    left = left[own.write(left) or 0 :]
+                return
+            writable = select.poll()
+            writable.register(fd, select.POLLOUT)
+            while left:
+                if writable.poll(0):
+                    left = left[own.write(left[: select.PIPE_BUF]) or 0 :]
+                elif give_up():
+                    return
+                else:
+                    writable.poll(100)
+
+    return write

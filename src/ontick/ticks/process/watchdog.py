@@ -1,0 +1,126 @@
+"""Ending this process's children if it dies with no chance to, as under `kill -9`.
+
+One small shell, started with the first child, reads the ids of the running children from a pipe. However
+this process ends, the system closes the pipe, and the shell then ends those that were left.
+"""
+
+import logging
+import os
+import subprocess
+import threading
+from io import FileIO
+
+# `signal` reaches each child's process group and, on Linux, the other groups in its session. In a
+# process's stat file, the third and fourth fields after its name are its group and its session.
+_SCRIPT = r"""
+signal() {
+    name=$1
+    for child in $children; do kill -s "$name" -- "-$child" || kill -s "$name" "$child"; done
+    for file in /proc/[0-9]*/stat; do
+        read -r stat < "$file" || continue
+        set -- ${stat##*) }
+        case "$children " in *" $3 "*) ;; *" $4 "*) kill -s "$name" -- "-$3" ;; esac
+    done
+}
+watch() {
+    children=
+    while read -r change id; do
+        kept=
+        for child in $children; do [ "$child" = "$id" ] || kept="$kept $child"; done
+        children=$kept
+        [ "$change" = add ] && children="$children $id"
+    done
+    [ "$children" ] || exit
+    signal TERM
+    command -p sleep 2
+    signal KILL
+}
+trap '' HUP INT TERM
+exec 3<&0
+watch <&3 &
+"""
+
+
+class Watchdog:
+    """This process's end of the pipe. Any thread may use it."""
+
+    def __init__(self) -> None:
+        self._pipe: FileIO | None = None
+        self._children: set[int] = set()
+        self._is_available = os.name == "posix"
+        # Nothing done under the lock yields to another greenlet, as it may predate gevent's patching.
+        self._lock = threading.Lock()
+
+    def start(self) -> None:
+        """Have the shell running. Call this before starting a child, so that `add` follows at once."""
+        if self._pipe or not self._is_available:
+            return
+        try:
+            pipe = _start_shell()
+        except FileNotFoundError:
+            self._is_available = False
+            logging.getLogger("ontick").warning("There is no /bin/sh, so commands will outlive a kill -9")
+            return
+        with self._lock:
+            if self._pipe:  # another thread was quicker
+                os.close(pipe)
+                return
+            self._pipe = FileIO(pipe, "w", closefd=False)
+            for pid in self._children:
+                self._tell("add", pid)
+
+    def add(self, pid: int) -> None:
+        """Watch a child that leads a session of its own, or is about to."""
+        with self._lock:
+            self._children.add(pid)
+            self._tell("add", pid)
+        self.start()  # in case somebody has killed the shell
+
+    def remove(self, pid: int) -> None:
+        with self._lock:
+            self._children.discard(pid)
+            self._tell("remove", pid)
+
+    def reset_after_fork(self) -> None:
+        """A forked process's copy of the pipe would hide its parent's death."""
+        self._close()
+        self._children, self._lock = set(), threading.Lock()
+
+    def _tell(self, change: str, pid: int) -> None:
+        try:
+            if self._pipe:
+                self._pipe.write(f"{change} {pid}\n".encode())
+        except BrokenPipeError:
+            self._close()
+
+    def _close(self) -> None:
+        pipe, self._pipe = self._pipe, None
+        if pipe:
+            os.close(pipe.fileno())
+
+
+def _start_shell() -> int:
+    """Return the pipe to a new shell. It goes into the background, so the application never waits on it."""
+    theirs, ours = os.pipe()
+    try:
+        subprocess.call(
+            ["/bin/sh", "-c", 'eval "$SCRIPT"', "watchdog"],  # which keeps its line in `ps` short
+            env={"SCRIPT": _SCRIPT},
+            cwd="/",
+            stdin=theirs,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+    except BaseException:
+        os.close(ours)
+        raise
+    finally:
+        os.close(theirs)
+    return ours
+
+
+WATCHDOG = Watchdog()
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=WATCHDOG.reset_after_fork)
