@@ -7,7 +7,7 @@ from doctest import ELLIPSIS, NORMALIZE_WHITESPACE
 import pytest
 from hypothesis import settings
 from sybil import Sybil
-from sybil.parsers.markdown import PythonCodeBlockParser
+from sybil.parsers.markdown import PythonCodeBlockParser, SkipParser
 from sybil.sybil import SybilCollection
 
 from tests.postgres import INSTALL_HINT, Cluster, find_binaries, has_pg_cron
@@ -61,7 +61,7 @@ def page_celery():
 
 
 def pages(*fixtures, **selection):
-    parsers = [PythonCodeBlockParser(doctest_optionflags=ELLIPSIS | NORMALIZE_WHITESPACE)]
+    parsers = [PythonCodeBlockParser(doctest_optionflags=ELLIPSIS | NORMALIZE_WHITESPACE), SkipParser()]
     return Sybil(parsers, fixtures=["page_directory", *fixtures], **selection)
 
 
