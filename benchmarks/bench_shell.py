@@ -1,9 +1,10 @@
-"""What `ShellCommand` costs over bare `subprocess`, which has no process group and keeps no stderr tail."""
+"""What `ShellCommand` costs over bare `subprocess`, which ends no descendants and keeps no output."""
 
 import subprocess
 import time
 
 from benchmarks.report import Result
+from ontick.testing import running
 from ontick.ticks.shell import ShellCommand, output_to
 
 LINES = 500_000
@@ -34,8 +35,18 @@ def lines_from_a_pipe():
             discard("stdout", line.removesuffix("\n"))
 
 
+def in_a_run(command):
+    def call():
+        with running():
+            command()
+
+    return call
+
+
 def measure():
-    yield compare("run `true`", ShellCommand("true"), lambda: subprocess.run(["true"], check=True), 300)
+    yield compare(
+        "run `true`", in_a_run(ShellCommand("true")), lambda: subprocess.run(["true"], check=True), 300
+    )
     yield compare(
         "run `sleep 0.02` with a timeout",
         ShellCommand("sleep 0.02", timeout="1m"),

@@ -262,3 +262,34 @@ def test_without_celery_the_error_names_the_extra():
     result = run_python("import sys; sys.modules['celery'] = None; from ontick import *; CeleryTask('a')")
     assert "in __init__" in result.stderr
     assert 'pip install "ontick[celery]"' in result.stderr
+
+
+def test_a_database_can_be_the_broker(tmp_path):
+    pytest.importorskip("sqlalchemy")
+    with new_app(f"sqla+sqlite:///{tmp_path}/broker.db") as app:
+        task_id = tick(CeleryTask("add", [1, 2], app=app))
+        with app.connection_for_read() as connection, connection.SimpleQueue("celery") as queue:
+            message = queue.get(block=False)
+            message.ack()
+    assert (message.headers["id"], message.payload[0]) == (task_id, [1, 2])
+
+
+def test_a_database_broker_that_is_away_is_a_connection_error(tmp_path):
+    pytest.importorskip("sqlalchemy")
+    with new_app(f"sqla+sqlite:///{tmp_path}/absent/broker.db") as app:
+        assert "unable to open database file" in failure_of(CeleryTask("add", app=app))
+
+
+def test_a_send_leaves_no_connection_to_a_database_broker(postgres_url):
+    psycopg = pytest.importorskip("psycopg")
+    pytest.importorskip("sqlalchemy")
+    with new_app(postgres_url.replace("postgresql:", "sqla+postgresql+psycopg:")) as app:
+        for _ in range(20):
+            tick(CeleryTask("add", app=app))
+        with psycopg.connect(postgres_url) as database:
+            [(sent, connections)] = database.execute(
+                "SELECT (SELECT count(*) FROM kombu_message), count(*) FROM pg_stat_activity"
+                " WHERE datname = current_database()"
+            )
+    assert sent == 20
+    assert connections <= 3

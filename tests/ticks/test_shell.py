@@ -221,6 +221,21 @@ def test_a_process_that_left_the_group_with_the_pipes_does_not_hold_the_call(can
     os.kill(int(pid), signal.SIGKILL)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and GNU timeout")
+def test_cancelling_reaches_a_program_that_made_its_own_group(cancel):
+    _, [pid] = cancel("timeout 600 sh -c 'echo $$; exec sleep 600'; true")
+    assert is_gone(pid)
+
+
+def test_a_command_that_had_finished_when_the_cancel_came_has_succeeded(this_run):
+    def cancel_late(_, pid):
+        wait_until(lambda: is_gone(pid))
+        this_run._cancel()
+
+    with output_to(cancel_late):
+        assert sh("echo $$")().exit_code == 0
+
+
 def test_a_cancelled_run_starts_nothing(this_run, tmp_path):
     this_run._cancel()
     with pytest.raises(CommandError, match="before it started"):

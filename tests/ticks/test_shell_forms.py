@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ontick import CronError, ShellCommand
@@ -43,6 +43,19 @@ def test_any_quoted_words_come_back(words):
     assert command_line.split(shlex.join(["program", *words]), "\\") == ["program", *words]
 
 
+@settings(max_examples=500)
+@given(st.text("ab '\"\\\t$"))
+def test_words_and_refusals_are_those_of_shlex(arguments):
+    line = f"program {arguments}".strip()
+    try:
+        expected = shlex.split(line)
+    except ValueError:
+        with pytest.raises(CronError, match="cannot be split"):
+            command_line.split(line, "\\")
+    else:
+        assert command_line.split(line, "\\") == expected
+
+
 @pytest.mark.parametrize(
     "line",
     [
@@ -61,6 +74,8 @@ def test_shell_syntax_is_refused_with_a_hint(line):
         (" ", "command is empty"),
         ("'' a", "command is empty"),
         ("echo 'a", "no closing quotation"),
+        ("echo a\\", "no escaped character"),
+        pytest.param("x" * 131_073, "has 131,073 characters, and the limit is 131,072", id="long"),
         ("echo a\0", "NUL"),
         ("echo \ud800", "cannot encode"),
         (["echo"], "text or a mapping, not list"),
@@ -139,6 +154,11 @@ def test_cwd(tmp_path):
         (ShellCommand("A=$(echo secret x) dump", shell=True), "shell"),
         (ShellCommand("A=a\\ secret dump", shell=True), "shell"),
         (ShellCommand("A=secret", shell=True), "shell"),
+        (ShellCommand("/usr/bin/mysqldump -psecret", ["shop"]), "mysqldump"),
+        (ShellCommand("mysqldump -pse/cret", []), "mysqldump"),
+        (ShellCommand("'mysqldump -psecret' shop"), "mysqldump"),
+        (ShellCommand("PASSWORD=secret", ["dump"]), "command"),
+        (ShellCommand("https://example.com/secret"), "command"),
     ],
 )
 def test_only_the_programs_name_is_shown(command, label):

@@ -3,6 +3,7 @@
 import json
 import uuid
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -17,14 +18,25 @@ if TYPE_CHECKING:
 
 _ID_NAMESPACE = uuid.UUID("5d0b5f0e-6c1b-4f6e-9a55-0c7f1b8e3a42")
 _SET_HERE = ("task_id", "connection", "producer", "retry", "retry_policy")
-# Redis reads the first two, and AMQP the others.
-_TIMEOUT_OPTIONS = ("socket_connect_timeout", "socket_timeout", "read_timeout", "write_timeout")
+# By kind of broker, as others refuse options that they do not know.
+_TIMEOUT_OPTIONS = {
+    "redis": ("socket_connect_timeout", "socket_timeout"),
+    "amqp": ("read_timeout", "write_timeout"),
+}
 
 
 class CeleryTask(Tick):
     """A tick that sends a task to Celery. Calling it sends one message and returns the task's id.
 
-    `task` is a task, or the name of one together with its `app`. `options` go to `apply_async`.
+        scheduler.add("0 6 * * *", CeleryTask(build_report, ["day"], queue="slow"), name="daily-report")
+
+    Args:
+        task: A task, or the name of one.
+        args: The task's positional arguments.
+        kwargs: The task's keyword arguments.
+        app: The Celery app, for a task given by name.
+        broker_timeout: The longest wait for a Redis or AMQP broker to connect, and then for each reply.
+        **options: Passed to `apply_async`, such as `queue` or `expires`.
     """
 
     __slots__ = ("_app", "_args", "_broker_timeout", "_content", "_kwargs", "_options", "_task")
@@ -69,7 +81,12 @@ class CeleryTask(Tick):
             raise CronError(f"the task's arguments cannot be written as JSON: {error}") from None
 
     def id_for(self, job: str, scheduled_at: datetime) -> str:
-        """The id under which any host sends this task for that tick."""
+        """The id under which any host sends this task for a tick.
+
+        Args:
+            job: The job's name.
+            scheduled_at: The instant for which the tick is scheduled.
+        """
         instant = scheduled_at.astimezone(UTC).isoformat()
         # The task and its arguments count too, as one tick may send several and jobs need not have names.
         return str(uuid.uuid5(_ID_NAMESPACE, json.dumps([job, instant, str(self), self._content])))
@@ -104,13 +121,12 @@ class CeleryTask(Tick):
 
     def _connection(self, app: Any) -> Any:
         """A connection for one send. The app's pooled ones would wait for ever on a silent broker."""
-        limits = dict.fromkeys(_TIMEOUT_OPTIONS, self._broker_timeout)
-        try:
-            return app.connection_for_write(
-                connect_timeout=self._broker_timeout, transport_options=limits | {"max_retries": 0}
-            )
-        except ValueError:
-            pass  # its message can quote part of the password
+        with suppress(ValueError):  # its message can quote part of the password
+            connection = app.connection_for_write(connect_timeout=self._broker_timeout)
+            if names := _TIMEOUT_OPTIONS.get(connection.get_transport_cls().driver_type):
+                limits = dict.fromkeys(names, self._broker_timeout) | {"max_retries": 0}
+                connection.transport_options = connection.transport_options | limits
+            return connection
         raise CronError("the Celery broker's URL cannot be read; percent-encode any / ? or # in its password")
 
     def __str__(self) -> str:

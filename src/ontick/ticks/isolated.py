@@ -19,6 +19,7 @@ from ontick.ticks.function import label
 from ontick.ticks.isolation import child
 from ontick.ticks.isolation.guard import PROCESS_NAME, refuse_in_isolated_process
 from ontick.ticks.isolation.sending import check_sendable, dumps, main_script
+from ontick.ticks.isolation.spawning import EXIT_CODE_LOST, Process
 from ontick.ticks.process import output
 from ontick.ticks.process.family import GLANCE, Family, describe_exit
 from ontick.ticks.process.watchdog import WATCHDOG
@@ -65,7 +66,7 @@ def run_isolated(call: Callable[[], object]) -> object:
             return value
         raised = value if isinstance(value, BaseException) else IsolatedError(ended.text)
         raise raised from ChildTraceback(f"\n{ended.traceback}")
-    how = describe_exit(code)
+    how = "ended" if code == EXIT_CODE_LOST else describe_exit(code)
     if was_interrupted:
         how = f"was cancelled and {how}"
     elif not relay.is_ready:
@@ -126,16 +127,14 @@ class _Relay:
 
 def _supervise(relay: _Relay) -> tuple[int | None, bool, str]:
     """Run a process to its end. Returns its exit code, whether it was told to end, and its last stack."""
-    # Only a fresh interpreter is safe: a fork would copy locks that other threads hold.
-    spawn = multiprocessing.get_context("spawn")
     family: Family | None = None
     with on_cancel(lambda: family.interrupt() if family else None), ExitStack() as cleanup:
         WATCHDOG.start()
         from_parent, to_child, from_child, to_parent, stack_reader, stack_writer = (
-            cleanup.enter_context(end) for _ in range(3) for end in spawn.Pipe(duplex=False)
+            cleanup.enter_context(end) for _ in range(3) for end in multiprocessing.Pipe(duplex=False)
         )
         childs_ends = from_parent, to_parent, stack_writer
-        process = spawn.Process(target=child.main, args=childs_ends, name=PROCESS_NAME, daemon=True)
+        process = Process(target=child.main, args=childs_ends, name=PROCESS_NAME, daemon=True)
         process.start()
         assert process.pid is not None
         family = Family(process.pid, lambda: process.exitcode)
@@ -154,10 +153,10 @@ def _supervise(relay: _Relay) -> tuple[int | None, bool, str]:
             deadline = SYSTEM.monotonic() + EXIT_WITHIN
             while relay.ended and process.exitcode is None and SYSTEM.monotonic() < deadline:
                 receive(GLANCE)
-            while process.exitcode is not None and receive(0):
+            while process.exitcode is not None and receive(0):  # its outcome may be among the last messages
                 pass
         finally:
-            if not relay.ended or process.exitcode != 0:
+            if not relay.ended or process.exitcode is None:
                 family.end(receive)
         while receive(0):
             pass
