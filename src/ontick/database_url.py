@@ -114,7 +114,7 @@ class ParsedUrl:
 
     def __init__(self, text: str) -> None:
         parts = _URL.fullmatch(text)
-        if not parts or not text.isprintable():
+        if not parts or not text.isprintable() or "%00" in text:
             raise _malformed("it must look like postgresql://user@host/name or sqlite:///file")
         engine = parts["engine"].lower()
         self.engine = "postgresql" if engine == "postgres" else engine
@@ -258,7 +258,10 @@ def sqlite_target(url: ParsedUrl, directory: Path, timeout: float) -> SqliteTarg
     query = urlencode(options, quote_via=quote)
     if path in ("", ":memory:") or options.get("mode") == "memory" or options.get("vfs") == "memdb":
         return SqliteTarget(None, f"file:{quote(path) or ':memory:'}?{query}", timeout)
-    return SqliteTarget(directory / path, f"{(directory / path).as_uri()}?{query}", timeout)
+    file = directory / path
+    # Not `as_uri()`, whose form for a Windows share SQLite refuses.
+    address = quote(os.fsencode(file.as_posix().removeprefix("/")), safe="/:")
+    return SqliteTarget(file, f"file:///{address}?{query}", timeout)
 
 
 def _without_secrets(text: str) -> str:

@@ -79,6 +79,25 @@ def test_a_burst_of_readers_and_writers_on_one_file_all_succeed(file):
     assert SqlCommand("SELECT a, n FROM t, totals", url)().rows == [(8, 8)]
 
 
+def test_an_upsert_that_loses_the_race_for_a_new_key_runs_again(file):
+    pytest.importorskip("numpy")
+    url = f"duckdb:///{file}"
+    with duckdb.connect(file) as other:
+        other.execute("CREATE TABLE totals (id int PRIMARY KEY, n int UNIQUE); CREATE SEQUENCE tries")
+        other.create_function(
+            "race",
+            lambda: len(other.execute("INSERT OR IGNORE INTO totals VALUES (1, 10)").fetchall()),
+            [],
+            duckdb.sqltype("INTEGER"),
+            side_effects=True,
+        )
+        upsert = "INSERT INTO totals VALUES ({}) ON CONFLICT (id) DO UPDATE SET n = n + 1 RETURNING n"
+        assert SqlCommand(f"FROM totals; SELECT race(); {upsert.format('1, 1')}", url)().rows == [(11,)]
+        with pytest.raises(duckdb.ConstraintException):
+            SqlCommand(f"SELECT nextval('tries'); {upsert.format('2, 11')}", url)()
+        assert other.execute("SELECT nextval('tries') - 1").fetchall() == [(3,)]
+
+
 def test_ticks_keep_the_settings_they_were_scheduled_with(connection):
     connection.execute("""
         ATTACH ':memory:' AS "it's.other"; CREATE SCHEMA "it's.other".s; CREATE TABLE t AS SELECT 7 AS a;

@@ -50,6 +50,7 @@ def test_urls_are_shown_without_secrets(url, shown):
         "postgresql:/me:hunter2@db/app",
         "postgresql://me:hun${ter2@db/app",
         "postgresql://me:hun\0ter2@db/app",
+        "postgresql://db/app?password=hun%00ter2&sslmode=require",
         "me:hunter2@db/app",
         "host=db password=hunter2",
         "sqlite://me:hunter2@db/app",

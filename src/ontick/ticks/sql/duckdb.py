@@ -25,6 +25,7 @@ _OUT_OF_SIGHT = (
     "Copy such data into an ordinary table."
 )
 _BEGIN_READING = BEGIN._replace(text="BEGIN TRANSACTION READ ONLY")
+_UPSERT = r"\bON CONFLICT\b|\bINSERT OR\b|\bMERGE INTO\b"
 
 # DuckDB tells these errors from others of their classes only by their words.
 _OTHER_SETTINGS = "with a different configuration"
@@ -77,14 +78,24 @@ class _RetryingSession(DuckDbSession):
         if any(statement.verb in ("COPY", "EXPORT") for statement in batch):  # no rollback undoes a file
             return run_once(batch)
 
+        # An upsert that loses the race for a new key looks like a real duplicate, so it gets few tries.
+        upsert_tries = 3 if any(re.search(_UPSERT, statement.words) for statement in batch) else 0
+
+        def lost_a_race(error: Exception) -> bool:
+            nonlocal upsert_tries
+            if _says(duckdb.ConstraintException, "Duplicate key", error):
+                upsert_tries -= 1
+                return upsert_tries > 0
+            return _says(duckdb.TransactionException, _LOST_A_RACE, error)
+
         def attempt() -> SqlResult | None:
             try:
                 return run_once(batch)
-            except duckdb.TransactionException:
+            except duckdb.Error:
                 self.roll_back()
                 raise
 
-        return wait_out(partial(_says, duckdb.TransactionException, _LOST_A_RACE), attempt)
+        return wait_out(lost_a_race, attempt)
 
 
 class _ReadOnlySession(DuckDbSession):
