@@ -1,7 +1,8 @@
 """The kinds of thing that can be given as `database`, and how a tick gets a connection from each.
 
 Every engine's module has `run_at` for a URL, `run_on` for a connection that is ours to close,
-`run_borrowed` for one from a pool, and `Lent` for one that the user keeps.
+`run_borrowed` for one from a pool, and `Lent` for one that the user keeps. psycopg2 comes only from
+SQLAlchemy's pools, so its module has just `run_borrowed`.
 """
 
 import sys

@@ -58,9 +58,7 @@ class DuckDbSession(Session):
         return None if is_blank and not statement.only_touches_rows else result
 
     def without_rows(self, error: BaseException, script: Script) -> str:
-        if isinstance(error, duckdb.ConstraintException | duckdb.TransactionException):
-            return re.sub(r'(?s)(?<=key)(:? )".*"', rf"\1{MASK}", str(error), count=1)
-        return str(error)
+        return _without_keys(error)
 
     def interrupt(self) -> None:
         self._connection.interrupt()
@@ -91,8 +89,9 @@ class _RetryingSession(DuckDbSession):
         def attempt() -> SqlResult | None:
             try:
                 return run_once(batch)
-            except duckdb.Error:
+            except duckdb.Error as error:
                 self.roll_back()
+                error.args = (_without_keys(error),)  # a long wait logs it
                 raise
 
         return wait_out(lost_a_race, attempt)
@@ -104,6 +103,12 @@ class _ReadOnlySession(DuckDbSession):
     def run_batch(self, batch: list[Statement]) -> SqlResult | None:
         rest = batch[1:] if len(batch) > 1 else [*batch, COMMIT]
         return super().run_batch([_BEGIN_READING, *rest])
+
+
+def _without_keys(error: BaseException) -> str:
+    if isinstance(error, duckdb.ConstraintException | duckdb.TransactionException):
+        return re.sub(r'(?s)(?<=key)(:? )".*"', rf"\1{MASK}", str(error), count=1)
+    return str(error)
 
 
 def _says(kind: type[Exception], words: str, error: Exception) -> bool:
