@@ -10,6 +10,7 @@ import click
 from click.core import ParameterSource
 
 from ontick.cli.init import serve_as_init
+from ontick.cli.once import run_once
 from ontick.cli.output import plural
 from ontick.cli.targets import (
     dialect_option,
@@ -24,14 +25,16 @@ if TYPE_CHECKING:
     from ontick.cli.console import Console
     from ontick.scheduler import Scheduler
 
-_SET_IN_CODE = (
+_FOR_READING = ("database", "dialect", "user_column", "overlap", "time_zone")
+_SET_IN_CODE = (*_FOR_READING, "store", "allow_stored_commands")
+_NOT_WITH_ONCE = (
     "store",
-    "database",
-    "time_zone",
     "allow_stored_commands",
-    "overlap",
-    "user_column",
-    "dialect",
+    "queues",
+    "worker_count",
+    "worker_priorities",
+    "grace",
+    "duration",
 )
 
 
@@ -62,27 +65,34 @@ def _priorities(ctx: click.Context, param: click.Parameter, text: str | None) ->
 @user_column_option
 @click.option("--grace", metavar="DURATION", help="How long a shutdown waits for ticks. The default is 25s.")
 @click.option("--for", "duration", metavar="DURATION", help="Shut down after this long, such as 10s.")
+@click.option("--once", metavar="NAME", help="Run this job of the file now, and exit with its code.")
 @click.option(
     "--log-format", type=click.Choice(["text", "json"]), default="text", help="json: an object a line."
 )
 @click.option("-q", "--quiet", is_flag=True, help="Print only the output of jobs, and trouble.")
-def run(target: str | None, duration: str | None, log_format: str, quiet: bool, **options: Any) -> None:
+def run(
+    target: str | None, duration: str | None, once: str | None, log_format: str, quiet: bool, **options: Any
+) -> None:
     """Run a crontab, a job file or a Scheduler.
 
-    TARGET is a crontab, a .toml or .json job file, a directory of pg_cron definitions, or module:attribute
-    naming a Scheduler. With a store it may be left out. An edited file is reloaded within seconds, or at
-    once on SIGHUP. SIGTERM or Ctrl-C lets running ticks finish, and a second one cancels them.
+    TARGET is a crontab, a cron.d directory, a .toml or .json job file, a directory of pg_cron definitions,
+    or module:attribute naming a Scheduler. With a store it may be left out. An edited file is reloaded
+    within seconds, or at once on SIGHUP. SIGTERM or Ctrl-C lets running ticks finish, and a second one
+    cancels them.
 
     A crontab's MAILTO is not acted on.
 
     \b
     Examples:
       ontick run crontab
+      ontick run crontab --once backup
       ontick run jobs.toml --store sqlite:///jobs.db --log-format json
       ontick run db/cron --database postgresql://localhost/app
       ontick run app.jobs:scheduler --queue mail --worker-count 4
     """
     seconds = inf if duration is None else to_seconds(duration, "--for")
+    if once is not None:
+        _refuse(_NOT_WITH_ONCE, "with --once")
     serve_as_init()
     import logging
     from threading import Thread
@@ -97,6 +107,8 @@ def run(target: str | None, duration: str | None, log_format: str, quiet: bool, 
         logger = logging.getLogger("ontick")
         logger.setLevel(logging.WARNING if quiet else logging.INFO)
         logger.addHandler(console)
+        if once is not None:
+            raise SystemExit(run_once(target, once, console, **{key: options[key] for key in _FOR_READING}))
         scheduler, names = _scheduler(target, console, **options)
         # Only now, so as not to forestall an application that sets up logging as it is imported.
         logger.removeHandler(console)
@@ -109,24 +121,25 @@ def run(target: str | None, duration: str | None, log_format: str, quiet: bool, 
         console.progress(None, "stopped")
 
 
+def _refuse(names: tuple[str, ...], where: str) -> None:
+    """Refuse any of these options that was typed. One from the environment is passed over."""
+    ctx = click.get_current_context()
+    for option in ctx.command.params:
+        if option.name in names and ctx.get_parameter_source(option.name) is ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"{option.opts[0]} cannot be given {where}")
+
+
 def _scheduler(target: str | None, console: "Console", **options: Any) -> tuple["Scheduler", list[str]]:
     """The scheduler, and the names of its jobs."""
     from ontick.scheduler import Scheduler
 
     provider = None
     if target and is_import_path(target):
-        for name in _SET_IN_CODE:
-            if click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE:
-                raise click.UsageError(
-                    f"--{name.replace('_', '-')} cannot be given to a Scheduler made in code"
-                )
+        _refuse(_SET_IN_CODE, "to a Scheduler made in code")
         scheduler = import_scheduler(target)
     else:
         if target:
-            reading = {
-                key: options[key] for key in ("database", "dialect", "user_column", "overlap", "time_zone")
-            }
-            provider = open_provider(target, **reading)
+            provider = open_provider(target, **{key: options[key] for key in _FOR_READING})
         if options["database"] and not (target and Path(target).is_dir()):
             raise click.UsageError(
                 "--database is for a directory of pg_cron definitions; did you mean --store?"
