@@ -81,7 +81,7 @@ def load(lines, rounds):
         ours, peer = (
             min(seconds(each, path, lines) for _ in range(rounds)) for each in (ONTICK, APSCHEDULER)
         )
-    target = ("under 1 s", ours < 1) if lines == 10_000 else ()
+    target = ("5x APScheduler", peer >= 5 * ours) if lines == 10_000 else ()
     return Result(f"load and start a crontab of {lines:,} lines", "s", ours, {"APScheduler": peer}, *target)
 
 

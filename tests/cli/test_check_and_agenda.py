@@ -75,6 +75,32 @@ def test_agenda_draws_a_row_a_job_and_finds_the_pile(tmp_path):
     assert week["busiest"] == [{"minute": "2027-01-04T12:00:00+00:00", "jobs": ["often", "noon", "tokyo"]}]
 
 
+@pytest.mark.parametrize(("dialect", "days"), [("cron", [11]), ("supercronic", [5, 7, 9, 11])])
+def test_next_and_agenda_agree_under_a_dialect(tmp_path, dialect, days):
+    (tmp_path / "crontab").write_text("0 9 */2 * 1 echo\n")
+    options = ("--dialect", dialect, "--after", "2027-01-04 12:00")
+    (job,) = data("agenda", tmp_path / "crontab", "--week", *options)["jobs"]
+    runs = data("next", "0 9 */2 * 1", "-n", len(days), *options)["runs"]
+    assert (
+        job["minutes"] == [run["at"] for run in runs] == [f"2027-01-{day:02}T09:00:00+00:00" for day in days]
+    )
+
+
+def test_an_expression_that_a_crontab_reads_otherwise_draws_a_hint():
+    assert "see --dialect cron" in ontick("next", "0 9 */2 * 1").stderr
+    assert "see --dialect cron" in ontick("check", "0 9 */2 * 1").stdout
+    assert ontick("check", "0 9 */2 * 1", "--dialect", "cron").stdout == "0 9 */2 * 1: valid\n"
+
+
+def test_a_directory_is_taken_for_crontabs_by_its_name_or_by_an_option(tmp_path):
+    for name in ("cron.d", "other"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "job").write_text("@daily www-data echo\n")
+    assert "cron.d: valid, 1 job" in ontick("check", "cron.d", cwd=tmp_path).stdout
+    assert "give --dialect" in ontick("check", "other", cwd=tmp_path, code=2).stderr
+    assert "other: valid, 1 job" in ontick("check", "other", "--dialect", "cron", cwd=tmp_path).stdout
+
+
 def test_agenda_keeps_to_a_jobs_dates_and_to_clock_changes(tmp_path):
     (tmp_path / "jobs.toml").write_text("""
         defaults.on_tick = "echo"

@@ -107,6 +107,7 @@ def test_queues_and_workers_are_laid_over_a_scheduler_in_code(tmp_path):
         (["db/purge_v01.sql", "--database", "sqlite://"], "name the directory of pg_cron definitions, db,"),
         (["app.py"], "such as app:scheduler"),
         (["app:scheduler"], "ZeroDivisionError: division by zero (%s:1)"),
+        (["sound", "--once", "echo"], "--for cannot be given with --once"),
         (["os:sep"], "is a str, not a Scheduler"),
         (["app:scheduler", "--store", "sqlite:///a.db"], "--store cannot be given"),
     ],

@@ -1,33 +1,11 @@
 """Crontabs mean what crontab(5) says."""
 
-import sys
 from datetime import UTC, datetime
 
 import pytest
 
-from ontick import CronError, ShellCommand
-from ontick.config.crontab import CrontabProvider
-from ontick.ticks.shell import output_to
-
-posix = pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell and accounts")
-
-
-@pytest.fixture
-def crontab(tmp_path):
-    def write(content, name="crontab", **options):
-        path = tmp_path / name
-        path.parent.mkdir(exist_ok=True)
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return CrontabProvider(path, **options)
-
-    return write
-
-
-def output_of(config):
-    lines = []
-    with output_to(lambda stream, line: lines.append(line)):
-        ShellCommand.parse(config.on_tick)()
-    return lines
+from ontick import CronError, JobConfig
+from tests.config.support import output_of, posix
 
 
 @pytest.mark.parametrize(
@@ -100,6 +78,72 @@ def test_names_are_readable_and_do_not_depend_on_other_lines(crontab):
     assert (names[0], *names[2:]) == ("tidy", alone.name, f"{alone.name}-2")
 
 
+def test_a_name_shows_no_argument(crontab):
+    (config,) = crontab("@daily test -e a && login 'b && hunter2 c'").get_configs()
+    assert config.name.startswith("login-")
+
+
+def test_a_comment_gives_the_next_job_its_options(crontab):
+    first, second = crontab(
+        "CRON_TZ=Asia/Tokyo\n"
+        "# ontick: retries=2 timeLimit=1h queue=7  # a remark\n"
+        "# Some words.\n"
+        "#ontick: name='a b' wait_for_completion=False on_crash=rerun utc_offset=60\n\n"
+        "@daily echo a\n"
+        "@daily echo b\n"
+    ).get_configs()
+    assert first == JobConfig(
+        "@daily",
+        first.on_tick,
+        name="a b",
+        days=first.days,
+        retries=2,
+        time_limit="1h",
+        queue="7",
+        wait_for_completion=False,
+        utc_offset=60,
+    )
+    assert (second.retries, second.on_crash, second.time_zone) == (0, "skip", "Asia/Tokyo")
+
+
+def test_options_are_commented_out_with_their_job(crontab):
+    text = "# ontick: retries=1\n# 0 3 * * * a\n\n@daily b\n# ontick: retries=2\n#@daily old\n@daily c"
+    assert [config.retries for config in crontab(text).get_configs()] == [0, 2]
+
+
+def test_cronies_extensions(crontab):
+    text = "RANDOM_DELAY=45\n" + "".join(f"10~12,50 ~ * * * -n echo {n}\n" for n in range(50))
+    configs = crontab(text).get_configs()
+    assert {config.cron_time.split()[0] for config in configs} == {"10,50", "11,50", "12,50"}
+    assert len({config.cron_time.split()[1] for config in configs}) > 12
+    assert (configs[0].jitter, configs[0].on_tick["command"]) == ("45m", "echo 0")
+    assert crontab(text).get_configs() == configs
+
+
+@posix
+@pytest.mark.parametrize(
+    ("command", "hint"),
+    [
+        (
+            "deployer /opt/no-task.sh",
+            "'deployer' is not to be found on this host; if it is a user, give --user-column",
+        ),
+        ("/opt/no-task.sh -phunter2", "'/opt/no-task.sh' is not to be found on this host"),
+    ],
+)
+def test_a_program_that_is_not_there_draws_a_hint(crontab, command, hint):
+    (remark,) = crontab(f"0 3 * * * {command}").check().remarks
+    assert (remark.message, remark.is_error) == (f"the program {hint}", False)
+
+
+@posix
+@pytest.mark.parametrize(
+    "command", ["sh job", "/bin/sh;", "cd /", "./job", "A=b job", "$HOME/job", "[ -x a ]"]
+)
+def test_a_program_that_may_be_there_draws_none(crontab, command):
+    assert crontab(f"0 3 * * * {command}").check().remarks == []
+
+
 @pytest.mark.parametrize(
     "save",
     [
@@ -143,6 +187,23 @@ def test_a_file_as_people_save_it(crontab, save):
         ("CRON_TZ=Paris", "did you mean 'Europe/Paris'"),
         ("cron_tz=UTC", "write CRON_TZ"),
         ("@daily echo \\", "next line"),
+        ("@daily -q echo", "the flag -q"),
+        ("-0 3 * * * echo", "a leading - is for a system crontab"),
+        ("RANDOM_DELAY=10m", "RANDOM_DELAY must be a number of minutes"),
+        ("RANDOM_DELAY=1441", "from 0 to 1440"),
+        ("30~10 * * * * echo", "random range 30~10 must go upwards"),
+        ("0 0~24 * * * echo", "within 0-23"),
+        ("0~59/10 * * * * echo", "two numbers with a ~ between them and no step"),
+        ("0 0 * * mon~fri echo", "two numbers with a ~"),
+        ("# ontick: retries 2", "written key=value"),
+        ("# ontick: retrys=2", "did you mean 'retries'"),
+        ("# ontick: retries=-1", "retries must be a whole number"),
+        ("# ontick: time_limit=5", "time_limit must be"),
+        ("# ontick: retries=1 retries=2", "given twice"),
+        ("# ontick: name='a", "no closing quotation"),
+        ("# ontick: on_tick=other", "takes no on_tick"),
+        ("# ontick: end_at=2030-01-01\n@reboot echo", "@reboot job takes no end_at"),
+        ("""# ontick: error_handler='{"function": "os:nothing"}'\n@daily echo""", "cannot be imported"),
         ("@daily rm\xa0file", "no-break space"),
         ("# name: a\n@daily b\n# name: a\n@daily c", "already a job named 'a' on line 2"),
         ("@daily echo".encode("utf-16"), "not UTF-8"),
@@ -161,7 +222,7 @@ def test_every_error_is_found_at_once_and_shows_no_command(crontab):
 
 @pytest.mark.parametrize("fields", ["* *", "* * *", "61 * * *", "0 9:30 *", "1, 2 3", "0 0 30 2", "@every"])
 @pytest.mark.parametrize(
-    "command", ["PGPASSWORD=hunter2 psql a b", "mysql -phunter2 a b", "login 9hunter2 a b"]
+    "command", ["PGPASSWORD=hunter2 psql a b", "mysql -phunter2 a b", "login 9hunter2 a b", "-phunter2 a b"]
 )
 def test_a_schedule_with_too_few_fields_shows_no_argument_or_variable(crontab, fields, command):
     errors = crontab(f"{fields} {command}").read().errors
@@ -178,7 +239,15 @@ def test_a_schedule_with_too_few_fields_shows_no_argument_or_variable(crontab, f
         ("A=b # note", "part of A"),
         ("TZ=Asia/Tokyo", "set by CRON_TZ"),
         ("# ontick: dialect=cron\n@daily echo $(date +%F)", r"write \%"),
-        ("0 0 13 * 5 echo", "either the date or the weekday"),
+        (
+            "0 0 13 * 5 echo",
+            "either the date or the weekday matches; to demand both, put '# ontick: days=both'",
+        ),
+        ("0 9 */2 * 1 echo", "both the date and the weekday must match"),
+        ("HOME=/", "commands start in HOME"),
+        ("@daily echo\nA=b", "A is for the lines below"),
+        ("@daily -n echo", "-n changes nothing"),
+        ("# ontick: retries=2", "none follows"),
     ],
 )
 def test_hints(crontab, text, hint):

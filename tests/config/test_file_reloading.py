@@ -8,6 +8,7 @@ import pytest
 from ontick import CronError, Scheduler
 from ontick.config import file_provider
 from ontick.config.crontab import CrontabProvider
+from ontick.config.job_file import JobFileProvider
 
 TEXT = "# name: a\n0 3 1 1 * echo a\n# name: b\n0 4 1 1 * echo b/cache\n"
 
@@ -63,6 +64,20 @@ def test_a_file_that_is_still_being_written_is_not_believed(path, monkeypatch):
     monkeypatch.setattr(file_provider, "time", writer)
     assert [config.name for config in provider.get_configs()] == ["a", "b"]
     assert [config.name for config in provider.get_configs()] == ["a", "b", "c"]
+
+
+def test_an_edit_of_a_sql_file_counts_unless_it_is_half_done(tmp_path):
+    tick = "on_tick = { sql_file = 'a.sql', database = 'sqlite://' }"
+    (tmp_path / "jobs.toml").write_text(f"[[jobs]]\ncron_time = '@daily'\n{tick}")
+    provider = JobFileProvider(tmp_path / "jobs.toml")
+    with pytest.raises(CronError, match="cannot be read"):
+        provider.get_configs()
+    for sql in ("DELETE FROM a WHERE b\n", "DELETE FROM a WHERE c\n"):
+        (tmp_path / "a.sql").write_text(sql)
+        assert provider.get_configs()[0].on_tick["sql"] == sql
+    (tmp_path / "a.sql").write_text("DELETE FROM a")
+    with pytest.raises(CronError, match=r"a\.sql stops in mid-line"):
+        provider.get_configs()
 
 
 def test_reboot_jobs_run_only_at_the_start(path):

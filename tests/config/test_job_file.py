@@ -7,7 +7,6 @@ import tomllib
 import pytest
 
 from ontick import CronError, JobConfig
-from ontick.config.job_file import JobFileProvider
 from ontick.ticks.sql import databases
 
 SOUND = """\
@@ -43,15 +42,6 @@ missed = "never"
 [[jobs]]
 cron_time = "@daily"
 """
-
-
-@pytest.fixture
-def job_file(tmp_path):
-    def write(content, name="jobs.toml", **options):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return JobFileProvider(tmp_path / name, **options)
-
-    return write
 
 
 def as_json(text):
@@ -129,6 +119,10 @@ def test_every_error_is_found_at_once_with_its_line(job_file, name, text, last):
             '[{"cron_time": "@daily", "on_tick": {"function": "json:load"}}]',
             "missing a required argument: 'fp'",
         ),
+        ("jobs.toml", "[[jobs]]\non_tick.sql = 'db/Load.SQL'", "toml:2: .*not SQL; write sql_file"),
+        ("jobs.toml", "[[jobs]]\non_tick.sql_file = 'a.sql'", "sql_file 'a.sql' cannot be read"),
+        ("jobs.toml", "[[jobs]]\non_tick.sql_file = 1", "must be the path of a file"),
+        ("jobs.toml", "[[jobs]]\non_tick = { sql = 'a', sql_file = 'b' }", "not both"),
         ("jobs.yaml", "", "ends in .toml or .json"),
     ],
 )
@@ -158,6 +152,38 @@ def test_sql_that_could_not_run_is_found_before_its_first_tick(job_file, monkeyp
     databases._module.cache_clear()
     with pytest.raises(CronError, match=r"toml:2: .*ontick\[duckdb\]"):
         provider.get_configs()
+
+
+def test_sql_file_is_found_beside_the_job_file(job_file, tmp_path):
+    (tmp_path / "load.sql").write_bytes("SELECT 1;\r\n".encode("utf-8-sig"))
+    text = "[[jobs]]\ncron_time = '@daily'\non_tick = { sql_file = 'load.sql', database = 'sqlite://' }"
+    (config,) = job_file(text).get_configs()
+    assert config.on_tick == {"sql": "SELECT 1;\n", "database": "sqlite://"}
+
+
+def test_a_toml_date_is_passed_on_as_a_date_alone(job_file, monkeypatch):
+    given, from_dict = [], JobConfig.from_dict
+    monkeypatch.setattr(JobConfig, "from_dict", lambda options: given.append(options) or from_dict(options))
+    job_file("[[jobs]]\ncron_time = '0 12 * * *'\ntask = 'a'\nend_at = 2030-12-17").get_configs()
+    assert [options["end_at"] for options in given] == ["2030-12-17"]
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        {"cron_time": "0 3 * * * mysqldump -phunter2 shop", "on_tick": "echo"},
+        {"cron_time": "mysqldump -phunter2", "on_tick": "0 3 * * *"},
+        {"cron_time": "@daily", "on_tick": "mysqldump -phunter2 | gzip"},
+        {"cron_time": "@daily", "on_tick": ["mysqldump", "-phunter2"]},
+        {"cron_time": "@daily", "command": "mysqldump -phunter2"},
+        {"cron_time": "@daily", "on_tick": "echo", "queue": ["postgresql://app:hunter2@db/shop"]},
+        "0 3 * * * mysqldump -phunter2",
+    ],
+)
+def test_errors_show_no_password(job_file, job):
+    errors = job_file(json.dumps([job]), "jobs.json").check().errors
+    assert errors
+    assert "hunter2" not in repr(errors)
 
 
 def test_tasks_can_be_refused(job_file):

@@ -9,6 +9,7 @@ from ontick.cli.dates import read_date
 from ontick.cli.output import Coloured, json_option, note, paint, print_json, print_table
 from ontick.cli.translation import translation_data, translation_text
 from ontick.schedule import CronTime, Days, moved_from, timeline_of
+from ontick.schedule.crontab_dialects import CRONTAB_DIALECTS, day_rule_hints, read_schedule, to_dialect
 from ontick.schedule.dialects import SYSTEMS, Dialect
 
 
@@ -24,7 +25,7 @@ from ontick.schedule.dialects import SYSTEMS, Dialect
 )
 @click.option(
     "--dialect",
-    type=click.Choice(list(SYSTEMS), case_sensitive=False),
+    type=click.Choice([*CRONTAB_DIALECTS, *SYSTEMS], case_sensitive=False),
     help="Read it as that system does, and show how to write it here.",
 )
 @json_option
@@ -49,10 +50,13 @@ def next_runs(
         raise click.UsageError('put the expression in quotes, as in: ontick next "0 9 * * *"')
     if dialect and days:
         raise click.UsageError("a dialect has its own rule for the date and the weekday; leave --days out")
-    if dialect:
+    if str(dialect) in CRONTAB_DIALECTS:
+        cron_time = read_schedule(expression[0], to_dialect(dialect), time_zone)
+    elif dialect:
         cron_time = CronTime.from_dialect(expression[0], dialect, time_zone)
     else:
         cron_time = CronTime(expression[0], time_zone, days=days or "either")
+    hints = cron_time.hints() + ([] if dialect or days else day_rule_hints(expression[0]))
     zone = timeline_of(cron_time).zone
     runs = list(islice(cron_time.iter_from(read_date(after, zone)), count))
     zone_label = getattr(zone, "key", None) or datetime.now(zone).tzname()
@@ -68,7 +72,7 @@ def next_runs(
         }
         if dialect:
             about["translation"] = translation_data(cron_time)
-        print_json(about | {"hints": cron_time.hints(), "runs": listed})
+        print_json(about | {"hints": hints, "runs": listed})
         return
     click.echo(f"{paint(cron_time.describe(), 'bold')} ({zone_label})")
     if dialect:
@@ -78,7 +82,7 @@ def next_runs(
     )
     if len(runs) < count:
         note("It has no more runs.")
-    for hint in cron_time.hints():
+    for hint in hints:
         note(f"{paint('hint', 'yellow')}: {hint}")
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from ontick.errors import CronError, summarise
+from ontick.schedule.crontab_dialects import CRONTAB_DIALECTS, to_dialect
 
 if TYPE_CHECKING:
     from ontick.config.file_provider import FileProvider
@@ -24,8 +25,6 @@ user_column_option = click.option(
     help="Whether a crontab has a user before each command, as /etc/crontab does.",
 )
 
-
-CRONTAB_DIALECTS = ("cron", "supercronic")
 
 dialect_option = click.option(
     "--dialect",
@@ -45,7 +44,6 @@ def open_provider(
 ) -> "FileProvider":
     """The provider for a crontab, a job file, or a directory of crontabs or of pg_cron definitions."""
     from ontick.config.crontab import CrontabProvider
-    from ontick.config.crontab_dialects import to_dialect
     from ontick.config.job_file import SUFFIXES, JobFileProvider
 
     if "://" in target:

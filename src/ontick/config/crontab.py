@@ -9,12 +9,12 @@ from functools import cache
 from os import PathLike
 from pathlib import Path
 
-from ontick.config.crontab_dialects import Dialect, to_dialect
 from ontick.config.crontab_reader import CrontabReader
 from ontick.config.file_provider import FileProvider, refuse_cut_line
 from ontick.config.job_config import JobConfig
 from ontick.config.listing import Listing, Remark
 from ontick.errors import CronError
+from ontick.schedule.crontab_dialects import CrontabDialect, to_dialect
 from ontick.ticks.process.account import look_up
 
 _RUN_BY_EVERY_CRON = re.compile(r"[A-Za-z0-9_-]+")
@@ -40,7 +40,7 @@ class CrontabProvider(FileProvider):
         self,
         path: str | PathLike[str],
         *,
-        dialect: Dialect | None = None,
+        dialect: CrontabDialect | None = None,
         user_column: bool | None = None,
         overlap: bool = False,
     ) -> None:

@@ -3,9 +3,9 @@
 import re
 from random import Random
 
-from ontick.config.crontab_dialects import Dialect
 from ontick.errors import CronError
-from ontick.schedule import ExpressionError, find_faults, validate_cron_expression
+from ontick.schedule import validate_cron_expression
+from ontick.schedule.crontab_dialects import CrontabDialect
 from ontick.ticks.command_line import first_program
 
 # A line has a seconds field when its sixth word is shaped like a weekday, valid or not.
@@ -32,7 +32,7 @@ _RANDOM_RANGE = re.compile(r"(?<![^,])([0-9]{0,2})~([0-9]{0,2})(?![^,])")
 _GUARD = re.compile(r"""(?:if|test|\[|command -v) (?:[^'"]|'[^']*'|"[^"]*")*(?:then|&&|\|\|) [{( ]*""")
 
 
-def split_entry(line: str, dialect: Dialect | None) -> tuple[str, str, str | None]:
+def split_entry(line: str, dialect: CrontabDialect | None) -> tuple[str, str, str | None]:
     """The schedule, the command, and perhaps a hint. A seventh field, the year, must be `*`."""
     entry = _ENTRY.fullmatch(line)
     if entry is None or line[0].isalpha():
@@ -91,21 +91,3 @@ def label_of(command: str) -> str:
     """The program that a command is about, which may come after a test that it is installed."""
     guard = _GUARD.match(command)
     return (guard and first_program(command[guard.end() :])) or first_program(command) or "job"
-
-
-def quotable_faults(schedule: str) -> tuple[list[ExpressionError], str]:
-    """The faults of a schedule, and as much of it as may be shown.
-
-    With too few fields, the last ones are really the start of the command, which may hold a password. So
-    only stars are shown after a faulty word that could be a program, which itself must be a plain name.
-    """
-    faults = find_faults(schedule) or find_faults(schedule, "both")
-    for count, fault in enumerate(faults, 1):
-        start, end = fault.span or (0, 0)
-        word = schedule[start:end]
-        may_be_program = bool(start) and not re.match(r"[\d*?]", word)
-        if "=" in word or (may_be_program and not re.fullmatch(r"[\w,#/.][\w,#/.-]*", word)):
-            raise CronError("the command starts before the schedule has five fields")
-        if may_be_program and schedule[end:].strip(" \t*"):
-            return faults[:count], schedule[:end]
-    return faults, schedule

@@ -5,9 +5,9 @@ import re
 import shlex
 from typing import Any
 
-from ontick.config.crontab_dialects import to_dialect
 from ontick.config.option_faults import option_fault, option_name
 from ontick.errors import CronError
+from ontick.schedule.crontab_dialects import to_dialect
 
 OPTIONS_COMMENT = re.compile(r"#\s*ontick\s*:(.*)", re.IGNORECASE)
 

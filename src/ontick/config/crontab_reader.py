@@ -5,27 +5,24 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from ontick.config.at_start import AT_START
-from ontick.config.crontab_dialects import (
-    HOW_TO_CHOOSE,
-    Dialect,
-    day_rule_hint,
-    percent_difference,
-    read_schedule,
-    split_at_percent,
-)
-from ontick.config.crontab_line import label_of, pick_in_ranges, quotable_faults, split_entry
+from ontick.config.crontab_line import label_of, pick_in_ranges, split_entry
 from ontick.config.crontab_options import OPTIONS_COMMENT, read_comment
+from ontick.config.crontab_percent import percent_difference, split_at_percent
 from ontick.config.crontab_users import Host
 from ontick.config.job_config import JobConfig
 from ontick.config.listing import LARGEST, Listing, name_for
 from ontick.errors import CronError
-from ontick.schedule import ExpressionError
+from ontick.schedule import ExpressionError, find_faults
+from ontick.schedule.crontab_dialects import CrontabDialect, has_two_day_rules, read_schedule
 from ontick.schedule.zones import resolve_zone
 from ontick.ticks.process.account import USER_PATH
 
 LONGEST_LINE = 131_072  # Linux starts no program with a longer argument
 MOST_VARIABLES = 1000
 
+_HOW_TO_CHOOSE = (
+    "choose with --dialect, or with the comment '# ontick: dialect=cron' or '# ontick: dialect=supercronic'"
+)
 _SETTING = re.compile(r"""(export[ \t]+)?(["']?)([A-Za-z_][^\s="']*+)\2[ \t]*=[ \t]*(.*)""")
 _NAME = re.compile(r"#\s*name:\s*(\S+)", re.IGNORECASE)
 _COMMENTED_OUT = re.compile(r"#+\s*(?:@\w+\s|(?:[\d*~][\d*~,/-]*\s+){2}(?:\S+\s+){3}\S)")
@@ -60,7 +57,7 @@ class CrontabReader:
         listing: Listing,
         names: Counter[str],
         *,
-        dialect: Dialect | None,
+        dialect: CrontabDialect | None,
         user_column: bool | None,
         is_system_file: bool,
         overlap: bool,
@@ -184,7 +181,7 @@ class CrontabReader:
         if re.search(r"(?:^|:)(?:\$\{?[A-Z_]+\}?|~)(?:[/:]|$)", value):
             return f"a crontab expands neither $NAME nor ~ in a setting, so {name} is as written"
         if name == "HOME" and value and self._dialect is None:
-            return f"as in cron, commands start in HOME, where supercronic stays put; {HOW_TO_CHOOSE}"
+            return f"as in cron, commands start in HOME, where supercronic stays put; {_HOW_TO_CHOOSE}"
         return None
 
     def _read_entry(self, number: int, line: str, options: dict[str, Any]) -> _Entry:
@@ -227,12 +224,15 @@ class CrontabReader:
         try:
             cron_time = read_schedule(schedule, self._dialect)
         except ExpressionError:
-            faults, excerpt = quotable_faults(schedule)
-            for fault in faults:
-                self._listing.error(entry.number, str(fault), excerpt, fault.span)
+            for fault in find_faults(schedule) or find_faults(schedule, "both"):
+                self._listing.error(entry.number, str(fault), schedule, fault.span)
             return None
-        if self._dialect is None and "days" not in entry.options and (hint := day_rule_hint(schedule)):
-            self._listing.hint(entry.number, hint)
+        if self._dialect is None and "days" not in entry.options and has_two_day_rules(schedule):
+            self._listing.hint(
+                entry.number,
+                "as in cron, both the date and the weekday must match, since one of them starts with *, "
+                f"where supercronic runs when either does; {_HOW_TO_CHOOSE}",
+            )
         timing = {"cron_time": cron_time.source, "days": cron_time.days}
         if self._dialect != "supercronic" and (minutes := int(env.get("RANDOM_DELAY") or 0)):
             timing["jitter"] = f"{minutes}m"
@@ -264,7 +264,7 @@ class CrontabReader:
     def _refuse_two_readings(self, entry: _Entry) -> None:
         """Refuse a line whose command or zone depends on the dialect, and hint if only its variables do."""
         if "%" in entry.command and (difference := percent_difference(entry.command)):
-            raise CronError(f"{difference}; {HOW_TO_CHOOSE}")
+            raise CronError(f"{difference}; {_HOW_TO_CHOOSE}")
         if entry.env is self._env:
             return
         later = [name for name, value in self._env.items() if entry.env.get(name, "") != value]
@@ -272,20 +272,20 @@ class CrontabReader:
             above, last = (env.get("CRON_TZ") or "the default zone" for env in (entry.env, self._env))
             raise CronError(
                 f"cron runs the line in {above}, where supercronic runs the whole file in {last}, "
-                f"from the CRON_TZ on line {self._set_on_line['CRON_TZ']}; {HOW_TO_CHOOSE}"
+                f"from the CRON_TZ on line {self._set_on_line['CRON_TZ']}; {_HOW_TO_CHOOSE}"
             )
         used = {"SHELL", *re.findall(r"\$\{?(\w+)", entry.command)}
         for name in later:
             if name in used:
                 raise CronError(
                     f"cron runs the command without the {name} of line {self._set_on_line[name]}, "
-                    f"where supercronic gives it to the whole file; {HOW_TO_CHOOSE}"
+                    f"where supercronic gives it to the whole file; {_HOW_TO_CHOOSE}"
                 )
         if name := next((name for name in later if name not in ("CRON_TZ", "MAILTO", "MAILFROM")), ""):
             self._listing.hint(
                 self._set_on_line[name],
                 f"as in cron, {name} is for the lines below, where supercronic gives it to the whole file; "
-                f"{HOW_TO_CHOOSE}",
+                f"{_HOW_TO_CHOOSE}",
             )
 
     def _tick(self, number: int, user: str | None, command: str, env: dict[str, str]) -> dict[str, Any]:

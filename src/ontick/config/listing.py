@@ -7,11 +7,11 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from ontick.config.crontab_dialects import read_schedule, to_dialect
 from ontick.config.job_config import JobConfig
 from ontick.errors import CronError
 from ontick.masking import mask
 from ontick.schedule import CronTime, find_faults, quotable
+from ontick.schedule.crontab_dialects import day_rule_hints, read_schedule, to_dialect
 
 Item = TypeVar("Item")
 
@@ -168,7 +168,7 @@ def check_expression(text: str, dialect: str | None = None) -> Listing:
         except CronError as error:
             listing.error(None, str(error))
         else:
-            for hint in schedule_hints(cron_time):
+            for hint in schedule_hints(cron_time) + ([] if dialect else day_rule_hints(text)):
                 listing.hint(None, hint)
     return listing
 
