@@ -187,6 +187,7 @@ def test_a_file_as_people_save_it(crontab, save):
         ("CRON_TZ=Paris", "did you mean 'Europe/Paris'"),
         ("cron_tz=UTC", "write CRON_TZ"),
         ("@daily echo \\", "next line"),
+        ("\x1b[32m0 3 * * * echo", "colour code"),
         ("@daily -q echo", "the flag -q"),
         ("-0 3 * * * echo", "a leading - is for a system crontab"),
         ("RANDOM_DELAY=10m", "RANDOM_DELAY must be a number of minutes"),

@@ -9,7 +9,7 @@ from functools import cache
 from os import PathLike
 from pathlib import Path
 
-from ontick.config.crontab_reader import CrontabReader
+from ontick.config.crontab_reader import IF_NO_COLUMN, CrontabReader
 from ontick.config.file_provider import FileProvider, refuse_cut_line
 from ontick.config.job_config import JobConfig
 from ontick.config.listing import Listing, Remark
@@ -122,7 +122,7 @@ def _user_fault(user: str) -> str | None:
     try:
         look_up(user)
     except OSError as error:
-        return str(error)
+        return f"{error}{IF_NO_COLUMN}"
     return None
 
 

@@ -19,6 +19,7 @@ from ontick.ticks.process.account import USER_PATH
 
 LONGEST_LINE = 131_072  # Linux starts no program with a longer argument
 MOST_VARIABLES = 1000
+IF_NO_COLUMN = "; if the file has no user column, give --no-user-column"
 
 _HOW_TO_CHOOSE = (
     "choose with --dialect, or with the comment '# ontick: dialect=cron' or '# ontick: dialect=supercronic'"
@@ -71,7 +72,7 @@ class CrontabReader:
     def read(self, content: bytes) -> None:
         """Add the file's jobs and remarks to the listing."""
         if b"\0" in content:
-            self._listing.error(None, "the file is not UTF-8 text; save it as UTF-8")
+            self._listing.error(None, "the file is not UTF-8 text, as it has a NUL; save it as UTF-8")
             return
         # As in cron, a command reaches the shell byte for byte, whatever its encoding.
         lines = [
@@ -185,6 +186,8 @@ class CrontabReader:
         return None
 
     def _read_entry(self, number: int, line: str, options: dict[str, Any]) -> _Entry:
+        if line[0] == "\x1b":
+            raise CronError("the line starts with a terminal's colour code; save the file as plain text")
         if line[0] == "-":
             if not self._user_column:
                 raise CronError("a leading - is for a system crontab, where it keeps cron from logging")
@@ -243,10 +246,10 @@ class CrontabReader:
         if self._user_column and command:
             user, *rest = command.split(maxsplit=1)
             if not (rest and re.fullmatch(r"\w[\w.@-]*\$?", user)):
-                raise CronError("a user's name and then a command must follow the schedule")
+                raise CronError(f"a user's name and then a command must follow the schedule{IF_NO_COLUMN}")
             command = rest[0]
             if not self._host.has_user(user):
-                self._listing.hint(entry.number, f"there is no user {user!r} on this host")
+                self._listing.hint(entry.number, f"there is no user {user!r} on this host{IF_NO_COLUMN}")
         elif self._user_column is None and (name := self._host.leading_user(command, env.get("PATH"))):
             raise CronError(
                 f"{name!r} looks like a user column, as in /etc/crontab; "

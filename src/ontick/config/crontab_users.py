@@ -53,5 +53,5 @@ def _has_user(name: str) -> bool:
 
     try:
         return bool(pwd.getpwnam(name))
-    except KeyError:
+    except (KeyError, UnicodeError):
         return False

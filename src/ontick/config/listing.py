@@ -118,8 +118,8 @@ class Listing:
 
     def include(self, path: Path, shown_as: str) -> bytes:
         """Read a further file, whose edits then count as edits of this one. Errors call it `shown_as`."""
-        self.included.setdefault(path, None)
         if self._included_size <= LARGEST:
+            self.included[path] = None  # so that it is watched even if it cannot be read
             content = self.included[path] = read_bytes(path, shown_as)
             self._included_size += len(content)
         if self._included_size > LARGEST:
