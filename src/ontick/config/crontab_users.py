@@ -23,7 +23,8 @@ class Host:
 
     def __init__(self) -> None:
         self.has_user = cache(_has_user)
-        self._which = cache(shutil.which)
+        self._which = cache(self._find)
+        self._searched = cache(_existing_directories)
 
     def leading_user(self, command: str, search_path: str | None) -> str | None:
         """The first word, if it may well be a user. Some words, such as `postgres`, are programs too."""
@@ -33,17 +34,26 @@ class Host:
         word, rest, second = found.groups()
         if word in _NEVER_PROGRAMS:
             return word
-        is_user, is_program = self.has_user(word), bool(self._which(word, path=search_path))
+        is_user, is_program = self.has_user(word), bool(self._which(word, search_path))
         if is_user != is_program:
             return word if is_user else None
-        return word if _BEGINS_A_SCRIPT.match(rest) or self._which(second, path=search_path) else None
+        return word if _BEGINS_A_SCRIPT.match(rest) or self._which(second, search_path) else None
 
     def missing_program(self, command: str, search_path: str | None) -> str | None:
         """The first word, if it is plainly the name or absolute path of a program that is not there."""
         found = _PROGRAM.match(command)
         if not found or found[0] in _SHELL_WORDS or found[0].find("/") > 0 or os.name == "nt":
             return None
-        return None if self._which(found[0], path=search_path) else found[0]
+        return None if self._which(found[0], search_path) else found[0]
+
+    def _find(self, program: str, search_path: str | None) -> str | None:
+        return shutil.which(program, path=self._searched(search_path))
+
+
+def _existing_directories(search_path: str | None) -> str:
+    """A PATH without what is not there, which would be tried again for each program."""
+    directories = os.get_exec_path(None if search_path is None else {"PATH": search_path})
+    return os.pathsep.join(filter(os.path.isdir, dict.fromkeys(directories)))
 
 
 def _has_user(name: str) -> bool:

@@ -15,8 +15,6 @@ from ontick.config.job_config import JobConfig
 from ontick.config.listing import Listing, Remark, read_bytes, schedule_hints
 from ontick.errors import CronError
 
-__all__ = ["FileProvider", "read_bytes", "refuse_cut_line"]
-
 log = logging.getLogger("ontick")
 
 SETTLE_FOR = 0.3  # seconds for which an edited file must stay the same before it is believed

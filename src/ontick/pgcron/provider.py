@@ -1,9 +1,9 @@
 """A directory of pg_cron definitions as a `ConfigProvider`, for running them where there is no pg_cron."""
 
 from ontick.config.at_start import AT_START
-from ontick.config.file_provider import FileProvider, read_bytes
+from ontick.config.file_provider import FileProvider
 from ontick.config.job_config import JobConfig
-from ontick.config.listing import Listing, Remark
+from ontick.config.listing import Listing, Remark, read_bytes
 from ontick.errors import CronError
 from ontick.pgcron.definition import Definition
 from ontick.pgcron.files import StrPath, latest_definitions
