@@ -8,7 +8,6 @@ import multiprocessing
 import os
 import resource
 import signal
-import subprocess
 import sys
 import threading
 import time
@@ -70,14 +69,14 @@ def segfault():
 
 
 def be_killed():
-    print(subprocess.Popen(["sleep", "600"]).pid)
+    print(os.posix_spawnp("sleep", ["sleep", "600"], os.environ))
     os.kill(os.getpid(), signal.SIGKILL)
 
 
 def hold_the_gil(ignore_term=False):
     if ignore_term:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    print(os.getpid(), subprocess.Popen(["sleep", "600"]).pid)
+    print(os.getpid(), os.posix_spawnp("sleep", ["sleep", "600"], os.environ))
     ctypes.PyDLL(None).sleep(600)
 
 

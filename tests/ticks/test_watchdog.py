@@ -54,6 +54,24 @@ def test_commands_die_with_all_that_they_started(tmp_path):
     assert (tmp_path / "tidied").exists()
 
 
+def test_a_command_dies_although_its_parent_had_yet_to_learn_its_id():
+    source = """
+        import subprocess
+        from ontick.testing import running
+        class Stalled(subprocess.Popen):
+            def __init__(self, *args, **options):
+                super().__init__(*args, **options)
+                print(self.pid)
+                time.sleep(600)
+        sh("true")
+        subprocess.Popen = Stalled
+        with running():
+            ShellCommand("sleep 600")()
+    """
+    with killed_parent(source) as [pid]:
+        wait_until(lambda: is_gone(pid))
+
+
 def test_what_a_finished_command_left_in_the_background_lives_on():
     source = """
         sh("sleep 600 >/dev/null 2>&1 & echo $!")

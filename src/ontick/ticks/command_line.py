@@ -14,7 +14,7 @@ _PLAIN_PATH = re.compile(r"(?!.*://)[^\s=]+")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _SIMPLE_WORD = r"""(?:[^\s'"\\`(){}]|'[^']*'|"[^"\\`(]*")*+"""
 _FIRST_PROGRAM = re.compile(
-    rf"\s*(?:(?:\w+={_SIMPLE_WORD}|cd\s+{_SIMPLE_WORD}\s*&&|exec)\s+)*+([\w./\\:~+-]+)(?![^\s;|&<>])"
+    rf"\s*+(?:(?:\w+={_SIMPLE_WORD}|cd\s++{_SIMPLE_WORD}\s*+&&|exec)\s+)*+([\w./\\:~+-]+)(?![^\s;|&<>])"
 )
 
 

@@ -86,9 +86,10 @@ def run(command: Command) -> CommandResult:
     # The hook only asks, and this thread does the waiting, so any number of commands end side by side.
     # A shutdown waits for as long as this block lasts, so it spans the whole life of the family.
     with on_cancel(lambda: family.interrupt() if family else None):
-        child = _start(command, this_run)
+        with WATCHDOG.expecting() as mark:
+            child = _start(command, _variables_of(this_run) | mark if this_run else {})
+            family = Family(child.pid, child.poll)
         pipes, has_exited = None, False
-        family = Family(child.pid, child.poll)
         try:
             outputs = {pipe: tail for pipe, tail in ((child.stdout, stdout), (child.stderr, stderr)) if pipe}
             pipes = system.Pipes(child, command.input, outputs)
@@ -116,15 +117,15 @@ def run(command: Command) -> CommandResult:
     raise kind(f"{command.label} {how}{cause and ': '}{cause}", code, stderr.text())
 
 
-def _start(command: Command, run: Run | None) -> "subprocess.Popen[bytes]":
+def _start(command: Command, run_variables: dict[str, str]) -> "subprocess.Popen[bytes]":
     cwd = command.cwd
     try:
         WATCHDOG.start()
         home, inherited, credentials = look_up(command.user) if command.user else (None, os.environ, {})
         cwd = home if cwd is None else cwd
         env = None
-        if run or command.env or command.user:
-            variables = {**inherited, **_variables_of(run), **command.env}
+        if run_variables or command.env or command.user:
+            variables = {**inherited, **run_variables, **command.env}
             env = {name: value for name, value in variables.items() if value is not None}
         # A session of its own lets the command be signalled with all that it starts, and keeps the
         # terminal's Ctrl-C from reaching it while a scheduler lets it finish.
@@ -146,9 +147,7 @@ def _start(command: Command, run: Run | None) -> "subprocess.Popen[bytes]":
     raise CommandError(mask(f"{command.label} could not be started: {reason}"))
 
 
-def _variables_of(run: Run | None) -> dict[str, str]:
-    if run is None:
-        return {}
+def _variables_of(run: Run) -> dict[str, str]:
     previous = run.previous_scheduled_at
     return {
         "ONTICK_JOB": run.job,

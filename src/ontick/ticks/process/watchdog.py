@@ -8,13 +8,22 @@ import logging
 import os
 import subprocess
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from io import FileIO
 
-# `signal` reaches each child's process group and, on Linux, the other groups in its session. In a
-# process's stat file, the third and fourth fields after its name are its group and its session.
+# `signal` reaches each child's process group. Linux's /proc lets it also find a child by its mark, and the
+# other groups in a child's session: in a stat file, the group and session are fields 3 and 4 after the name.
 _SCRIPT = r"""
 signal() {
     name=$1
+    for child in $children; do
+        case $child in *=*) ;; *) continue ;; esac
+        for file in $(command -p grep -lszxF "$child" /proc/[0-9]*/environ); do
+            file=${file#/proc/}
+            children="$children ${file%/environ}"
+        done
+    done
     for child in $children; do kill -s "$name" -- "-$child" || kill -s "$name" "$child"; done
     for file in /proc/[0-9]*/stat; do
         read -r stat < "$file" || continue
@@ -46,13 +55,13 @@ class Watchdog:
 
     def __init__(self) -> None:
         self._pipe: FileIO | None = None
-        self._children: set[int] = set()
+        self._children: set[int | str] = set()
         self._is_available = os.name == "posix"
         # Nothing done under the lock yields to another greenlet, as it may predate gevent's patching.
         self._lock = threading.Lock()
 
     def start(self) -> None:
-        """Have the shell running. Call this before starting a child, so that `add` follows at once."""
+        """Have the shell running. Call this before starting a child."""
         if self._pipe or not self._is_available:
             return
         try:
@@ -66,8 +75,20 @@ class Watchdog:
                 os.close(pipe)
                 return
             self._pipe = FileIO(pipe, "w", closefd=False)
-            for pid in self._children:
-                self._tell("add", pid)
+            for child in self._children:
+                self._tell("add", child)
+
+    @contextmanager
+    def expecting(self) -> Iterator[dict[str, str]]:
+        """Cover the moment between a child's start and `add`. Gives a variable that marks the child."""
+        name, value = "ONTICK_WATCHDOG", os.urandom(8).hex()
+        with self._lock:
+            self._children.add(mark := f"{name}={value}")
+            self._tell("add", mark)
+        try:
+            yield {name: value}
+        finally:
+            self.remove(mark)
 
     def add(self, pid: int) -> None:
         """Watch a child that leads a session of its own, or is about to."""
@@ -76,20 +97,20 @@ class Watchdog:
             self._tell("add", pid)
         self.start()  # in case somebody has killed the shell
 
-    def remove(self, pid: int) -> None:
+    def remove(self, child: int | str) -> None:
         with self._lock:
-            self._children.discard(pid)
-            self._tell("remove", pid)
+            self._children.discard(child)
+            self._tell("remove", child)
 
     def reset_after_fork(self) -> None:
         """A forked process's copy of the pipe would hide its parent's death."""
         self._close()
         self._children, self._lock = set(), threading.Lock()
 
-    def _tell(self, change: str, pid: int) -> None:
+    def _tell(self, change: str, child: int | str) -> None:
         try:
             if self._pipe:
-                self._pipe.write(f"{change} {pid}\n".encode())
+                self._pipe.write(f"{change} {child}\n".encode())
         except BrokenPipeError:
             self._close()
 
