@@ -3,13 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ontick.errors import CronError, ExclusiveParametersError
+from ontick.errors import CronError, ExclusiveParametersError, UnknownJobError, UnknownRunError
 from ontick.run import Outcome, Run, current_run
 
 if TYPE_CHECKING:
     from ontick.config.job_config import JobConfig
     from ontick.config.providers import ConfigProvider, MemoryConfigProvider
-    from ontick.runtime.job import CronJob
+    from ontick.job import CronJob
+    from ontick.monitoring.problems import Problem
     from ontick.schedule import CronTime, send_at, timeout, validate_cron_expression
     from ontick.scheduler import Scheduler
     from ontick.ticks.celery import CeleryTask
@@ -26,10 +27,13 @@ __all__ = [
     "JobConfig",
     "MemoryConfigProvider",
     "Outcome",
+    "Problem",
     "Run",
     "Scheduler",
     "ShellCommand",
     "SqlCommand",
+    "UnknownJobError",
+    "UnknownRunError",
     "current_run",
     "send_at",
     "timeout",
@@ -40,10 +44,11 @@ __all__ = [
 _HOMES = {
     "CeleryTask": "ticks.celery",
     "ConfigProvider": "config.providers",
-    "CronJob": "runtime.job",
+    "CronJob": "job",
     "CronTime": "schedule",
     "JobConfig": "config.job_config",
     "MemoryConfigProvider": "config.providers",
+    "Problem": "monitoring.problems",
     "Scheduler": "scheduler",
     "ShellCommand": "ticks.shell",
     "SqlCommand": "ticks.sql",

@@ -3,7 +3,7 @@
 from asgiref.sync import sync_to_async
 from django.db import close_old_connections, connections
 
-from ontick.runtime.callers import running_loop
+from ontick.interpreter.call_context import running_loop
 
 __all__ = ["close_stale_connections"]
 

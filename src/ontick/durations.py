@@ -3,7 +3,7 @@
 import re
 from datetime import timedelta
 from functools import lru_cache
-from typing import TypeAlias
+from typing import TypeAlias, TypeGuard
 
 from ontick.errors import CronError
 
@@ -29,6 +29,11 @@ def to_seconds(duration: Duration, name: str, *, allow_zero: bool = False) -> fl
     if seconds > _LONGEST:
         raise CronError(f"{name} must be at most 100 years, not {duration!r}")
     return seconds
+
+
+def is_duration(value: object) -> TypeGuard[Duration]:
+    """For an argument that may also be a date."""
+    return isinstance(value, timedelta) or (isinstance(value, str) and _read(value) is not None)
 
 
 @lru_cache(maxsize=256)

@@ -1,7 +1,9 @@
 """The errors that ontick raises, and the wording they share."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
+
+from ontick.masking import mask
 
 
 class CronError(ValueError):
@@ -10,6 +12,21 @@ class CronError(ValueError):
 
 class ExclusiveParametersError(CronError):
     """Two arguments were given that rule each other out."""
+
+
+class UnknownJobError(CronError):
+    """No job has the name that was given."""
+
+
+class UnknownRunError(CronError):
+    """No run has the id that was given, or it has left history."""
+
+    def __str__(self) -> str:
+        return f"there is no run with the id {self.args[0]!r}"
+
+
+class RecordedError(Exception):
+    """An error read from history. Its text is the original's type and message."""
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
@@ -21,10 +38,17 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     return f"; did you mean {by_lower_case[near[0]]!r}?" if near else ""
 
 
+def unknown_job(name: str, names: Collection[str]) -> UnknownJobError:
+    """`names` are those to suggest. Leave out registered jobs: their names are data, maybe other tenants'."""
+    hint = did_you_mean(name, names) if isinstance(name, str) and len(names) <= 1000 else ""
+    return UnknownJobError(f"there is no job named {name!r}{hint}")
+
+
 def summarise(error: BaseException) -> str:
-    """An error's type and message, or only its type if it cannot say more."""
-    with suppress(Exception):
-        return f"{type(error).__name__}: {error}".removesuffix(": ")
+    """An error's type and message with secrets masked, or only its type if it cannot say more."""
+    with suppress(BaseException):  # `__str__` is the user's code
+        text = str(error) if isinstance(error, RecordedError) else f"{type(error).__name__}: {error}"
+        return mask(text.removesuffix(": "))
     return type(error).__name__
 
 

@@ -1,13 +1,14 @@
-"""The record of one attempt at one tick, and how the tick learns that it should end."""
+"""`Run`, the record of one attempt at one tick, and what a tick can learn of its own run."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, tzinfo
 from enum import StrEnum
-from operator import call
-from threading import RLock
+from typing import Any, NamedTuple, Protocol
+
+from ontick.control import Control
+from ontick.errors import summarise
 
 
 class Outcome(StrEnum):
@@ -22,107 +23,247 @@ class Outcome(StrEnum):
     abandoned = "abandoned"
 
 
-class Run:
-    """One attempt at one tick of a job, or one stretch of ticks that did not run.
+class State(StrEnum):
+    """Where a run is in its life."""
 
-    A stretch reaches from `scheduled_at` through `last_scheduled_at`. `job` is the job's name, and
-    `outcome` is None until the run has ended.
+    waiting = "waiting"
+    running = "running"
+    finished = "finished"
+
+
+class Reason(StrEnum):
+    """Why a run was made."""
+
+    schedule = "schedule"
+    trigger = "trigger"
+    backfill = "backfill"
+    enqueue = "enqueue"
+
+
+class _Schedule(Protocol):
+    def before(self, instant: float, /) -> float | None: ...
+
+
+class RunRecord(NamedTuple):
+    """The facts behind a `Run`. Times are timestamps, as a datetime costs as much as the rest of a tick."""
+
+    id: int | str
+    job: str
+    zone: tzinfo
+    scheduled: float
+    reason: Reason = Reason.schedule
+    state: State = State.finished
+    attempt: int = 1
+    host: str = ""
+    started: float | None = None
+    finished: float | None = None
+    outcome: Outcome | None = None
+    is_final: bool = False
+    result: object = None
+    payload: str | None = None  # JSON
+    previous: _Schedule | float | None = None  # the instant before, or the schedule to find it in
+    last_scheduled: float | None = None
+    error: BaseException | None = None
+    traceback: str | None = None
+    output: str = ""
+    waits_for: str | None = None
+    starts: float | None = None
+
+    def still_going(self) -> "RunRecord":
+        """A tick that has its outcome but has not ended, as it is listed among the runs in progress."""
+        return self._replace(state=State.running, finished=None)
+
+
+class Run:
+    """One attempt at one tick, or one stretch of ticks that did not run.
+
+    It is a snapshot that never changes, except for `is_cancelled` and `output` on the one that a tick gets
+    from `current_run()`. `Scheduler.get_run(run.id)` gives the latest. Runs are equal if they are of the
+    same attempt.
+
+    Example:
+        def report():
+            run = current_run()
+            load_rows(since=run.previous_scheduled_at, until=run.scheduled_at)
+
+    Args:
+        record: Its facts. ontick makes runs; in a test, `ontick.testing.running` does.
+        control: Its link to the tick, while that is under way.
     """
 
-    __slots__ = (
-        "_cancelled",
-        "_finished",
-        "_hooks",
-        "_started",
-        "attempt",
-        "error",
-        "host",
-        "id",
-        "job",
-        "last_scheduled_at",
-        "outcome",
-        "output",
-        "previous_scheduled_at",
-        "result",
-        "scheduled_at",
-    )
+    __slots__ = ("_control", "_record")
 
-    def __init__(self, job: str, scheduled_at: datetime, host: str) -> None:
-        self.job = job
-        self.scheduled_at = scheduled_at
-        self.last_scheduled_at = scheduled_at
-        self.host = host
-        self.attempt = 1
-        self.id = os.urandom(8).hex()
-        self.previous_scheduled_at: datetime | None = None
-        self.output = ""
-        self.outcome: Outcome | None = None
-        self.result: object = None
-        self.error: BaseException | None = None
-        # Timestamps, since building a datetime costs as much as the rest of a tick.
-        self._started: float | None = None
-        self._finished: float | None = None
-        self._cancelled = False
-        self._hooks: tuple[Callable[[], object], ...] = ()
+    def __init__(self, record: RunRecord, control: Control | None = None) -> None:
+        self._record, self._control = record, control
+
+    @property
+    def id(self) -> str:
+        """Names the tick. Its attempts share it."""
+        return str(self._record.id)
+
+    @property
+    def job(self) -> str:
+        """The job's name; for an enqueued run, its task's."""
+        return self._record.job
+
+    @property
+    def state(self) -> State:
+        """`waiting`, `running` or `finished`."""
+        return self._record.state
+
+    @property
+    def reason(self) -> Reason:
+        """`schedule`, `trigger`, `backfill` or `enqueue`."""
+        return self._record.reason
+
+    @property
+    def attempt(self) -> int:
+        """Which attempt at the tick this is, from 1."""
+        return self._record.attempt
+
+    @property
+    def host(self) -> str:
+        """The host name and process ID; empty while it waits."""
+        return self._record.host
+
+    @property
+    def payload(self) -> dict[str, Any] | None:
+        """A copy of the keyword arguments that its task is given."""
+        import json
+
+        return None if self._record.payload is None else dict(json.loads(self._record.payload))
+
+    @property
+    def scheduled_at(self) -> datetime:
+        """When the tick was due."""
+        return datetime.fromtimestamp(self._record.scheduled, self._record.zone)
+
+    @property
+    def last_scheduled_at(self) -> datetime:
+        """The last tick of a stretch of missed ones; otherwise `scheduled_at`."""
+        return self._date(self._record.last_scheduled) or self.scheduled_at
+
+    @property
+    def previous_scheduled_at(self) -> datetime | None:
+        """The schedule's instant before this one, whether or not that ran. None if there is none."""
+        return self._date(self._previous())
 
     @property
     def started_at(self) -> datetime | None:
-        """When the tick began; None if it never did."""
-        return self._date(self._started)
+        """When the tick began; None if it has not."""
+        return self._date(self._record.started)
 
     @property
     def finished_at(self) -> datetime | None:
         """When the outcome was known."""
-        return self._date(self._finished)
+        return self._date(self._record.finished)
 
     @property
     def duration(self) -> timedelta | None:
         """The time from start to finish, if the run has both."""
-        if self._started is None or self._finished is None:
-            return None
-        return timedelta(seconds=self._finished - self._started)
+        started, finished = self._record.started, self._record.finished
+        return None if started is None or finished is None else timedelta(seconds=finished - started)
+
+    @property
+    def waits_for(self) -> str | None:
+        """What a waiting run needs, in a few words, such as "a worker" or "the lock 'db'"."""
+        return self._record.waits_for
+
+    @property
+    def starts_at(self) -> datetime | None:
+        """For a run that waits for its time or its retry, when that comes."""
+        return self._date(self._record.starts)
+
+    @property
+    def outcome(self) -> Outcome | None:
+        """How it ended; None until it has."""
+        return self._record.outcome
+
+    @property
+    def is_final(self) -> bool:
+        """Whether it has ended, and no further attempt will follow."""
+        return self._record.is_final
+
+    @property
+    def result(self) -> object:
+        """What the tick returned."""
+        return self._record.result
+
+    @property
+    def error(self) -> BaseException | None:
+        """What the tick raised. History holds a copy without its frames, and a store a `RecordedError`."""
+        return self._record.error
+
+    @property
+    def traceback(self) -> str | None:
+        """The error's chained traceback; for a timeout, the stack at which the tick was stuck."""
+        return self._record.traceback
+
+    @property
+    def output(self) -> str:
+        """The end of what the tick wrote, with secrets masked."""
+        return self._control.read() if self._control else self._record.output
 
     @property
     def is_cancelled(self) -> bool:
-        """Whether the tick should end now: its time limit has passed, or a shutdown was forced."""
-        return self._cancelled
+        """Whether the tick should end now. One that has seen this true is taken to have left work undone."""
+        return self._control is not None and self._control.check()
 
-    def _cancel(self, dispatch: Callable[[Callable[[], object]], object] = call) -> None:
-        """Set `is_cancelled`, and have `dispatch` call each cancel hook."""
-        with _hooks_lock:
-            again, self._cancelled = self._cancelled, True
-            hooks = () if again else self._hooks
-        for hook in hooks:
-            dispatch(hook)
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Run) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Run, (self._record._replace(previous=self._previous(), output=self.output),)
 
     def __repr__(self) -> str:
-        error = "" if self.error is None else f", error={self.error!r}"
-        return (
-            f"Run({self.job!r}, {self.scheduled_at}, attempt={self.attempt}, outcome={self.outcome}{error})"
-        )
+        error = "" if self.error is None else f", error={summarise(self.error)!r}"
+        how = f"outcome={self.outcome}" if self.outcome else f"state={self.state}"
+        return f"Run({self.job!r}, {self.scheduled_at}, attempt={self.attempt}, {how}{error})"
+
+    def _identity(self) -> tuple[str, str, int]:
+        return self.id, self.job, self.attempt
+
+    def _previous(self) -> float | None:
+        previous = self._record.previous
+        if previous is None or isinstance(previous, int | float):
+            return previous
+        return previous.before(self._record.scheduled - 1e-5)  # a stored instant is rounded
 
     def _date(self, timestamp: float | None) -> datetime | None:
-        return None if timestamp is None else datetime.fromtimestamp(timestamp, self.scheduled_at.tzinfo)
+        return None if timestamp is None else datetime.fromtimestamp(timestamp, self._record.zone)
 
 
-_hooks_lock = RLock()
-CURRENT: ContextVar[Run | None] = ContextVar("ontick.current_run", default=None)
+class Live(Protocol):
+    """A run that is under way. Most ticks never ask for their `Run`, so it is made on demand."""
+
+    def view(self) -> Run: ...
+
+    def get_control(self) -> Control: ...
+
+
+CURRENT: ContextVar[Run | Live | None] = ContextVar("ontick.current_run", default=None)
 
 
 def current_run() -> Run | None:
-    """The run of the tick that is calling, or None outside any tick."""
-    return CURRENT.get()
+    """The run of the tick, `error_handler` or listener that is calling, or None outside any."""
+    current = CURRENT.get()
+    return current if current is None or isinstance(current, Run) else current.view()
+
+
+def current_control() -> Control | None:
+    current = CURRENT.get()
+    if current is None:
+        return None
+    return current._control if isinstance(current, Run) else current.get_control()
 
 
 def output_writer() -> Callable[[str], None] | None:
     """What adds text to the current run's `output`, from any thread. None if no output is being kept."""
-    run = CURRENT.get()
-
-    def write(text: str) -> None:
-        if run:
-            run.output = (run.output + text)[-16000:]
-
-    return write if run else None
+    control = current_control()
+    return control.write if control and control.keeps_output else None
 
 
 @contextmanager
@@ -132,29 +273,11 @@ def on_cancel(hook: Callable[[], object]) -> Iterator[None]:
     The hook runs at most once, on another thread, and may take a few seconds. It can start just as the
     block ends, so it must cope with work that is already over.
     """
-    run = CURRENT.get()
-    if run is None:
-        yield
-        return
-    with _hooks_lock:
-        too_late = run._cancelled
-        if not too_late:
-            run._hooks += (hook,)
-    if too_late:
+    control = current_control()
+    if control and not control.add_hook(hook):
         hook()
     try:
         yield
     finally:
-        with _hooks_lock:
-            run._hooks = tuple(other for other in run._hooks if other is not hook)
-
-
-def _leave_the_tick() -> None:
-    """A process that a tick forks is not itself in a tick."""
-    global _hooks_lock
-    _hooks_lock = RLock()
-    CURRENT.set(None)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_leave_the_tick)
+        if control:
+            control.remove_hook(hook)

@@ -1,20 +1,24 @@
 """A clock for tests, on which a year passes in milliseconds."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from math import inf
-from typing import Self
+from typing import Any, Self
 
 from ontick import clock
+from ontick.checks import identifier, to_date, whole_number
+from ontick.control import Control
 from ontick.durations import Duration, to_seconds
 from ontick.errors import CronError
-from ontick.run import CURRENT, Run
+from ontick.interpreter.lock import LOCK
+from ontick.interpreter.threads import host_name
+from ontick.json_data import json_text
+from ontick.run import CURRENT, Run, RunRecord, State
 from ontick.runtime.engine import ENGINES, Engine, shut_down_now
-from ontick.runtime.lock import LOCK
-from ontick.runtime.loops import Errand, is_turning
-from ontick.runtime.policy import to_date
+from ontick.runtime.loops import LoopTask, is_turning
+from ontick.runtime.output import capture_log_records
 from ontick.schedule.rules import MICROSECONDS
 from ontick.schedule.zones import resolve_zone, to_timestamp
 
@@ -23,12 +27,43 @@ __all__ = ["VirtualClock", "running"]
 
 @contextmanager
 def running(
-    scheduled_at: datetime | None = None, job: str = "test", previous_scheduled_at: datetime | None = None
+    scheduled_at: datetime | str | None = None,
+    job: str = "test",
+    previous_scheduled_at: datetime | str | None = None,
+    *,
+    attempt: int = 1,
+    payload: Mapping[str, Any] | None = None,
 ) -> Iterator[Run]:
-    """Give `current_run()` a run, for a tick that a test calls directly."""
-    run = Run(job, scheduled_at or datetime.now().astimezone(), "test")
-    run.previous_scheduled_at = previous_scheduled_at
-    token = CURRENT.set(run)
+    """Give `current_run()` a run, for a tick that a test calls directly.
+
+    Example:
+        with running(scheduled_at="2030-01-01T03:00Z", job="report") as run:
+            report()
+        assert "3 rows" in run.output
+
+    Args:
+        scheduled_at: A datetime or ISO 8601 text; a naive one is in the system's zone. The default is now.
+        job: The job's name.
+        previous_scheduled_at: The tick before it, likewise.
+        attempt: Its number, from 1.
+        payload: What `run.payload` shows.
+    """
+    date = None if scheduled_at is None else to_date(scheduled_at, "scheduled_at")
+    zone, now, before = resolve_zone(date.tzinfo if date else None), clock.now(), previous_scheduled_at
+    record = RunRecord(
+        id=time.time_ns(),
+        job=identifier(job, "job"),
+        zone=zone,
+        scheduled=now if date is None else to_timestamp(date, zone),
+        state=State.running,
+        attempt=whole_number(attempt, "attempt", 1),
+        host=host_name(),
+        started=now,
+        payload=None if payload is None else json_text(payload, "payload"),
+        previous=None if before is None else to_timestamp(to_date(before, "previous_scheduled_at"), zone),
+    )
+    capture_log_records()
+    token = CURRENT.set(run := Run(record, Control(keeps_output=True)))
     try:
         yield run
     finally:
@@ -54,7 +89,12 @@ class _Time(clock.Clock):
 class VirtualClock:
     """A context manager. Jobs and schedulers started inside it follow it, and stop when it ends.
 
-    `start` is a datetime or ISO 8601 text; a naive one is in the system's zone. The default is now.
+    Example:
+        with VirtualClock("2030-01-01T00:00Z") as clock, scheduler:
+            clock.advance(days=7)
+
+    Args:
+        start: A datetime or ISO 8601 text; a naive one is in the system's zone. The default is now.
     """
 
     def __init__(self, start: datetime | str | None = None) -> None:
@@ -65,7 +105,7 @@ class VirtualClock:
         self._zone = resolve_zone(start.tzinfo if start else None)
         self._time = _Time(to_timestamp(start, self._zone) if start else clock.now())
         self._outer: list[clock.Clock] = []
-        self._awaited: set[Errand] = set()
+        self._awaited: set[LoopTask] = set()
 
     def __enter__(self) -> Self:
         self._outer.append(clock.current)
@@ -79,22 +119,32 @@ class VirtualClock:
             clock.current = self._outer.pop()
 
     def now(self) -> datetime:
+        """The virtual time."""
         return datetime.fromtimestamp(self._time.time(), self._zone)
 
     def advance(self, duration: Duration | None = None, /, **units: float) -> None:
-        """Let time pass, running each tick as it comes due. `units` are those of `timedelta`.
+        """Let time pass, running each tick as it comes due, and what has been enqueued.
 
         What a tick raises is raised here, with the clock at that tick, unless its job has an `error_handler`.
+
+        Args:
+            duration: How long. With none, it runs what is already waiting.
+            **units: Those of `timedelta`, in place of `duration` or added to it.
         """
-        for errands in self._steps(_microseconds(duration, units)):
-            if not all(is_turning(errand.lane.loop) for errand in errands):
+        for tasks in self._steps(_microseconds(duration, units)):
+            if not all(is_turning(task.bridge.loop) for task in tasks):
                 raise CronError(
                     "a coroutine tick needs its event loop: use `await clock.aadvance(...)` in it"
                 )
             time.sleep(0.00005)
 
     async def aadvance(self, duration: Duration | None = None, /, **units: float) -> None:
-        """Like `advance`, for use inside an event loop."""
+        """Like `advance`, for use inside an event loop.
+
+        Args:
+            duration: How long.
+            **units: Those of `timedelta`.
+        """
         import asyncio
 
         for turns, _ in enumerate(self._steps(_microseconds(duration, units))):
@@ -104,17 +154,21 @@ class VirtualClock:
         """Step the clock, forward as in a suspend or back, and let jobs react as they would.
 
         In an event loop, follow it with `await aadvance()` to let coroutine ticks finish.
+
+        Args:
+            duration: How far.
+            **units: Those of `timedelta`; negative to step back.
         """
         self._time.wall += _microseconds(duration, units)
-        for errands in self._steps(0):
-            if not all(is_turning(errand.lane.loop) for errand in errands):
+        for tasks in self._steps(0):
+            if not all(is_turning(task.bridge.loop) for task in tasks):
                 return
             time.sleep(0.00005)
 
     def _engines(self) -> list[Engine]:
         return [engine for engine in list(ENGINES) if engine.clock is self._time]
 
-    def _steps(self, length: int) -> Iterator[set[Errand]]:
+    def _steps(self, length: int) -> Iterator[set[LoopTask]]:
         """Move the time, yielding whenever there are coroutines to wait for."""
         if clock.current is not self._time:
             raise CronError("a VirtualClock moves only inside its `with` block")
@@ -123,7 +177,8 @@ class VirtualClock:
         now = self._time
         end = now.wall + length
         for engine in self._engines():
-            engine.refresh()
+            for action in engine.on_advance:
+                action()
         now.depth += 1
         try:
             while True:
@@ -139,30 +194,30 @@ class VirtualClock:
         finally:
             now.depth -= 1
 
-    def _serve(self) -> Iterator[set[Errand]]:
+    def _serve(self) -> Iterator[set[LoopTask]]:
         """Run what is waiting, one thing at a time."""
         outer = self._awaited  # a tick that moves the clock must not wait for itself
         while True:
             engines = self._engines()
             try:
-                while errands := _errands(engines) - outer:
-                    self._awaited = outer | errands
-                    yield errands
+                while tasks := _tasks(engines) - outer:
+                    self._awaited = outer | tasks
+                    yield tasks
                     for engine in engines:
                         with LOCK:
-                            engine.timer.on_turn()
+                            engine.stop_jobs_of_closed_loops()
             finally:
                 self._awaited = outer
             for engine in engines:
                 engine.reporter.flush()
             if self._time.errors and self._time.depth == 1:
                 raise self._time.errors.pop(0)
-            if _errands(engines) <= outer and not any(each.runner.workers.serve_one() for each in engines):
+            if _tasks(engines) <= outer and not any(each.runner.workers.serve_one() for each in engines):
                 return
 
 
-def _errands(engines: list[Engine]) -> set[Errand]:
-    return {errand for engine in engines if engine.lanes for errand in engine.lanes.errands()}
+def _tasks(engines: list[Engine]) -> set[LoopTask]:
+    return {task for engine in engines for task in engine.bridges.tasks()}
 
 
 def _microseconds(duration: Duration | None, units: dict[str, float]) -> int:

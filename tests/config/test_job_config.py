@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from ontick import CronError, CronTime, JobConfig, ShellCommand
-from ontick.runtime.job import OPTIONS
+from ontick.job import OPTIONS
 
 
 def test_it_takes_every_key_of_from_config():

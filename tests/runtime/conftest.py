@@ -56,4 +56,6 @@ def bare(gate):
     gate.set()
     for job in made:
         job.stop()
-        job._entry.engine.reporter.log.flush()  # or its counts would be logged in some later test
+        BARE_JOBS.stop(job._member)[
+            0
+        ].reporter.log.flush()  # or its counts would be logged in some later test

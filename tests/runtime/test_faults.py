@@ -12,9 +12,10 @@ import pytest
 
 from ontick import current_run
 from ontick.clock import SYSTEM
+from ontick.interpreter.threads import Bell
 from ontick.runtime import reporter
-from ontick.runtime.runner import Runner
-from ontick.runtime.threads import Bell
+from ontick.runtime.attempt import JobState
+from ontick.runtime.engine import ENGINES
 from tests.runtime.support import NEVER, assert_each_tick_once, fail, nothing, slots
 from tests.support import wait_until
 
@@ -130,19 +131,18 @@ class TestRaces:
         assert not job.is_callback_running
 
     def test_a_tick_that_ends_in_the_middle_of_stop(self, bare, gate, monkeypatch):
-        completions, when_over = [], Runner.when_over
+        completions, when_over = [], JobState.when_over
 
-        def then_let_the_tick_end(runner, entry, *rest):
-            when_over(runner, entry, *rest)
+        def then_let_the_tick_end(state, *rest):
+            when_over(state, *rest)
             gate.set()
-            wait_until(lambda: not entry.runs)
 
         job = bare(NEVER, gate.wait, lambda: completions.append(1), wait_for_completion=True)
         threading.Thread(target=job.fire_on_tick).start()
         wait_until(lambda: job.is_callback_running)
-        monkeypatch.setattr(Runner, "when_over", then_let_the_tick_end)
+        monkeypatch.setattr(JobState, "when_over", then_let_the_tick_end)
         job.stop()
-        wait_until(job._entry.engine.reporter.pools[0].is_idle)
+        wait_until(lambda: all(engine.reporter.pools[0].is_idle() for engine in list(ENGINES)))
         assert completions == [1]
 
     def test_a_wait_that_is_over_as_it_begins_still_ends(self):

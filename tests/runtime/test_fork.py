@@ -2,7 +2,7 @@
 
 import pytest
 
-from ontick.runtime.threads import NEEDS_SPARES
+from ontick.interpreter.threads import NEEDS_SPARES
 from tests.runtime.scripts import posix, run
 
 pytestmark = posix

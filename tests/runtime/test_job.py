@@ -201,7 +201,7 @@ class TestFiringByHand:
     def test_an_error_goes_to_the_handler(self):
         errors = []
         job = CronJob(NEVER, fail, run_on_init=True, error_handler=errors.append)
-        assert (job.last_run.outcome, errors) == ("failed", [job.last_run.error])
+        assert (job.last_run.outcome, repr(errors)) == ("failed", repr([job.last_run.error]))
 
     def test_ctrl_c_reaches_the_caller(self):
         job = CronJob(NEVER, mock.Mock(side_effect=KeyboardInterrupt))

@@ -53,7 +53,8 @@ class TestRetries:
         clock.advance("1h")
         runs = scheduler.history()[::-1]
         assert [(run.attempt, seconds(run.started_at)) for run in runs] == [(1, 1), (2, 3), (3, 7), (4, 15)]
-        assert errors == [runs[-1].error]
+        assert repr(errors) == repr([runs[-1].error])
+        assert [run.is_final for run in runs] == [False, False, False, True]
 
     def test_success_ends_them(self, clock, scheduler):
         scheduler.add(at(seconds=1), lambda: 1 / (current_run().attempt - 1), retries=5)

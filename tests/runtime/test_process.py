@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-from ontick.runtime.threads import NEEDS_SPARES
+from ontick.interpreter.threads import NEEDS_SPARES
 from tests.runtime.scripts import finish, has_ended, posix, run, script
 from tests.support import run_python, start_python
 

@@ -147,13 +147,13 @@ class TestSteering:
 
     def test_status(self, clock):
         scheduler = Scheduler()
-        assert scheduler.status() == (False, False, None, None, None)
+        assert scheduler.status() == (False, False, None, None, None, None)
         first = scheduler.add("@every 5s", scheduler.status, priority=1)
         scheduler.add("@every 5s", nothing)
         with scheduler:
             clock.advance("6s")
             assert first.last_run.result.oldest_waiting_tick == at(seconds=5)
-            assert scheduler.status() == (True, True, at(seconds=6), None, None)
+            assert scheduler.status() == (True, True, at(seconds=6), None, None, None)
             clock._time.elapsed += 10_000_000  # time passes, and the timer does not wake
             assert scheduler.status()[:2] == (True, False)
         assert scheduler.status()[:2] == (False, False)

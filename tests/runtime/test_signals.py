@@ -97,7 +97,7 @@ def test_a_handler_may_interrupt_any_call():
                 job.set_time("@every 1ms")
             signal.signal(signal.SIGALRM, signal.SIG_IGN)
             scheduler.stop()
-            timetable = scheduler._roster.last_engine.timetable
+            timetable = scheduler._jobs.started.backend.timetable
             say(len(seen) - len(set(seen)), timetable._slots, timetable._open)
         """)
     )

@@ -111,7 +111,7 @@ class TestScheduler:
         scheduler = live()
         old = run_and_hang(scheduler, gate.wait)
         job = scheduler.add(NEVER, gate.wait, name="new")
-        first = scheduler._roster.running
+        first = scheduler._jobs.running
         with ThreadPoolExecutor() as threads:
             stopping = threads.submit(scheduler.stop)
             wait_until(lambda: not job.is_active)
@@ -155,11 +155,11 @@ class TestEventLoops:
 
         asyncio.run(main())
 
-    def test_coroutines_hold_no_worker_while_they_await(self, live):
-        meeting, scheduler = asyncio.Barrier(50), live(worker_count=1)
-        for _ in range(50):
-            scheduler.add(NEVER, meeting.wait, run_on_init=True)
-        wait_until(lambda: outcomes(scheduler) == ["succeeded"] * 50)
+    def test_coroutines_hold_no_thread_while_they_await(self, live):
+        meeting, scheduler = asyncio.Barrier(600), live()  # more than the pool can have
+        for _ in range(600):
+            scheduler.add(NEVER, meeting.wait, run_on_init=True, concurrency=600)
+        wait_until(lambda: outcomes(scheduler) == ["succeeded"] * 600)
 
     def test_a_job_stops_when_its_loop_closes(self, caplog):
         scheduler = Scheduler()

@@ -1,18 +1,16 @@
 """The worker pool, on real threads."""
 
-import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from math import inf
 
 import pytest
 
 from ontick import CronError, Scheduler
-from ontick.runtime.overlap import MOST_IN_PROGRESS, MOST_WORKERS
 from ontick.runtime.pool import Pool
-from ontick.runtime.threads import own_cpu_clock
+from ontick.runtime.rules import MOST_IN_PROGRESS
+from ontick.runtime.runner import MOST_FOR_A_JOB as MOST_WORKERS
 from ontick.runtime.workers import worker_ceilings
 from tests.runtime.support import NEVER, nothing, outcomes
 from tests.support import wait_until
@@ -22,7 +20,7 @@ def add_due_together(count, tick, **options):
     scheduler = Scheduler(**options)
     soon = datetime.now(UTC) + timedelta(milliseconds=50)
     for _ in range(count):
-        scheduler.add(soon, tick, threshold=60_000)
+        scheduler.add(soon, tick, threshold=60_000, concurrency=count)
     return scheduler
 
 
@@ -74,20 +72,10 @@ def test_blocking_ticks_that_are_due_together_all_get_a_worker():
     assert outcomes(scheduler) == ["succeeded"] * 200
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere only the process has a clock")
-def test_a_workers_clock_does_not_count_what_other_threads_compute():
-    with ThreadPoolExecutor(1) as other:
-        theirs, mine = other.submit(own_cpu_clock).result(), own_cpu_clock()
-        before, end = theirs(), mine() + 0.05
-        while mine() < end:
-            pass
-        assert theirs() - before < 0.01
-
-
 def test_blocking_ticks_get_workers_many_at_a_look_while_the_main_thread_computes(monkeypatch):
-    looks, begun, gate, look = [], [], threading.Event(), Pool._look
+    steps, begun, gate, look = [], [], threading.Event(), Pool._look
     monkeypatch.setattr(
-        Pool, "_look", lambda self, step, *rest: looks.append(step) or look(self, step, *rest)
+        Pool, "_look", lambda self, step, *rest: steps.append(step) or look(self, step, *rest)
     )
     with add_due_together(100, lambda: begun.append(1) or gate.wait(30)):
         end = time.monotonic() + 20
@@ -95,7 +83,7 @@ def test_blocking_ticks_get_workers_many_at_a_look_while_the_main_thread_compute
             pass
         gate.set()
     assert len(begun) == 100
-    assert max(looks) > 1 or sys.platform != "linux"
+    assert max(steps) >= 16
 
 
 def test_ticks_that_only_compute_get_few_threads():

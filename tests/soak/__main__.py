@@ -90,7 +90,7 @@ def soak(minutes):
         last = int(time.time()) - 1
         for job in admin.jobs:
             admin.pause(job.name)
-        wait_until(lambda: query(url, "SELECT count(*) FROM ontick_claims") == [(0,)], 60)
+        wait_until(lambda: query(url, "SELECT count(*) FROM ontick_queue") == [(0,)], 60)
         for process in processes:
             process.terminate()
         assert [process.wait(60) for process in processes] == [0, 0, 0]

@@ -73,7 +73,7 @@ class Fleet(contextlib.ExitStack):
         admin = self.store.scheduler()
         for job in admin.jobs:
             admin.pause(job.name)
-        wait_until(lambda: self.store.count("claims") == 0, 60)
+        wait_until(lambda: self.store.count("queue") == 0, 60)
         self.stop(*self.processes)
         return admin.history(limit=10**6)
 

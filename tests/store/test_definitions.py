@@ -90,24 +90,24 @@ def test_a_finished_one_off_stays_finished(store):
     store.sql("DELETE FROM ontick_runs")
     scheduler = declare(store, date, lambda: ran.append(2), threshold=0)
     assert not scheduler.get("report").is_active
-    assert (store.next_due("report"), store.count("claims"), ran) == (None, 0, [1])
+    assert (store.next_due("report"), store.count("queue"), ran) == (None, 0, [1])
 
 
 def test_a_past_one_off_that_the_store_does_not_know_is_refused(store):
     with pytest.raises(CronError, match="in the past"):
         declare(store, datetime(2020, 1, 1))
-    assert (store.count("jobs"), store.count("processes")) == (0, 0)
+    assert (store.count("jobs"), store.count("workers")) == (0, 0)
     with pytest.raises(CronError, match="in the past"):
         store.scheduler().register(greeting(datetime(2020, 1, 1)))
 
 
 def test_a_job_that_nobody_declares_is_an_orphan_and_accrues_no_rows(store, caplog):
     declare(store, "@every 50ms").stop()
-    before = store.count("runs"), store.count("claims"), store.next_due("report")
+    before = store.count("runs"), store.count("queue"), store.next_due("report")
     with store.scheduler(lease="2s") as other:
         assert [(job.name, job.is_orphaned, job.config) for job in other.jobs] == [("report", True, None)]
         wait_until(lambda: "Job 'report' does not run until a process" in caplog.text)
-    assert (store.count("runs"), store.count("claims"), store.next_due("report")) == before
+    assert (store.count("runs"), store.count("queue"), store.next_due("report")) == before
 
 
 def test_remove_keeps_history_and_cancels_what_waits(store):
@@ -144,7 +144,7 @@ def test_a_job_registered_by_one_process_is_run_changed_and_ended_on_another(sto
         web.register(greeting("@every 50ms", payload={"tenant": "acme", "loudly": True}))
         wait_until(lambda: ("acme", True) in calls)
         web.unregister("acme")
-        wait_until(lambda: store.count("claims") == 0)
+        wait_until(lambda: store.count("queue") == 0)
     assert web.jobs == []
 
 
@@ -229,7 +229,7 @@ def test_start_and_run_on_init_apply_when_a_config_is_first_registered(store):
     for _ in range(2):
         web.register(greeting(run_on_init=True, wait_for_completion=False))
         web.register(greeting(name="off", start=False))
-    assert store.sql("SELECT job FROM ontick_claims") == [("acme",)]
+    assert store.sql("SELECT job FROM ontick_queue") == [("acme",)]
     assert web.get("off").is_paused
 
 
@@ -252,7 +252,7 @@ def test_stored_commands_run_only_when_allowed(store, tmp_path, kind, caplog):
     trusting.trigger("risky")
     with careful:
         wait_until(lambda: "allow_stored_commands=True" in caplog.text)
-        assert store.sql("SELECT process FROM ontick_claims") == [(None,)]
+        assert store.sql("SELECT process FROM ontick_queue") == [(None,)]
     with trusting:
         assert wait_until(trusting.history)[0].outcome == "succeeded"
     assert calls if kind == "on_complete" else proof.exists()
@@ -400,16 +400,16 @@ def test_a_registered_coroutine_is_wrapped_once(store, tick):
 def test_a_date_that_has_just_passed_runs_once(store, is_new):
     calls, date = [], datetime.now(UTC) - timedelta(seconds=30)
     with with_task(store, calls, lease="4s") as scheduler:
-        [(joined,)] = store.sql("SELECT seen_at FROM ontick_processes")
+        [(joined,)] = store.sql("SELECT seen_at FROM ontick_workers")
         # By now it has stopped looking so far back for due jobs.
-        wait_until(lambda: store.sql("SELECT seen_at FROM ontick_processes")[0][0] > joined + 900_000)
+        wait_until(lambda: store.sql("SELECT seen_at FROM ontick_workers")[0][0] > joined + 900_000)
         if not is_new:
             scheduler.register(greeting())
         scheduler.register(greeting(date))
         [run] = wait_until(scheduler.history)
         scheduler.register(greeting(date))
     assert (run.outcome, run.scheduled_at, len(calls)) == ("succeeded", date, 1)
-    assert (store.next_due("acme"), store.count("claims")) == (None, 0)
+    assert (store.next_due("acme"), store.count("queue")) == (None, 0)
 
 
 def test_a_date_that_would_not_run_is_refused_however_recent(store):
@@ -436,7 +436,7 @@ def test_a_registered_jobs_name_is_never_suggested(store):
 
 def let_time_pass(store):
     """Wait until the one process, whose lease is a second long, has done its upkeep a few times."""
-    seen = "SELECT seen_at FROM ontick_processes"
+    seen = "SELECT seen_at FROM ontick_workers"
     [(before,)] = store.sql(seen)
     wait_until(lambda: store.sql(seen)[0][0] > before + 1_200_000)
 
@@ -445,7 +445,7 @@ def test_a_tick_that_has_long_waited_runs_as_soon_as_its_job_moves_to_a_served_q
     scheduler = with_task(store, [], queues=["default"], lease="1s")
     scheduler.register(greeting(queue="mail"))
     scheduler.trigger("acme")
-    store.sql("UPDATE ontick_claims SET run_at = run_at - 600000000")
+    store.sql("UPDATE ontick_queue SET run_at = run_at - 600000000")
     with scheduler:
         let_time_pass(store)
         scheduler.register(greeting())

@@ -29,12 +29,12 @@ def hold_claim(store, *, expires_in, shift=0):
     """Leave a tick of the job as if another process were running it."""
     now = int(time.time() * 1e6) + shift
     store.sql(
-        "INSERT INTO ontick_processes VALUES ('other', 'other:1', 'null', :now, :now, :end)",
+        "INSERT INTO ontick_workers VALUES ('other', 'other:1', 'null', :now, :now, :end)",
         now=now,
         end=now + int(expires_in * 1e6),
     )
     store.sql(
-        "INSERT INTO ontick_claims (job, priority, scheduled_at, run_at, process, claimed_at)"
+        "INSERT INTO ontick_queue (job, priority, scheduled_at, run_at, process, claimed_at)"
         " VALUES ('report', 100, :now, :now, 'other', :now)",
         now=now,
     )
@@ -73,7 +73,7 @@ def test_a_change_to_a_zones_rules_neither_loses_nor_repeats_a_tick(store, moved
         pass
     store.set_due("report", stored)
     with scheduler:
-        wait_until(lambda: store.next_due("report") != stored and not store.count("claims"))
+        wait_until(lambda: store.next_due("report") != stored and not store.count("queue"))
     ran = [run.scheduled_at for run in scheduler.history()]
     expected = ([tick], tick.timestamp() + 86400) if moved_by < 0 else ([], tick.timestamp())
     assert (ran, store.next_due("report")) == expected
@@ -99,7 +99,7 @@ def test_a_claim_that_waited_long_for_its_task_is_found_when_the_task_arrives(st
         web = store.scheduler()
         web.register(JobConfig(NEVER, name="acme", task="noop"))
         web.trigger("acme")
-        store.sql("UPDATE ontick_claims SET run_at = run_at - :year", year=YEAR)
+        store.sql("UPDATE ontick_queue SET run_at = run_at - :year", year=YEAR)
         scheduler.task("noop")(lambda: None)
         assert wait_until(scheduler.history)[0].outcome == "succeeded"
 
@@ -141,7 +141,7 @@ def test_a_lease_that_runs_out_says_why_its_tick_is_cancelled(store, caplog):
     with with_job(store, NEVER, tick, lease="2s") as scheduler:
         scheduler.trigger("report")
         assert began.wait(30)
-        store.sql("ALTER TABLE ontick_processes RENAME TO away")
+        store.sql("ALTER TABLE ontick_workers RENAME TO away")
         assert cancelled.wait(30)
         wait_until(lambda: "The lease of 2s was not renewed in time" in caplog.text)
 
@@ -232,11 +232,11 @@ def test_the_search_for_work_does_not_pass_a_claim_that_waits_for_a_worker(store
     scheduler.add(NEVER, lambda: release.wait(30), name="slow", priority=1)
     for name in ("slow", "report"):
         scheduler.trigger(name)
-    store.sql("UPDATE ontick_claims SET run_at = run_at - :year", year=YEAR)
+    store.sql("UPDATE ontick_queue SET run_at = run_at - :year", year=YEAR)
     with scheduler:
         renewals = set()
         wait_until(
-            lambda: renewals.update(store.sql("SELECT seen_at FROM ontick_processes")) or len(renewals) > 4
+            lambda: renewals.update(store.sql("SELECT seen_at FROM ontick_workers")) or len(renewals) > 4
         )
         release.set()
         wait_until(lambda: scheduler.history("report"))

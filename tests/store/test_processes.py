@@ -140,7 +140,7 @@ def test_forked_children_join_with_identities_of_their_own(store, parent_runs):
     history = store.scheduler().history(limit=10**6)
     assert len({run.host for run in history}) >= 2
     assert len({(run.job, run.scheduled_at) for run in history}) == len(history)
-    assert store.count("processes") == 0
+    assert store.count("workers") == 0
 
 
 def test_exiting_without_stop_gives_the_running_tick_to_the_next_process(store):
@@ -156,7 +156,7 @@ def test_exiting_without_stop_gives_the_running_tick_to_the_next_process(store):
     """
     assert run_python(script, store.url).returncode == 3
     assert [run.outcome for run in store.scheduler().history()] == ["abandoned"]
-    assert store.sql("SELECT attempt, process FROM ontick_claims") == [(2, None)]
+    assert store.sql("SELECT attempt, process FROM ontick_queue") == [(2, None)]
 
 
 def test_the_web_example_runs_each_tick_once_in_three_workers(store, tmp_path):
@@ -177,7 +177,7 @@ def test_the_web_example_runs_each_tick_once_in_three_workers(store, tmp_path):
     with subprocess.Popen(command, env=os.environ | {"ONTICK_STORE": store.url}, cwd=tmp_path) as server:
         try:
             admin = store.scheduler()
-            wait_until(lambda: admin.history() and store.count("processes") == 3, 90)
+            wait_until(lambda: admin.history() and store.count("workers") == 3, 90)
             url = f"http://127.0.0.1:{port}/tenants/acme/report?schedule=@every+200ms"
             urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
                 urllib.request.Request(url, method="PUT")
@@ -187,4 +187,4 @@ def test_the_web_example_runs_each_tick_once_in_three_workers(store, tmp_path):
             server.terminate()
     history = admin.history(limit=10**6)
     assert len({(run.job, run.scheduled_at) for run in history}) == len(history)
-    assert store.count("processes") == 0
+    assert store.count("workers") == 0

@@ -108,7 +108,7 @@ def test_waiting_for_a_claim_or_a_worker_is_not_lateness(store):
         wait_until(lambda: blocker.is_callback_running)
         due = datetime.now(UTC) + timedelta(seconds=0.5)
         scheduler.add(due, recorder(runs), name="strict", threshold=1)
-        wait_until(lambda: store.count("claims") == 2)
+        wait_until(lambda: store.count("queue") == 2)
         release.set()
         wait_until(lambda: outcomes(scheduler, "strict"))
     assert outcomes(scheduler, "strict") == ["succeeded"]
@@ -145,18 +145,18 @@ def test_a_pending_retry_survives_a_restart(store):
     first.trigger("flaky")
     wait_until(first.history)
     first.stop()
-    [(run_at,)] = store.sql("SELECT run_at FROM ontick_claims")
+    [(run_at,)] = store.sql("SELECT run_at FROM ontick_queue")
     assert run_at / 1e6 == pytest.approx(time.time() + 3600, abs=60)
     assert handled == []
 
-    store.sql("UPDATE ontick_claims SET run_at = 0")
+    store.sql("UPDATE ontick_queue SET run_at = 0")
     second = start()
     wait_until(lambda: len(second.history()) == 2)
     last, earlier = second.history()
     assert (earlier.attempt, last.attempt, last.scheduled_at) == (1, 2, earlier.scheduled_at)
     assert str(last.error) == "ZeroDivisionError: division by zero"
     assert [type(error) for error in handled] == [ZeroDivisionError]
-    assert store.count("claims") == 0
+    assert store.count("queue") == 0
 
 
 def test_a_pause_holds_across_restarts_and_owes_nothing(store):
@@ -168,7 +168,7 @@ def test_a_pause_holds_across_restarts_and_owes_nothing(store):
     with worker:
         assert worker.get("busy").is_paused
         assert store.next_due("busy") is None
-        wait_until(lambda: store.count("claims") == 0)
+        wait_until(lambda: store.count("queue") == 0)
         runs.clear()
         admin.trigger("busy")
         wait_until(lambda: runs)
@@ -187,7 +187,7 @@ def test_pausing_records_what_was_owed_and_runs_none_of_it(store, hourly):
     store.set_due("report", last)
     scheduler.pause("report")
     assert outcomes(scheduler) == ["missed"]
-    assert store.count("claims") == 0
+    assert store.count("queue") == 0
 
 
 def test_time_for_which_a_job_was_stopped_owes_nothing(store, hourly):
@@ -213,7 +213,7 @@ def test_the_most_urgent_is_claimed_first_and_reserved_workers_stay_free(store):
             )
             scheduler.trigger(f"p{priority}")
         wait_until(lambda: scheduler.history("p5"))
-        assert store.sql("SELECT job FROM ontick_claims WHERE process IS NOT NULL") == [("blocker",)]
+        assert store.sql("SELECT job FROM ontick_queue WHERE process IS NOT NULL") == [("blocker",)]
         release.set()
         wait_until(lambda: len(order) == 4)
     assert order == ["p5", "p20", "p50", "p90"]
@@ -235,7 +235,7 @@ def test_a_scheduler_claims_only_its_queues_and_its_own_code(store):
             "backup": False,
         }
     assert sorted(ran) == [("mail", "send"), ("other", "backup")]
-    assert store.sql("SELECT job FROM ontick_claims") == [("resize",)]
+    assert store.sql("SELECT job FROM ontick_queue") == [("resize",)]
 
 
 def test_a_full_scheduler_leaves_ticks_to_one_with_room(store):
@@ -261,7 +261,7 @@ def test_a_job_that_hangs_leaves_workers_for_the_others(store):
         wait_until(lambda: "overlapped" in outcomes(scheduler, "hangs"))
         scheduler.add("@every 20ms", recorder(runs), name="healthy")
         wait_until(lambda: len(runs) > 5)
-        assert store.sql("SELECT count(*) FROM ontick_claims WHERE job = 'hangs'") == [(100,)]
+        assert store.sql("SELECT count(*) FROM ontick_queue WHERE job = 'hangs'") == [(100,)]
         scheduler.pause("hangs")
         release.set()
 
@@ -284,7 +284,7 @@ def test_a_thread_past_its_limit_is_recorded_at_once_and_keeps_its_claim(store):
         wait_until(scheduler.history)
         scheduler.trigger("stuck")
         release.set()
-        wait_until(lambda: store.count("claims") == 0)
+        wait_until(lambda: store.count("queue") == 0)
     assert outcomes(scheduler) == ["timed_out", "overlapped"]
 
 
@@ -301,7 +301,7 @@ def test_a_run_cut_short_by_shutdown_follows_on_crash(store, on_crash, expected)
     wait_until(lambda: job.is_callback_running)
     scheduler.stop("0s")
     with scheduler:
-        wait_until(lambda: store.count("claims") == 0)
+        wait_until(lambda: store.count("queue") == 0)
     assert outcomes(scheduler) == expected
 
 
@@ -321,7 +321,7 @@ def test_reruns_are_bounded_and_use_up_no_retry(store):
         wait_until(lambda attempt=attempt: attempt in attempts)
         scheduler.stop("0s")
     assert outcomes(scheduler) == ["abandoned"] * 4
-    assert store.count("claims") == 0
+    assert store.count("queue") == 0
 
 
 def test_shutdown_releases_claims_that_had_not_begun(store):
@@ -339,8 +339,8 @@ def test_shutdown_releases_claims_that_had_not_begun(store):
     wait_until(lambda: not scheduler.status().running)
     release.set()
     stopper.join()
-    assert store.sql("SELECT attempt, process FROM ontick_claims") == [(1, None)]
-    assert (store.count("processes"), store.count("abilities")) == (0, 0)
+    assert store.sql("SELECT attempt, process FROM ontick_queue") == [(1, None)]
+    assert (store.count("workers"), store.count("declarations")) == (0, 0)
     with scheduler:
         wait_until(lambda: len(runs) == 2)
     assert outcomes(scheduler) == ["succeeded", "succeeded"]
@@ -362,11 +362,11 @@ def test_a_process_taken_for_dead_cancels_its_tick_and_cannot_overwrite_its_succ
         job = scheduler.add(NEVER, tick, name="job", run_on_init=True)
         wait_until(lambda: job.is_callback_running)
         with Database(store.url).transaction() as tx:
-            hosts = dict(tx.connection.exec_driver_sql("SELECT id, host FROM ontick_processes").all())
-            tx.connection.exec_driver_sql("UPDATE ontick_processes SET expires_at = 0")
+            hosts = dict(tx.connection.exec_driver_sql("SELECT id, host FROM ontick_workers").all())
+            tx.connection.exec_driver_sql("UPDATE ontick_workers SET expires_at = 0")
             claims.abandon(tx, hosts)
         assert cancelled.wait(20)
-        wait_until(lambda: store.count("claims") == 0)
+        wait_until(lambda: store.count("queue") == 0)
     assert [(run.outcome, run.result) for run in scheduler.history()] == [
         ("succeeded", 2),
         ("abandoned", None),
@@ -395,7 +395,7 @@ def test_a_commit_whose_answer_is_lost_neither_loses_nor_repeats_a_tick(store, c
         scheduler.add("@every 50ms", recorder(runs), name="job", wait_for_completion=False)
         wait_until(lambda: len(faults) == 4 and len(runs) > 60)
         scheduler.pause("job")
-        wait_until(lambda: store.count("claims") == 0)
+        wait_until(lambda: store.count("queue") == 0)
     times = sorted(run.scheduled_at for run in scheduler.history(limit=10_000))
     assert {later - earlier for earlier, later in pairwise(times)} == {timedelta(milliseconds=50)}
     assert len({run.scheduled_at for run in runs}) == len(runs)

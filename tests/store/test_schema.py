@@ -55,7 +55,7 @@ def test_many_schedulers_can_create_the_schema_at_once(store):
 
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(start, range(6)))
-    assert (store.count("schema"), store.count("jobs"), store.count("processes")) == (1, 20, 6)
+    assert (store.count("schema"), store.count("jobs"), store.count("workers")) == (1, 20, 6)
 
 
 def test_a_newer_schema_is_refused_untouched(store):

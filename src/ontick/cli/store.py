@@ -53,7 +53,7 @@ def jobs() -> None:
 @json_option
 def list_jobs(store: str, as_json: bool) -> None:
     """List the jobs. An orphaned one is one that no live process can run."""
-    from ontick.config.summary import Summary, summarise
+    from ontick.summary import Summary, summarise
 
     listed = sorted(map(summarise, _open(store).jobs), key=lambda job: job.name)
     if as_json:
@@ -172,12 +172,12 @@ def history(name: str | None, limit: int, store: str, as_json: bool) -> None:
       ontick history --store sqlite:///jobs.db
       ontick history backup --limit 100 --json
     """
-    from ontick.runtime.roster import unknown_job
+    from ontick.errors import unknown_job
 
     scheduler = _open(store)
     runs = scheduler.history(name, limit)
     if name is not None and not runs and scheduler.get(name) is None:
-        raise unknown_job(name, [job.name or "" for job in scheduler.jobs])
+        raise unknown_job(name, [job.name or "" for job in scheduler.find_jobs(limit=1000)])
     if as_json:
         print_json([{field: getattr(run, field) for field in _RUN_FIELDS} for run in runs])
     elif runs:

@@ -1,73 +1,106 @@
 """Making a runnable job from a `JobConfig`."""
 
-import inspect
-import json
 import pkgutil
-from collections.abc import Callable, Mapping
-from functools import lru_cache
-from types import FunctionType
-from typing import Any
+from collections.abc import Callable
 
-from ontick.config.job_config import JobConfig, Plain, import_path
-from ontick.errors import CronError, did_you_mean, summarise
-from ontick.runtime.job import CronJob
+from ontick.config.job_config import JobConfig, Plain, checked_timing, import_path, parsed_command
+from ontick.errors import CronError, summarise
+from ontick.json_data import json_text
+from ontick.runtime.policy import to_policy
+from ontick.runtime.spec import JobSpec, Work, check_isolation, group_of
+from ontick.runtime.tasks import Tasks, check_payload
+from ontick.schedule import timeline_of
 from ontick.schedule.zones import Zone
-from ontick.ticks.function import Callback, is_coroutine_function, refuse_generator
+from ontick.ticks.base import Tick
+from ontick.ticks.function import (
+    Call,
+    bind,
+    check_takes,
+    is_coroutine_function,
+    refuse_generator,
+    to_callable,
+)
 
 
 class Builder:
-    """Knows a scheduler's tasks, and whether it may run commands that it did not write."""
+    """Knows a scheduler's tasks, and whether it may run commands that it did not write.
 
-    def __init__(self, time_zone: Zone | None, allow_stored_commands: bool) -> None:
-        self.tasks: dict[str, Callable[..., object]] = {}
+    `job_named` gives the `CronJob` that an `on_complete` gets as its context.
+    """
+
+    def __init__(
+        self,
+        time_zone: Zone | None,
+        allow_stored_commands: bool,
+        job_named: Callable[[str], object] = lambda name: None,
+    ) -> None:
+        self.tasks = Tasks()
         self.allows_commands = allow_stored_commands
-        self._time_zone = time_zone
+        self.time_zone, self._job_named = time_zone, job_named
 
     def check(self, config: JobConfig) -> None:
         """Check a config on its way to the store. This process need not have its task."""
         self._check_trust(config)
         if config.task is not None and config.task in self.tasks:
-            self._tick(config)
+            self.tasks.payload_text(config.task, config.payload)
+            check_isolation(self.tasks[config.task].function, config.timing(None)[1])
 
-    def build(self, config: JobConfig, *, trusted: bool) -> CronJob:
+    def build(self, config: JobConfig, *, trusted: bool) -> JobSpec:
         if not trusted:
             self._check_trust(config)
-        options = config.options()
-        if config.time_zone is None and config.utc_offset is None:
-            options["time_zone"] = self._time_zone
-        for key in ("on_complete", "error_handler"):
-            if (callback := getattr(config, key)) is not None:
-                options[key] = _load(callback)
-        job = CronJob(on_tick=self._tick(config), **options)
-        job._config = config
-        return job
+        cron_time, options = checked_timing(config, self.time_zone)
+        timeline = timeline_of(cron_time, options.get("start_at"))
+        on_complete = None if config.on_complete is None else self._on_complete(config, config.on_complete)
+        if config.on_tick is None:
+            task = self.tasks.known(config.task or "")
+            work = task.work(config.name, options, timeline.zone, timeline)
+            if payload := self.tasks.payload_text(task.name, config.payload):
+                work = work._replace(payload=payload)
+        else:
+            tick = parsed_command(config) or _load(config.on_tick, "on_tick")
+            call, payload = _bind(config, tick, on_complete)
+            kind = is_coroutine_function(tick), group_of(tick)
+            work = Work(config.name, to_policy(options), timeline.zone, timeline, call, *kind, None, payload)
+        if config.error_handler is not None:
+            check_takes(handler := _load(config.error_handler, "error_handler"), "error_handler", "exception")
+            work = work._replace(error_handler=handler)
+        if config.isolate:
+            check_isolation(work.call, work.policy)
+        return JobSpec(work, cron_time, timeline, on_complete, config.unref_timeout, config)
 
     def _check_trust(self, config: JobConfig) -> None:
         if config.needs_trust and not self.allows_commands:
             raise CronError(
-                f"job {config.name!r} has a stored command, SQL or import path, "
+                f"job {config.name!r} has a stored command, SQL, import path or ${{NAME}}, "
                 "which runs only under Scheduler(allow_stored_commands=True)"
             )
 
-    def _tick(self, config: JobConfig) -> Callback:
-        if config.on_tick is not None:
-            tick = getattr(config, "_command", None) or _load(config.on_tick)
-            # Given the job as its context, a function whose payload was forgotten would seem to work.
-            if callable(tick) and import_path(config.on_tick) and (config.payload or config.context is None):
-                return _with_payload(tick, config.payload, config.tick)
-            return tick
-        task = config.task or ""
-        if task not in self.tasks:
-            raise CronError(
-                f"no task named {task!r} is registered with @scheduler.task{did_you_mean(task, self.tasks)}"
-            )
-        return _with_payload(self.tasks[task], config.payload, f"task {task!r}")
+    def _on_complete(self, config: JobConfig, plain: Plain) -> Call:
+        callback = _load(plain, "on_complete")
+        bound = bind(callback, "on_complete", config.context, None)
+        if bound is callback or config.context is not None:
+            return bound
+        return lambda: bind(callback, "on_complete", self._job_named(config.name), None)()
 
 
-def _load(tick: Plain) -> Callback:
+def _bind(
+    config: JobConfig, tick: Callable[..., object], on_complete: Call | None
+) -> tuple[Call, str | None]:
+    """What to call, and the payload to call it with."""
+    if isinstance(tick, Tick):
+        return tick, None
+    if config.context is not None and not config.payload:
+        return bind(tick, "on_tick", config.context, on_complete), None
+    # A function is not given the job as its context, or one whose payload was forgotten would seem to work.
+    refuse_generator(tick, config.tick)
+    check_payload(tick, config.payload or {}, config.tick)
+    return tick, json_text(config.payload, "payload") if config.payload else None
+
+
+def _load(tick: Plain, role: str) -> Callable[..., object]:
     path = import_path(tick)
     if path is None:
-        return tick
+        return to_callable(tick, role)
     try:
         function: object = pkgutil.resolve_name(path)
     except (Exception, SystemExit) as error:
@@ -75,29 +108,3 @@ def _load(tick: Plain) -> Callback:
     if not callable(function):
         raise CronError(f"{path} is a {type(function).__name__}, not a function")
     return function
-
-
-_signature = lru_cache(maxsize=1024)(inspect.signature)  # many jobs share one task
-
-
-def _with_payload(
-    function: Callable[..., object], payload: Mapping[str, Any] | None, what: str
-) -> Callable[[], object]:
-    refuse_generator(function, what)
-    try:
-        (_signature if isinstance(function, FunctionType) else inspect.signature)(function).bind(
-            **payload or {}
-        )
-    except TypeError as error:
-        raise CronError(f"the payload does not fit {what}: {error}") from None
-    except ValueError:  # some built-ins have no signature
-        pass
-    text = json.dumps(payload or {})  # each run gets its own copy, as it may change what it is given
-
-    def call() -> Any:
-        return function(**json.loads(text))
-
-    async def wait() -> object:
-        return await call()
-
-    return wait if is_coroutine_function(function) else call

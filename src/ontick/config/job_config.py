@@ -5,15 +5,17 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, fields, replace
-from datetime import datetime, timedelta
-from operator import attrgetter, is_
+from datetime import date, timedelta
+from operator import attrgetter
 from typing import Any, Self, TypeAlias
 
+from ontick.checks import flag, identifier, to_date, to_day
 from ontick.durations import Duration, to_text
 from ontick.errors import CronError
-from ontick.runtime.job import Schedule, to_cron_time
+from ontick.json_data import json_text
 from ontick.runtime.options import read_options
-from ontick.runtime.policy import Missed, OnCrash, Policy, flag, identifier, make_policy, to_date
+from ontick.runtime.policy import Missed, OnCrash, Policy, check_options, to_policy
+from ontick.runtime.spec import Schedule, to_cron_time
 from ontick.schedule import CronTime, Days, timeline_of
 from ontick.schedule.zones import Zone, zone_name
 from ontick.ticks.function import label, to_callable
@@ -21,23 +23,40 @@ from ontick.ticks.shell import ShellCommand
 
 Plain: TypeAlias = str | Mapping[str, Any]
 
-LARGEST = 1_000_000
 _IMPORT_PATH = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 
 
-class _KeepsCommand:
-    """Room for the command that was parsed to check it, outside the fields that are compared and stored."""
+class _Checked:
+    """Room for what was worked out to check a config, outside the fields that are compared and stored."""
 
     __slots__ = ("_command",)
 
 
 @dataclass(frozen=True, slots=True, repr=False)
-class JobConfig(_KeepsCommand):
-    """A job with `CronJob`'s options, checked when it is made.
+class JobConfig(_Checked):
+    """A job as plain data, checked when it is made.
 
-    Its tick is `task`, the name of a function registered with `@scheduler.task`, or else `on_tick`: a
-    command, `{"sql": ..., "database": ...}` or `{"function": "package.module:name"}`. A task or a function
-    is given `payload` as keyword arguments. With no `name`, it is named by a fingerprint of its content.
+    An option that is left as None is its task's, or else the default.
+
+    Example:
+        scheduler.register(JobConfig("0 9 * * mon", name="report:acme", task="report", payload={"id": 7}))
+
+    Args:
+        cron_time: A cron expression, a `CronTime`, or a `datetime` at which to run once.
+        on_tick: In place of `task`: a command, `{"sql": ..., "database": ...}` or
+            `{"function": "package.module:name"}`.
+        name: The default is a fingerprint of its content.
+        task: The name of a function that is decorated with `@scheduler.task`.
+        payload: Keyword arguments for the task or the function, as JSON data.
+        on_complete: In the forms of `on_tick`.
+        error_handler: As `{"function": "package.module:name"}`.
+        context: JSON data, given to a function that has no payload.
+        start: False registers it stopped; in a store, paused.
+        run_on_init: Also run it once when it is first loaded.
+        wait_for_completion: As for `CronJob`, but on by default.
+        unref_timeout, time_zone, utc_offset, days, threshold, missed, time_limit, retries, retry_delay,
+            jitter, start_at, end_at, priority, queue, on_crash, concurrency, lock, isolate, ping_url:
+            As for `CronJob`.
     """
 
     cron_time: Schedule
@@ -59,14 +78,18 @@ class JobConfig(_KeepsCommand):
     threshold: float | None = None
     missed: Missed | None = None
     time_limit: Duration | None = None
-    retries: int = 0
-    retry_delay: Duration = "1s"
+    retries: int | None = None
+    retry_delay: Duration | None = None
     jitter: Duration | None = None
-    start_at: datetime | str | None = None
-    end_at: datetime | str | None = None
-    priority: int = 100
-    queue: str = "default"
-    on_crash: OnCrash = "rerun"
+    start_at: date | str | None = None
+    end_at: date | str | None = None
+    priority: int | None = None
+    queue: str | None = None
+    on_crash: OnCrash | None = None
+    concurrency: int | None = None
+    lock: str | None = None
+    isolate: bool | None = None
+    ping_url: str | None = None
 
     def __post_init__(self) -> None:
         for key, value in (self._plain_timing() | self._plain_ticks()).items():
@@ -74,38 +97,45 @@ class JobConfig(_KeepsCommand):
         for key in ("start", "run_on_init", "unref_timeout"):
             flag(getattr(self, key), key)
         if self.name in ("", None):
-            content = json.dumps(self.to_dict() | {"name": ""}, sort_keys=True)
+            telling = dict(item for item in self.to_dict().items() if item not in _NOT_IN_FINGERPRINT)
+            content = json.dumps(telling | {"name": ""}, sort_keys=True)
             digest = hashlib.sha256(content.encode()).hexdigest()[:16]
             object.__setattr__(self, "name", f"{(self.task or 'job')[:100]}-{digest}")
         identifier(self.name, "name")
 
     @classmethod
     def from_dict(cls, mapping: Mapping[str, Any]) -> Self:
-        """Read keys in snake_case or camelCase. An unknown one is an error that suggests the near match."""
+        """Read keys in snake_case or camelCase. An unknown one is an error that suggests the near match.
+
+        Args:
+            mapping: The parameters of `JobConfig`, by name.
+        """
         options = read_options(mapping, _DEFAULTS)
         if "cron_time" not in options:
             raise CronError("a job needs cron_time")
         return cls(**options)
 
     def to_dict(self) -> dict[str, Any]:
-        """What differs from the defaults, ready for JSON. A database URL is given as it was written."""
+        """What was given, ready for JSON. A database URL is given as it was written."""
         return {key: value for key, default in _DEFAULTS.items() if (value := getattr(self, key)) != default}
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with these changes, under the same name."""
+        """A copy with these changes, under the same name.
+
+        Args:
+            **changes: Parameters of `JobConfig`.
+        """
         read_options(changes, _DEFAULTS)
         return replace(self, **changes)
 
-    def options(self) -> dict[str, Any]:
-        """The keyword arguments for a `CronJob`, other than its callbacks and those that start it."""
-        return dict(zip(_PASSED_ON, _passed_on(self), strict=True))
-
     def timing(self, default_zone: Zone | None) -> tuple[CronTime, Policy]:
-        """The schedule and the run policy, in the given zone unless the config names one."""
-        zone = default_zone if self.time_zone is None and self.utc_offset is None else self.time_zone
-        cron_time = to_cron_time(self.cron_time, zone, self.utc_offset, self.days)
-        options = dict(zip(Policy._fields, _of_policy(self), strict=True))
-        return cron_time, make_policy(timeline_of(cron_time).zone, **options)
+        """The schedule and the run policy.
+
+        Args:
+            default_zone: Used unless the config names a zone.
+        """
+        cron_time, options = checked_timing(self, default_zone)
+        return cron_time, to_policy(options)
 
     @property
     def tick(self) -> str:
@@ -116,8 +146,9 @@ class JobConfig(_KeepsCommand):
 
     @property
     def needs_trust(self) -> bool:
-        """Whether it names a command, SQL or an import path, rather than only a registered task."""
-        return (self.on_tick, self.on_complete, self.error_handler) != (None, None, None)
+        """Whether it names a command, SQL, an import path or an environment variable, and not only a task."""
+        names_code = (self.on_tick, self.on_complete, self.error_handler) != (None, None, None)
+        return names_code or "${" in (self.ping_url or "")
 
     def __hash__(self) -> int:
         return hash((self.name, self.cron_time))
@@ -126,12 +157,8 @@ class JobConfig(_KeepsCommand):
         return f"<JobConfig {self.name!r} at {self.cron_time!r}: {self.tick}>"
 
     def _plain_timing(self) -> dict[str, Any]:
-        if all(map(is_, _of_policy(self), _DEFAULT_POLICY)):  # there is only the schedule to check
-            cron_time = to_cron_time(self.cron_time, self.time_zone, self.utc_offset, self.days)
-            plain = {}
-        else:
-            cron_time, _ = self.timing(None)
-            plain = self._plain_policy()
+        cron_time, options = checked_timing(self, None)
+        plain = self._plain_policy() if options else {}
         return plain | {
             "cron_time": cron_time.source if isinstance(cron_time.source, str) else str(cron_time),
             "time_zone": None if cron_time.time_zone is None else zone_name(timeline_of(cron_time).zone),
@@ -146,7 +173,7 @@ class JobConfig(_KeepsCommand):
                 plain[key] = to_text(duration.total_seconds())
         for key in ("start_at", "end_at"):
             if (moment := getattr(self, key)) is not None:
-                plain[key] = to_date(moment, key).isoformat()
+                plain[key] = (to_day(moment) or to_date(moment, key)).isoformat()
         return plain
 
     def _plain_ticks(self) -> dict[str, Any]:
@@ -155,7 +182,11 @@ class JobConfig(_KeepsCommand):
         if self.task is not None:
             identifier(self.task, "task")
         keys = ("on_tick", "on_complete", "error_handler", "payload", "context")
-        plain = {key: _json_copy(value, key) for key in keys if (value := getattr(self, key)) is not None}
+        plain = {
+            key: json.loads(json_text(value, key))
+            for key in keys
+            if (value := getattr(self, key)) is not None
+        }
         for key in plain.keys() & keys[:3]:
             if not import_path(plain[key]):
                 if key == "error_handler":
@@ -175,12 +206,32 @@ class JobConfig(_KeepsCommand):
 
 
 _DEFAULTS = {field.name: field.default for field in fields(JobConfig)}
-_PASSED_ON = _DEFAULTS.keys() - {
-    *("on_tick", "task", "payload", "on_complete", "error_handler"),
-    *("start", "run_on_init", "unref_timeout"),
-}
-_passed_on, _of_policy = attrgetter(*_PASSED_ON), attrgetter(*Policy._fields)
-_DEFAULT_POLICY = [_DEFAULTS[key] for key in Policy._fields]
+_of_policy = attrgetter(*Policy._fields)
+# Stored jobs are found by their fingerprints, which do not count an option that is given its default.
+_NOT_IN_FINGERPRINT = [
+    ("retries", 0),
+    ("retry_delay", "1s"),
+    ("priority", 100),
+    ("queue", "default"),
+    ("on_crash", "rerun"),
+]
+
+
+def checked_timing(config: JobConfig, default_zone: Zone | None) -> tuple[CronTime, dict[str, Any]]:
+    """A config's schedule, and those options for running that it gives."""
+    zone = default_zone if config.time_zone is None and config.utc_offset is None else config.time_zone
+    cron_time = to_cron_time(config.cron_time, zone, config.utc_offset, config.days)
+    given = {
+        key: value for key, value in zip(Policy._fields, _of_policy(config), strict=True) if value is not None
+    }
+    if given.get("wait_for_completion") is True:
+        del given["wait_for_completion"]
+    return cron_time, check_options(given, timeline_of(cron_time).zone) if given else {}
+
+
+def parsed_command(config: JobConfig) -> ShellCommand | None:
+    """Its tick, if that is a command. It was parsed when the config was checked."""
+    return getattr(config, "_command", None)
 
 
 def import_path(tick: Plain) -> str | None:
@@ -193,36 +244,3 @@ def import_path(tick: Plain) -> str | None:
             "a function is written {'function': 'package.module:name'}, with its arguments in payload"
         )
     return path
-
-
-def _refuse(part: object) -> object:
-    if isinstance(part, Mapping):
-        return dict(part)
-    hint = "; register a function with @scheduler.task, and name it in task" if callable(part) else ""
-    raise TypeError(f"it holds a {type(part).__name__}{hint}")
-
-
-_ENCODER, _DECODER = json.JSONEncoder(default=_refuse, allow_nan=False), json.JSONDecoder()
-
-
-def _json_copy(value: object, key: str) -> Any:
-    try:
-        text = _ENCODER.encode(value)
-        copy = _DECODER.raw_decode(text)[0]
-        if copy != value:
-            _check_keys(value)
-    except (TypeError, ValueError, RecursionError) as error:
-        raise CronError(f"{key} must be plain JSON data: {error}") from None
-    if len(text) > LARGEST:
-        raise CronError(f"{key} is larger than {LARGEST:,} characters as JSON")
-    return copy
-
-
-def _check_keys(value: object) -> None:
-    """JSON would turn other keys into text, and the task would get something else than was registered."""
-    if isinstance(value, Mapping):
-        if not all(isinstance(key, str) for key in value):
-            raise TypeError("its keys must be text")
-        value = list(value.values())
-    for part in value if isinstance(value, list | tuple) else ():
-        _check_keys(part)

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, AsyncExitStack, ExitStack
 from typing import Any, TypeAlias
 
 from ontick.errors import CronError
-from ontick.run import Run
+from ontick.run import Live, Run
 from ontick.ticks.function import Call, count_parameters
 
 Wrapper: TypeAlias = Callable[..., object] | AbstractContextManager[Any]
@@ -17,13 +17,15 @@ class Around:
             raise CronError("around must be a list of context managers, or of functions that return one")
         self.factories = [_factory(wrapper) for wrapper in wrappers]
 
-    def call(self, run: Run, tick: Call) -> object:
+    def call(self, live: Live, tick: Call) -> object:
+        run = live.view()
         with ExitStack() as stack:
             for factory in self.factories:
                 stack.enter_context(factory(run))
             return tick()
 
-    async def wait(self, run: Run, tick: Awaitable[object]) -> object:
+    async def wait(self, live: Live, tick: Awaitable[object]) -> object:
+        run = live.view()
         async with AsyncExitStack() as stack:
             stack.callback(getattr(tick, "close", bool))  # in case a wrapper fails before it is awaited
             for factory in self.factories:

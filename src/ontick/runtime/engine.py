@@ -1,66 +1,78 @@
 """An engine is one timer and one worker pool. This is its life, and that of the jobs on it."""
 
+import atexit
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future, wait
 from functools import cache, partial
 from itertools import chain
 from math import inf
 from threading import Lock, get_ident
+from typing import TYPE_CHECKING, NamedTuple
 
 from ontick import clock
 from ontick.errors import CronError
-from ontick.run import Outcome, current_run
+from ontick.interpreter.call_context import may_block
+from ontick.interpreter.lock import LOCK, in_forked_child, notice_fork
+from ontick.interpreter.process import on_exit
+from ontick.interpreter.threads import NEEDS_SPARES, spawn
+from ontick.run import CURRENT
 from ontick.runtime.around import Around
-from ontick.runtime.callers import may_block
-from ontick.runtime.entry import Attempt, Entry, Timetable
-from ontick.runtime.history import History
-from ontick.runtime.lock import LOCK, in_forked_child
-from ontick.runtime.loops import Lanes, background_loop, is_turning
-from ontick.runtime.overlap import holding_workers
-from ontick.runtime.process import on_exit
+from ontick.runtime.attempt import Attempt, Interruption
+from ontick.runtime.backend import Backend, Parts
+from ontick.runtime.loops import LoopBridges, background_loop, is_turning
+from ontick.runtime.member import Member
 from ontick.runtime.reporter import Listener, Reporter
 from ontick.runtime.runner import Runner
-from ontick.runtime.threads import NEEDS_SPARES, host_name, spawn
 from ontick.runtime.timer import Timer
-from ontick.runtime.timetable import MemoryTimetable
 from ontick.ticks.function import Call, is_command
 
-MOST_WORKERS = 512
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
 # How long a shutdown waits for cancelled commands, SQL and coroutines to end, and then for callbacks.
 LAST_WAIT = 5.0
 
 ENGINES: dict["Engine", None] = {}  # every one that is open
 
 
+class Settings(NamedTuple):
+    """How a scheduler runs its jobs in this process."""
+
+    ceilings: Sequence[float] | None = None
+    queues: Collection[str] | None = None
+    around: Around | None = None
+    listeners: Sequence[Listener] = ()
+
+
 class Engine:
-    def __init__(
-        self,
-        ceilings: Sequence[float] | None = None,
-        around: Around | None = None,
-        history: History | None = None,
-        listeners: Sequence[Listener] = (),
-        *,
-        holds_process: bool = False,
-    ) -> None:
+    """Without `settings` it is that of the bare jobs, which keep the process alive."""
+
+    def __init__(self, backend: Backend, settings: Settings | None = None) -> None:
+        self._is_bare = settings is None
+        ceilings, queues, around, listeners = settings or Settings()
         self.clock = clock.current
         self.timer = Timer(self.clock)
-        self.lanes = Lanes()
-        self.reporter = Reporter(self.timer, self.lanes, history, listeners)
-        self.runner = Runner(self.timer, self.lanes, self.reporter, ceilings or [inf] * MOST_WORKERS, around)
-        self.timetable: Timetable = MemoryTimetable(self.timer, self.runner)
-        self.timer.on_turn = self._stop_jobs_of_closed_loops
-        self.refresh: Call = lambda: None  # a virtual clock calls it, in place of polling
+        self.bridges = LoopBridges()
+        self.reporter = Reporter(self.timer, self.bridges, listeners)
+        self.runner = Runner(
+            self.timer, self.bridges, self.reporter, ceilings, around, limits_groups=not self._is_bare
+        )
+        self.backend = backend
+        self.members: dict[Member, None] = {}  # the jobs that are active, or have runs in progress
+        self.on_advance: list[Call] = []  # a virtual clock calls these before it moves, in place of polling
         self.on_halt: list[Call] = []  # called under the lock when a shutdown begins
-        self.on_close: list[Call] = []  # called when its ticks have ended; may wait
         self.is_halted = False
         self.closed: Future[None] = _promise()
-        self.is_in_run = False  # `Scheduler.run()` is waiting for it, in a thread that holds the process
-        self._holds_process = holds_process
-        self._completing: dict[Future[None], Entry] = {}
+        self._pools = (self.runner.workers, self.runner.cancelling, *self.reporter.pools)
+        self._close_backend: Call = bool
+        self._is_in_run = False
+        self._completing: dict[Future[None], Member] = {}
         self._in_on_complete: list[int] = []  # the threads that are calling one
         self._deadline = inf
         self._finishing = Lock()
+        self.timer.on_turn.append(self.stop_jobs_of_closed_loops)
+        backend.bind(Parts(self.timer, self.runner, self.reporter, queues, self.retire))
 
     @property
     def is_virtual(self) -> bool:
@@ -73,74 +85,81 @@ class Engine:
         if not (self.is_virtual or self.timer.start()):
             raise CronError("no job can start, as Python can start no more threads")
         ENGINES[self] = None
-        self.runner.host = host_name()
         if self.is_virtual:
             return
-        _watch_the_process()
+        (_hold_the_process if self._is_bare else _shut_down_at_exit)()
         if NEEDS_SPARES:
             background_loop()
-            for pool in (*self.runner.pools, *self.reporter.pools):
+            for pool in self._pools:
                 pool.start()
 
-    def adopt(self, entry: Entry) -> None:
-        """Make this the job's engine. What the job remembers of another clock's time means nothing here."""
-        if entry.engine and entry.engine.clock is not self.clock:
-            entry.last_due, entry.repeats = -inf, None
-        entry.engine = self
+    def hold_process(self) -> None:
+        """A thread of the program's own is waiting in `Scheduler.run()`, and may outlive the main script."""
+        self._is_in_run = True
+        _hold_the_process()
 
-    def attach(self, entry: Entry) -> None:
+    def start(self, member: Member, loop: "AbstractEventLoop | None", since: float | None = None) -> None:
         """Make a job active here. Call it under the lock."""
-        self.adopt(entry)
-        entry.active = entry.owes_on_complete = True
-        self.runner.entries[entry] = None
-        if entry.awaits and entry.loop:
-            self.lanes[entry.loop]  # from now on it is watched for closing
+        self.open()
+        member.activate(self.clock)
+        member.state.run_on(loop)
+        self.members[member] = None
+        if loop and member.awaits:
+            self.bridges.to(loop)
+        self.backend.attach(member, since)
 
-    def start(self, entry: Entry) -> None:
-        with LOCK:
-            self.open()
-            self.attach(entry)
-            if not entry.paused:
-                self.timetable.add(entry)
+    def fire(self, member: Member, loop: "AbstractEventLoop | None", *, here: bool) -> Call:
+        """Run a job now, outside its schedule. Call it under the lock, and its result outside."""
+        self.open()
+        if not member.is_active:
+            member.state.run_on(loop)
+        run = self.backend.fire(member, here=here)
+        if not member.is_active:
+            self.members[member] = None
+            self.retire(member)
+        return run
 
-    def stop(self, entry: Entry) -> Future[None]:
+    def retire(self, member: Member) -> None:
+        """The job has no more ticks to come. Call it under the lock."""
+        member.deactivate()
+
+        def let_go() -> None:
+            if not member.is_active and member.state.runs:
+                member.state.when_over(member.state.runs[:], let_go)
+            elif not member.is_active:
+                self.members.pop(member, None)
+
+        let_go()
+
+    def stop(self, member: Member) -> Future[None]:
         """Stop a job. The future is done when `on_complete` has been."""
         with LOCK:
-            self.halt(entry)
-            waits = entry.policy.wait_for_completion or current_run() in entry.runs
-            runs = entry.runs[:] if waits else []  # a copy, as runs leave the list without the lock
-            done, complete = self._completion(entry)
-            later = runs or (is_command(entry.on_complete) and not may_block())
+            self._halt(member)
+            runs = member.state.runs
+            waits = runs and (member.spec.work.policy.wait_for_completion or CURRENT.get() in runs)
+            done, complete = self._completion(member)
+            later = waits or (is_command(member.spec.on_complete) and not may_block())
             if later:
-                self.runner.when_over(entry, runs, partial(self.reporter.aside, complete))
+                member.state.when_over(
+                    runs[:] if waits else [], partial(self.reporter.in_background, complete)
+                )
         if not later:
             complete()
         self.reporter.flush()
         return done
 
-    def wait_for(self, entry: Entry, done: Future[None]) -> None:
+    def wait_for(self, member: Member, done: Future[None]) -> None:
         """Wait for what `stop` returned, unless it depends on a loop that nobody is running."""
         while not done.done() and not wait([done], 0.05).done:
             self.reporter.flush()
-            if _has_idle_loop(entry) and not holding_workers(entry.runs[:]):
+            if _has_idle_loop(member) and all(run.task or not run.is_going for run in member.state.runs[:]):
                 return
-
-    def halt(self, entry: Entry) -> None:
-        """Let nothing more of a job begin. Call it under the lock."""
-        (entry.engine or self).timetable.remove(entry)
-        for run in entry.runs[:]:
-            run.may_retry = run.claim is not None  # another process can take a store's retry
-        for run in entry.runs[:]:
-            self.runner.withdraw(run)
-        self.runner.retire(entry)
 
     def shut_down(self, grace: float) -> bool:
         """Shut down, waiting where that is safe. Returns whether `closed` is sure to follow."""
         self.begin_shutdown(grace)
         self.reporter.flush()
-        may_wait = may_block() or (
-            self.is_virtual and not (self.runner.in_progress() or self.lanes.errands())
-        )
+        may_wait = may_block() or (self.is_virtual and not (self.runner.running or self.bridges.count()))
         if may_wait and get_ident() not in self._in_on_complete:  # a shutdown waits for `on_complete`
             self.finish_shutdown()
             return True
@@ -153,18 +172,22 @@ class Engine:
             if self.is_halted:
                 return
             self.is_halted = True
+            self.runner.halt()
             for action in self.on_halt:
                 action()
-            for entry in list(self.runner.entries):
-                was_active = entry.active
-                self.halt(entry)
-                if on_complete and was_active and entry.on_complete:
-                    runs = [run for run in entry.runs[:] if run.runner is self.runner]
-                    _, complete = self._completion(entry)
-                    self.runner.when_over(entry, runs, partial(self.reporter.aside, complete))
+            active = [member for member in self.members if member.is_active]
+            for member in active:
+                self.backend.detach(member)
+            self._close_backend = self.backend.halt()
+            for member in active:
+                member.deactivate()
+                if on_complete and member.spec.on_complete:
+                    runs = [run for run in member.state.runs if run in self.runner.running]
+                    _, complete = self._completion(member)
+                    member.state.when_over(runs, partial(self.reporter.in_background, complete))
 
     def finish_shutdown(self) -> None:
-        """Let running ticks end, cancel those that outlast the grace, and close."""
+        """Let running ticks end, cut short those that outlast the grace, and close."""
         if self.closed.done() or not self._finishing.acquire(blocking=False):
             self.closed.result()
             return
@@ -172,49 +195,69 @@ class Engine:
             self._wait(inf, lambda: self._has_finished() or clock.SYSTEM.monotonic() >= self._deadline)
         finally:  # also on Ctrl-C
             try:
-                runs = [run for run in self.cancel_runs() if _can_end(run)]
+                runs = [run for run in self.interrupt_runs() if _can_end(run)]
                 # A thread may be watching `is_cancelled`, or be about to start a command.
-                self._wait(0.25, lambda: not any(run in run.entry.runs for run in runs))
-                self._wait(LAST_WAIT, lambda: not any(run._hooks for run in runs))
-                for action in self.on_close:
-                    action()
+                self._wait(0.25, lambda: not any(run.is_going for run in runs))
+                self._wait(LAST_WAIT, lambda: not any(map(_is_being_ended, runs)))
+                with LOCK:
+                    for run in list(self.runner.running):
+                        self.runner.cut_short(run, run.interruption or Interruption("shutdown"))
+                self._close_backend()
                 self.reporter.log.flush()
                 self._wait(LAST_WAIT, self._has_told_all)
             finally:
                 self._close()
 
-    def cancel_runs(self) -> list[Attempt]:
+    def interrupt_runs(self) -> list[Attempt]:
         with LOCK:
-            runs = self.runner.in_progress()
+            runs = list(self.runner.running)
             for run in runs:
-                self.runner.cut_short(run, Outcome.abandoned if run.claim else Outcome.cancelled)
+                self.runner.interrupt(run, Interruption("shutdown"))
             return runs
 
     def holds_process(self) -> bool:
         """Whether there is work to stay alive for. Coroutines whose loop is not running are not."""
-        if not self._holds_process:
-            return self.is_in_run
+        if not self._is_bare:
+            return self._is_in_run
         with LOCK:
-            jobs = (entry for entry in self.runner.entries if not (entry.awaits and _has_idle_loop(entry)))
-            ending = (entry for entry in self._completing.values() if not _has_idle_loop(entry))
-            return any(not entry.unref for entry in chain(jobs, ending))
+            jobs = (member for member in self.members if not (member.awaits and _has_idle_loop(member)))
+            ending = (member for member in self._completing.values() if not _has_idle_loop(member))
+            return any(not member.spec.unref for member in chain(jobs, ending))
+
+    def stop_jobs_of_closed_loops(self) -> None:
+        """Call it under the lock."""
+        if closed := self.bridges.sweep():
+            if self.reporter.loop in closed:
+                self.reporter.loop = None
+            for member in list(self.members):
+                if member.is_active and member.awaits and member.state.loop in closed:
+                    why = "has stopped, as the event loop that it was started in has closed"
+                    self.reporter.warn(member.name, "loop", why)
+                    self._halt(member)
 
     def forget(self) -> None:
         """In a forked child: the threads are gone, and the runs belong to the parent."""
-        for part in (self.runner, *self.runner.pools, *self.reporter.pools):
+        for part in (self.runner, *self.reporter.pools):
             part.forget()
-        self.is_halted = True
+        for member in self.members:
+            member.deactivate()
+            member.state.forget()
+        self.members, self.is_halted = {}, True
         self.closed = Future()
         self.closed.set_result(None)
 
-    def _completion(self, entry: Entry) -> tuple[Future[None], Call]:
-        """A future, and the call that runs `on_complete`, once for each start, and then settles it."""
-        done = _promise()
-        callback = entry.on_complete if entry.owes_on_complete else None
-        entry.owes_on_complete = False
-        self._completing[done] = entry
+    def _halt(self, member: Member) -> None:
+        self.backend.detach(member)
+        self.backend.withdraw(member)
+        self.retire(member)
 
-        def settle() -> None:
+    def _completion(self, member: Member) -> tuple[Future[None], Call]:
+        """A future, and the call that runs `on_complete`, once for each start, and then resolves it."""
+        done = _promise()
+        callback = member.spec.on_complete if member.take_on_complete() else None
+        self._completing[done] = member
+
+        def resolve() -> None:
             with LOCK:
                 del self._completing[done]
             done.set_result(None)
@@ -222,41 +265,33 @@ class Engine:
         def complete(callback: Call) -> None:
             self._in_on_complete.append(get_ident())
             try:
-                self.reporter.call(entry, "on_complete", callback, None, settle)
+                self.reporter.call(member.name, "on_complete", callback, None, member.state.loop, resolve)
             finally:
                 self._in_on_complete.remove(get_ident())
 
-        return done, settle if callback is None else partial(complete, callback)
-
-    def _stop_jobs_of_closed_loops(self) -> None:
-        if self.lanes and (closed := self.lanes.sweep()):
-            for entry in list(self.runner.entries):
-                if entry.active and entry.awaits and entry.loop in closed:
-                    self.reporter.warn(
-                        entry, "loop", "has stopped, as the event loop that it was started in has closed"
-                    )
-                    self.halt(entry)
+        return done, resolve if callback is None else partial(complete, callback)
 
     def _has_finished(self) -> bool:
         with LOCK:
-            completing = any(not _has_idle_loop(entry) for entry in self._completing.values())
-            return not (completing or any(map(_can_end, self.runner.in_progress())))
+            completing = any(not _has_idle_loop(member) for member in self._completing.values())
+            return not (completing or any(map(_can_end, self.runner.running)))
 
     def _has_told_all(self) -> bool:
-        waiting = any(is_turning(each.lane.loop) and not each.cancelled for each in self.lanes.errands())
+        waiting = any(is_turning(task.bridge.loop) and not task.is_cancelled for task in self.bridges.tasks())
         return not waiting and all(pool.is_idle() for pool in self.reporter.pools)
 
     def _wait(self, timeout: float, condition: Callable[[], bool]) -> None:
         deadline, pause = clock.SYSTEM.monotonic() + timeout, 0.0002
         self.reporter.flush()
         while not condition() and (left := deadline - clock.SYSTEM.monotonic()) > 0:
-            time.sleep(min(pause := min(2 * pause, 0.02), left))
-            self.reporter.flush()
+            if not any(pool.is_unserved() and pool.serve_one() for pool in self._pools[1:]):
+                time.sleep(min(pause := min(2 * pause, 0.02), left))
 
     def _close(self) -> None:
         with LOCK:
-            for part in (*self.runner.pools, *self.reporter.pools, self.timer, self.runner.real_timer):
+            for part in (*self._pools, self.timer, self.runner.real_timer):
                 part.close()
+            self.members = {}
             ENGINES.pop(self, None)
             self.closed.set_result(None)
 
@@ -265,17 +300,21 @@ def shut_down_now(engines: Sequence[Engine]) -> None:
     """Cancel everything, with no grace and no `on_complete`."""
     for engine in engines:
         engine.begin_shutdown(0, on_complete=False)
-        engine.cancel_runs()
+        engine.interrupt_runs()
     for engine in engines:
         engine.finish_shutdown()
 
 
 def _can_end(run: Attempt) -> bool:
-    return not run.on_loop or is_turning(run.entry.loop)
+    return (task := run.task) is None or is_turning(task.bridge.loop)
 
 
-def _has_idle_loop(entry: Entry) -> bool:
-    return entry.loop is not None and not (entry.loop.is_running() or entry.loop.is_closed())
+def _is_being_ended(run: Attempt) -> bool:
+    return run.task is not None or (run.is_going and run.get_control().has_hooks)
+
+
+def _has_idle_loop(member: Member) -> bool:
+    return (loop := member.state.loop) is not None and not (loop.is_running() or loop.is_closed())
 
 
 def _promise() -> Future[None]:
@@ -284,15 +323,25 @@ def _promise() -> Future[None]:
     return future
 
 
-@cache
-def _watch_the_process() -> None:
-    def real() -> list[Engine]:
-        return [engine for engine in list(ENGINES) if not engine.is_virtual]
+def _real_engines() -> list[Engine]:
+    notice_fork()
+    return [engine for engine in list(ENGINES) if not engine.is_virtual]
 
-    on_exit(lambda: any(engine.holds_process() for engine in real()), lambda: shut_down_now(real()))
+
+@cache
+def _hold_the_process() -> None:
+    on_exit(
+        lambda: any(each.holds_process() for each in _real_engines()), lambda: shut_down_now(_real_engines())
+    )
+
+
+@cache
+def _shut_down_at_exit() -> None:
+    atexit.register(lambda: shut_down_now([] if _hold_the_process.cache_info().currsize else _real_engines()))
 
 
 def _forget_engines() -> None:
+    CURRENT.set(None)  # a process that a tick forks is not itself in a tick
     for engine in ENGINES:
         engine.forget()
     ENGINES.clear()

@@ -1,42 +1,72 @@
 """The latest finished runs, in bounded memory."""
 
-from itertools import islice
-from operator import attrgetter
+from collections.abc import Iterator, Sequence
 
-from ontick.run import Run
-from ontick.runtime.lock import LOCK
+from ontick.runtime.attempt import Attempt
 
 KEPT = 10_000
 KEPT_PER_JOB = 1_000
+KEPT_ENQUEUED = 100_000
 
 
 class History:
-    """The room is shared evenly between jobs, so that a frequent one does not push out a rare one."""
+    """The room is shared evenly between jobs, so that a frequent one does not push out a rare one.
 
-    def __init__(self) -> None:
-        self._runs: list[Run] = []
+    Enqueued runs have a room of their own, and leave it by age. Changes are made under the lock.
+    """
+
+    def __init__(self, keep_for: float) -> None:
+        self.failures: dict[str, tuple[float, str]] = {}  # since when each job is failing, and its last error
+        self._keep_for = keep_for
+        self._runs: list[Attempt] = []
+        self._enqueued: dict[int, list[Attempt]] = {}  # each one's attempts, by id
         self._thin_at = 2 * KEPT_PER_JOB
 
-    def add(self, run: Run) -> None:
+    def add(self, run: Attempt) -> None:
+        """Add a run that began."""
+        if run.failure is None:
+            if self.failures and run.outcome == "succeeded":
+                self.failures.pop(run.work.name, None)
+        elif run.retry_in is None:
+            since = self.failures.get(run.work.name, (run.finished or 0,))[0]
+            self.failures[run.work.name] = since, run.failure.summary
         self._runs.append(run)
+        if run.job is None:
+            self._enqueued.setdefault(run.id, []).append(run)
         if len(self._runs) > self._thin_at:
-            with LOCK:
-                self._thin()
+            self._thin()
 
-    def latest(self, name: str | None, limit: int) -> list[Run]:
-        """Newest first."""
-        return list(islice((run for run in self._runs[::-1] if name in (None, run.job)), limit))
+    def add_skipped(self, runs: Sequence[Attempt]) -> None:
+        """Add runs that never began."""
+        self._runs += runs
+        for run in runs:
+            if run.job is None:
+                self._enqueued.setdefault(run.id, []).append(run)
+        if len(self._runs) > self._thin_at:
+            self._thin()
+
+    def newest_first(self) -> Iterator[Attempt]:
+        return reversed(self._runs)
+
+    def attempts(self, id: int) -> list[Attempt]:
+        return list(self._enqueued.get(id) or [run for run in self._runs if run.id == id])
 
     def _thin(self) -> None:
-        runs = self._runs[:]
-        counts = dict.fromkeys(map(attrgetter("job"), runs), 0)
-        share = min(KEPT_PER_JOB, KEPT // len(counts)) or 1
-        kept = []
+        runs, oldest = self._runs, (self._runs[-1].finished or 0) - self._keep_for
+        names = {run.work.name for run in runs if run.job is not None}
+        counts, share = dict.fromkeys(names, 0), min(KEPT_PER_JOB, KEPT // (len(names) or 1)) or 1
+        kept, of_jobs, enqueued = [], 0, 0
         for run in reversed(runs):
-            if (count := counts[run.job]) < share:
-                counts[run.job] = count + 1
+            if run.job is None:
+                if enqueued < KEPT_ENQUEUED and (run.finished or 0) >= oldest:
+                    enqueued += 1
+                    kept.append(run)
+            elif of_jobs == KEPT and not self._enqueued:
+                break
+            elif of_jobs < KEPT and (count := counts[run.work.name]) < share:
+                counts[run.work.name], of_jobs = count + 1, of_jobs + 1
                 kept.append(run)
-                if len(kept) == KEPT:
-                    break
-        self._runs[: len(runs)] = kept[::-1]  # other threads may have added to the end
+        self._runs = kept[::-1]
         self._thin_at = 2 * max(len(kept), KEPT_PER_JOB)
+        if self._enqueued:
+            self._enqueued = {run.id: self._enqueued[run.id] for run in kept if run.job is None}

@@ -1,115 +1,167 @@
-"""Log records for runs that did not succeed, without a flood from a job that fails every second."""
+"""Log records about runs, with no flood from a job that fails each second or thousands that fail at once."""
 
 import logging
 import traceback
-from collections.abc import Callable
-from datetime import datetime
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
+from typing import NamedTuple, TypeVar
 
 from ontick.durations import to_text
 from ontick.errors import summarise
+from ontick.interpreter.lock import LOCK
+from ontick.masking import mask
 from ontick.run import Outcome, Run
-from ontick.runtime.entry import Attempt, Entry
-from ontick.runtime.lock import LOCK
 from ontick.runtime.timer import Alarm, Timer
 from ontick.ticks.function import Call
 
 log = logging.getLogger("ontick")
+Item = TypeVar("Item")
 
 QUIET_FOR = 50.0  # under a minute, so that a job that runs each minute is logged in full
+MOST_JOBS = 100  # how many jobs get a record of their own for one kind of trouble in that time
+
+
+class Trouble(NamedTuple):
+    """Logged as "Job 'name' <what>"."""
+
+    job: str
+    what: str
+    run: Run | None = None
+    error: BaseException | None = None
+
+
+class _Tally:
+    """One kind of trouble, in one job or in all, and what has been left unlogged since its last record."""
+
+    __slots__ = ("alarm", "count", "jobs", "latest", "quiet_until")
+
+    def __init__(self, quiet_until: float) -> None:
+        self.quiet_until = quiet_until
+        self.count = self.jobs = 0
+        self.latest: Call | None = None  # logs the count
+        self.alarm: Alarm | None = None
 
 
 class JobLog:
     """Logs the first of each kind of trouble that a job has, then now and again a count of its repeats."""
 
-    def __init__(self, timer: Timer, aside: Callable[[Call], None]) -> None:
-        self._timer, self._aside = timer, aside
-        self._summaries: dict[tuple[Entry, object], tuple[Alarm, Call]] = {}
-
-    def about_run(self, run: Attempt) -> Call | None:
-        final = run.error is not None and run.retry_in is None
-        level = logging.ERROR if final else logging.WARNING
-        return self.about(run.entry, run.outcome, level, partial(_describe, run), run.error, run)
+    def __init__(self, timer: Timer, in_background: Callable[[Call], None]) -> None:
+        self._timer, self._in_background = timer, in_background
+        self._tallies: dict[Hashable, _Tally] = {}
+        self._clear_at = 0.0
 
     def about(
-        self,
-        entry: Entry,
-        topic: str | None,
-        level: int,
-        what: Callable[[], str],
-        error: BaseException | None,
-        run: Run | None,
-    ) -> Call | None:
-        """The call that logs it, or None if it only adds to a count."""
-        kind = (topic, level, type(error))
+        self, topic: str, level: int, items: Sequence[Item], tell: Callable[[Item], Trouble]
+    ) -> list[Call]:
+        """The calls that log these, less those that only add to a count. The work is bounded."""
         now = self._timer.clock.monotonic()
+        writes: list[Call] = []
         with LOCK:
-            repeats = entry.repeats = entry.repeats or {}
-            quiet_until, count = repeats.get(kind, (now, 0))
-            if now >= quiet_until and not count:
-                repeats[kind] = (now + QUIET_FOR, 0)
-                return partial(_write, entry, level, what, error, run, 0)
-            repeats[kind] = (quiet_until, count + 1)
-            if summary := self._summaries.get((entry, kind)):
-                alarm = summary[0]
-            else:
-                alarm = self._timer.call_later(quiet_until - now, partial(self._summarise, entry, kind))
-            self._summaries[entry, kind] = alarm, partial(_write, entry, level, what, None, run, count + 1)
-            return None
+            self._clear(now)
+            crowd = self._tally((topic, level), now) or self._open((topic, level), now)
+            for index, item in enumerate(items):
+                trouble = tell(item)
+                kind = (topic, level, trouble.job, type(trouble.error).__name__)
+                own = self._tally(kind, now)
+                if index >= MOST_JOBS or (not own and crowd.jobs >= MOST_JOBS):
+                    self._count(crowd, len(items) - index, level, trouble, "in all jobs, ")
+                    break
+                if own:
+                    self._count(own, 1, level, trouble, "")
+                else:
+                    self._open(kind, now)
+                    crowd.jobs += 1
+                    writes.append(partial(write, level, trouble))
+        return writes
 
     def flush(self) -> None:
         with LOCK:
-            for entry, kind in list(self._summaries):
-                self._summarise(entry, kind)
+            for tally in self._tallies.values():
+                self._summarise(tally)
 
-    def _summarise(self, entry: Entry, kind: object) -> None:
-        alarm, write = self._summaries.pop((entry, kind))
-        alarm.cancel()
-        (entry.repeats or {})[kind] = (self._timer.clock.monotonic() + QUIET_FOR, 0)
-        self._aside(write)
+    def _tally(self, kind: Hashable, now: float) -> _Tally | None:
+        tally = self._tallies.get(kind)
+        return tally if tally and (tally.count or now < tally.quiet_until) else None
+
+    def _open(self, kind: Hashable, now: float) -> _Tally:
+        tally = self._tallies[kind] = _Tally(now + QUIET_FOR)
+        return tally
+
+    def _clear(self, now: float) -> None:
+        if now >= self._clear_at:
+            self._clear_at = now + QUIET_FOR
+            self._tallies = {kind: tally for kind in self._tallies if (tally := self._tally(kind, now))}
+
+    def _count(self, tally: _Tally, count: int, level: int, trouble: Trouble, scope: str) -> None:
+        tally.count += count
+        tally.latest = partial(write, level, trouble._replace(error=None), tally.count, scope)
+        if tally.alarm is None:
+            wait = tally.quiet_until - self._timer.clock.monotonic()
+            tally.alarm = self._timer.call_later(wait, partial(self._summarise, tally))
+
+    def _summarise(self, tally: _Tally) -> None:
+        if tally.alarm and tally.latest:
+            tally.alarm.cancel()
+            self._in_background(tally.latest)
+            tally.quiet_until = self._timer.clock.monotonic() + QUIET_FOR
+            tally.count, tally.jobs, tally.latest, tally.alarm = 0, 0, None, None
 
 
-def _write(
-    entry: Entry,
-    level: int,
-    what: Callable[[], str],
-    error: BaseException | None,
-    run: Run | None,
-    repeats: int,
-) -> None:
-    extra: dict[str, object] = {"job": entry.name, "repeats": repeats}
+def write(level: int, trouble: Trouble, repeats: int = 0, scope: str = "") -> None:
+    job, what, run, error = trouble
+    extra: dict[str, object] = {"job": job, "repeats": repeats}
     if run:
-        duration = None if run.duration is None else run.duration.total_seconds()
         extra |= {
+            "run_id": run.id,
             "outcome": run.outcome,
             "scheduled_at": run.scheduled_at,
             "attempt": run.attempt,
-            "duration": duration,
+            "duration": None if run.duration is None else run.duration.total_seconds(),
         }
-    count = f" (the latest of {repeats} like it since the last record)" if repeats > 1 else ""
+    if repeats > 1:
+        what += f" ({scope}the latest of {repeats} like it since the last record)"
     try:
-        log.log(level, "Job %r %s%s", entry.name, what(), count, exc_info=error, extra=extra)
+        if error is not None:
+            text = "".join(traceback.format_exception(error))
+            if (masked := mask(text)) != text:  # a handler that is given the error would print the secret
+                what, error = f"{what}\n{masked.rstrip()}", None
+            elif error.__traceback__ is None and run and run.traceback:
+                what, error = f"{what}\n{run.traceback.rstrip()}", None
+        log.log(level, "Job %r %s", job, what, exc_info=error, extra=extra)
     except (Exception, SystemExit):  # from the user's own filter or handler
         traceback.print_exc()
 
 
-def describe_lateness(scheduled_at: datetime, now: float) -> str:
-    lateness = now - scheduled_at.timestamp()
-    return f"runs its tick of {scheduled_at} late, by {to_text(round(lateness, 3 if lateness < 10 else 0))}"
+def level_of(run: Run) -> int:
+    """A tick that is given up is an error. A skipped or cancelled one, or a retry, is a warning."""
+    return logging.ERROR if run.is_final and run.error is not None else logging.WARNING
 
 
-def _describe(run: Attempt) -> str:
+def describe_lateness(run: Run, now: float) -> str:
+    return f"runs its tick of {run.scheduled_at} late, by {_since(run.scheduled_at.timestamp(), now)}"
+
+
+def describe(run: Run, *, why: str = "", retry_in: float | None = None, schedule: object = None) -> str:
+    """How a run ended. `why` is its error's summary, and `schedule` the job's, for a tick that it missed."""
     tick = f"its tick of {run.scheduled_at}"
-    match run.outcome:
-        case Outcome.missed if run.last_scheduled_at.timestamp() > run.scheduled_at.timestamp():
-            return f"missed its ticks from {run.scheduled_at} through {run.last_scheduled_at}"
-        case Outcome.missed:
-            return f"missed {tick}"
-        case Outcome.overlapped:
-            return f"overlapped: it skips {tick}, as an earlier run is still in progress"
-        case Outcome.failed | Outcome.timed_out:
-            retry = "" if run.retry_in is None else f"; retrying in {to_text(run.retry_in)}"
-            why = summarise(run.error).partition("\n")[0] if run.error is not None else ""
-            return f"{run.outcome.replace('_', ' ')} in {tick}, attempt {run.attempt} ({why:.300}){retry}"
-        case _:
-            return f"had {tick} {run.outcome}"
+    if run.outcome is Outcome.missed:
+        last = run.last_scheduled_at.timestamp()
+        if last > run.scheduled_at.timestamp():
+            tick = f"its ticks from {run.scheduled_at} through {run.last_scheduled_at}"
+        late = _since(last, run.finished_at.timestamp() if run.finished_at else last)
+        return f"missed {tick}, by {late}" + (f" (its schedule is {str(schedule)!r})" if schedule else "")
+    if run.outcome is Outcome.overlapped:
+        return f"overlapped: it skips {tick}, as an earlier run is still in progress"
+    if run.error is None:
+        return f"had {tick} {run.outcome}" + ("" if run.is_final else "; it will be run again")
+    why = (why or summarise(run.error)).partition("\n")[0]
+    how = {Outcome.failed: "failed in", Outcome.timed_out: "timed out in"}.get(
+        run.outcome or Outcome.abandoned
+    )
+    retry = "" if retry_in is None else f"; retrying in {to_text(retry_in)}"
+    return f"{how or 'gave up'} {tick}, attempt {run.attempt} ({why:.300}){retry}"
+
+
+def _since(then: float, now: float) -> str:
+    lateness = max(now - then, 0)
+    return to_text(round(lateness, 3 if lateness < 10 else 0))

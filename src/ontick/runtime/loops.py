@@ -1,7 +1,6 @@
 """Handing coroutines to event loops from other threads."""
 
 import os
-import sys
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -11,10 +10,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ontick.clock import SYSTEM
 from ontick.errors import CronError
-from ontick.run import CURRENT, Run
-from ontick.runtime.callers import running_loop
-from ontick.runtime.lock import LOCK
-from ontick.runtime.threads import spawn
+from ontick.interpreter.call_context import running_loop
+from ontick.interpreter.lock import LOCK
+from ontick.interpreter.threads import spawn
+from ontick.run import CURRENT, Live, Run
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Task
@@ -25,134 +24,148 @@ Done: TypeAlias = Callable[[Any, object, BaseException | None], object]
 _CHUNK = 100
 
 
-class Errand:
+class TaskCancelled(BaseException):
+    """What `done` is given for a task that was cancelled from outside, or whose loop has ended."""
+
+
+class LoopTask:
     """Something to await for `run`. `done(run, result, error)` is called exactly once, whatever happens."""
 
-    __slots__ = ("awaitable", "begun", "done", "lane", "run", "task", "wrap")
+    __slots__ = ("awaitable", "bridge", "done", "has_begun", "is_cancelled", "run", "task", "wrap")
 
     def __init__(
         self,
-        lane: "Lane",
+        bridge: "LoopBridge",
         awaitable: Awaitable[object],
-        run: Run | None,
+        run: Run | Live | None,
         done: Done,
         wrap: Callable[[Any, Awaitable[object]], Awaitable[object]] | None = None,
     ) -> None:
-        self.lane, self.awaitable, self.run, self.done, self.wrap = lane, awaitable, run, done, wrap
+        self.bridge = bridge
+        self.awaitable = awaitable
+        self.run = run
+        self.done = done
+        self.wrap = wrap
         self.task: Task[None] | None = None
-        self.begun = False
+        self.has_begun = self.is_cancelled = False
 
     @property
-    def cancelled(self) -> bool:
-        return self.run is not None and self.run._cancelled
+    def was_interrupted(self) -> bool:
+        return self.task is not None and self.task.cancelling() > 0
 
     def cancel(self) -> None:
-        with suppress(RuntimeError):  # the loop has closed
-            self.lane.loop.call_soon_threadsafe(lambda: self.begun and self.task and self.task.cancel())
+        if not self.is_cancelled:
+            self.is_cancelled = True
+            with suppress(RuntimeError):  # the loop has closed
+                self.bridge.loop.call_soon_threadsafe(
+                    lambda: self.has_begun and self.task and self.task.cancel()
+                )
 
 
-class Lane:
-    """The way into one loop. A burst of errands wakes the loop once."""
+class LoopBridge:
+    """The way into one loop. A burst of tasks wakes the loop once."""
 
     def __init__(self, loop: "AbstractEventLoop") -> None:
         from asyncio import CancelledError
 
         self.loop = loop
-        self.errands: dict[Errand, bool] = {}
-        self.cancellation = CancelledError
-        self._inbox: deque[Errand] = deque()
-        self._woken = False
+        self.tasks: dict[LoopTask, bool] = {}  # False for one that is being ended
+        self._cancellations = (CancelledError, GeneratorExit)
+        self._inbox: deque[LoopTask] = deque()
+        self._is_woken = False
 
-    def send(self, errand: Errand) -> None:
-        self.errands[errand] = True
-        self._inbox.append(errand)
-        if not self._woken:
-            self._woken = True
+    def send(self, task: LoopTask) -> None:
+        self.tasks[task] = True
+        self._inbox.append(task)
+        if not self._is_woken:
+            self._is_woken = True
             with suppress(RuntimeError):  # the loop has closed
                 self.loop.call_soon_threadsafe(self._start_tasks, context=Context())
-        if self.loop.is_closed():  # and a sweep may already have dropped this lane
+        if self.loop.is_closed():  # and a sweep may already have dropped this bridge
             with LOCK:
-                self.end(errand, None, self.cancellation())
+                self.end(task, None, TaskCancelled())
 
-    def stranded(self) -> list[Errand]:
-        """The errands that will never end by themselves: a task cancelled before its first step runs none."""
+    def stranded(self) -> list[LoopTask]:
+        """The tasks that will never end by themselves: one cancelled before its first step runs none."""
         closed = self.loop.is_closed()
-        return [errand for errand in list(self.errands) if closed or ((task := errand.task) and task.done())]
+        return [each for each in list(self.tasks) if closed or ((task := each.task) and task.done())]
 
-    def end(self, errand: Errand, result: object, error: BaseException | None) -> None:
-        if self.errands.get(errand):
-            self.errands[errand] = False
+    def end(self, task: LoopTask, result: object, error: BaseException | None) -> None:
+        if self.tasks.get(task):
+            self.tasks[task] = False
             try:
-                if error and not errand.begun:
-                    getattr(errand.awaitable, "close", bool)()  # or Python warns that it was never awaited
-                errand.done(errand.run, result, error)
+                if error is not None and not task.has_begun:
+                    getattr(task.awaitable, "close", bool)()  # or Python warns that it was never awaited
+                task.done(task.run, result, error)
             finally:
-                del self.errands[errand]
+                del self.tasks[task]
 
     def _start_tasks(self) -> None:
         inbox, create_task = self._inbox, self.loop.create_task
         for _ in range(min(len(inbox), _CHUNK)):
-            errand = inbox.popleft()
-            if errand.cancelled:  # a shutdown is under way, and the loop may not turn again
-                self.end(errand, None, self.cancellation())
+            task = inbox.popleft()
+            if task.is_cancelled:  # a shutdown is under way, and the loop may not turn again
+                self.end(task, None, TaskCancelled())
             else:
-                errand.task = create_task(self._carry(errand))
-        self._woken = False
+                task.task = create_task(self._carry(task))
+        self._is_woken = False
         if inbox:
-            self._woken = True
+            self._is_woken = True
             self.loop.call_soon(self._start_tasks)
 
-    async def _carry(self, errand: Errand) -> None:
-        run = errand.run
-        CURRENT.set(run)
+    async def _carry(self, task: LoopTask) -> None:
+        CURRENT.set(task.run)
         try:
-            if errand.cancelled:
-                raise self.cancellation
-            errand.begun = True
-            result = await (errand.wrap(run, errand.awaitable) if errand.wrap else errand.awaitable)
+            if task.is_cancelled:
+                raise TaskCancelled
+            task.has_begun = True
+            result = await (task.wrap(task.run, task.awaitable) if task.wrap else task.awaitable)
         except BaseException as error:
-            self.end(errand, None, error)
+            from_outside = task.was_interrupted or not self.loop.is_running()
+            is_cancellation = from_outside and isinstance(error, self._cancellations)
+            self.end(task, None, TaskCancelled() if is_cancellation else error)
             if isinstance(error, KeyboardInterrupt) and current_thread() is main_thread():
                 raise  # Ctrl-C, which is meant for the program
         else:
-            self.end(errand, result, None)
+            self.end(task, result, None)
 
 
-class Lanes(dict["AbstractEventLoop", Lane]):
-    """One engine's lanes, by loop."""
+class LoopBridges:
+    """One engine's bridges."""
 
     def __init__(self) -> None:
+        self._bridges: dict[AbstractEventLoop, LoopBridge] = {}
         self._searched = 0.0
 
-    def __missing__(self, loop: "AbstractEventLoop") -> Lane:
-        return self.setdefault(loop, Lane(loop))
+    def to(self, loop: "AbstractEventLoop") -> LoopBridge:
+        """The bridge to a loop, which from now on is watched for closing."""
+        return self._bridges.get(loop) or self._bridges.setdefault(loop, LoopBridge(loop))
 
     def sweep(self) -> "list[AbstractEventLoop]":
-        """End the stranded errands as cancelled, and return the loops that have closed."""
-        closed = [loop for loop in list(self) if loop.is_closed()]
+        """End the stranded tasks as cancelled, and return the loops that have closed."""
+        if not self._bridges:
+            return []
+        closed = [loop for loop in list(self._bridges) if loop.is_closed()]
         if closed or SYSTEM.monotonic() > self._searched + 0.25:
             self._searched = SYSTEM.monotonic()
-            for lane in list(self.values()):
-                for errand in lane.stranded():
-                    lane.end(errand, None, lane.cancellation())
+            for bridge in list(self._bridges.values()):
+                for task in bridge.stranded():
+                    bridge.end(task, None, TaskCancelled())
         for loop in closed:
-            if not self[loop].errands:
-                del self[loop]
+            if not self._bridges[loop].tasks:
+                del self._bridges[loop]
         return closed
 
-    def errands(self) -> list[Errand]:
-        return [errand for lane in list(self.values()) for errand in list(lane.errands)]
+    def count(self) -> int:
+        return sum(len(bridge.tasks) for bridge in list(self._bridges.values()))
+
+    def tasks(self) -> list[LoopTask]:
+        return [task for bridge in list(self._bridges.values()) for task in list(bridge.tasks)]
 
 
-def is_turning(loop: "AbstractEventLoop | None") -> bool:
-    """Whether what was sent to a loop can go on while this thread waits. None is the background loop."""
-    if loop is None:
-        return True
+def is_turning(loop: "AbstractEventLoop") -> bool:
+    """Whether what was sent to a loop can go on while this thread waits."""
     return loop is not running_loop() and (loop.is_running() or loop is _background.get(os.getpid()))
-
-
-def is_cancellation(error: BaseException) -> bool:
-    return isinstance(error, (GeneratorExit, getattr(sys.modules.get("asyncio"), "CancelledError", ())))
 
 
 _background: "dict[int, AbstractEventLoop]" = {}

@@ -1,14 +1,71 @@
-"""A job's options given as a mapping, with Python's names or node-cron's."""
+"""Options as keyword arguments: their types, and reading them under Python's names or node-cron's."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from datetime import date
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeAlias, TypedDict
 
+from ontick.durations import Duration
 from ontick.errors import CronError, did_you_mean
+from ontick.runtime.policy import Missed, OnCrash
+from ontick.schedule import Days
+from ontick.schedule.zones import Zone
+from ontick.ticks.function import Callback
+
+# Not BaseException, for which type checkers would refuse the usual `def handle(error: Exception)`.
+ErrorHandler: TypeAlias = Callable[[Any], object]
 
 
-def read_options(mapping: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
+class RunOptions(TypedDict, total=False):
+    """What one enqueued run may set. `CronJob` explains each."""
+
+    time_limit: Duration | None
+    retries: int | None
+    retry_delay: Duration | None
+    priority: int | None
+    queue: str | None
+    on_crash: OnCrash | None
+    concurrency: int | None
+    lock: str | None
+    isolate: bool | None
+
+
+class TaskOptions(RunOptions, total=False):
+    """What a task may set for all its runs."""
+
+    error_handler: ErrorHandler | None
+    ping_url: str | None
+
+
+class ScheduleOptions(RunOptions, total=False):
+    """What a job and a `JobConfig` take alike."""
+
+    name: str | None
+    start: bool | None
+    run_on_init: bool | None
+    unref_timeout: bool | None
+    context: Any
+    time_zone: Zone | None
+    utc_offset: float | None
+    days: Days | None
+    wait_for_completion: bool | None
+    threshold: float | None
+    missed: Missed | None
+    jitter: Duration | None
+    start_at: date | str | None
+    end_at: date | str | None
+    ping_url: str | None
+
+
+class JobOptions(ScheduleOptions, total=False):
+    """The options of `CronJob`."""
+
+    on_complete: Callback | None
+    error_handler: ErrorHandler | None
+
+
+def read_options(mapping: Mapping[str, object], known: Collection[str]) -> dict[str, Any]:
     """Return the options under their snake_case names, without those set to None."""
     if not isinstance(mapping, Mapping):
         raise CronError(f"a job's options must be a mapping, not {type(mapping).__name__}")

@@ -1,120 +1,125 @@
-"""A job's options for running, checked once and shared between the jobs that have the same."""
+"""The options for running. Each is declared once, here, with its default, its check and its stored form."""
 
-from contextlib import suppress
-from datetime import datetime, tzinfo
-from functools import lru_cache
+import re
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime, time, tzinfo
+from functools import lru_cache, partial
 from math import inf, isnan
-from typing import Literal, NamedTuple, TypeAlias, get_args
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, get_args
 
-from ontick.durations import Duration, to_seconds
-from ontick.errors import CronError, did_you_mean
+from ontick.checks import flag, identifier, one_of, to_date, whole_number
+from ontick.durations import to_seconds, to_text
+from ontick.errors import CronError
+from ontick.masking import MASK
 from ontick.schedule.zones import to_timestamp
 
 Missed: TypeAlias = Literal["run_once", "run_all", "skip"]
 OnCrash: TypeAlias = Literal["rerun", "skip"]
+Options: TypeAlias = Mapping[str, Any]  # checked values for some of `Policy`'s fields
 
-DEFAULT_THRESHOLD = 250
-LONGEST_BACKOFF = 3600.0
+
+class _Option(NamedTuple):
+    read: Callable[[Any, str], Any]  # checks what a user gave, and converts it
+    load: Callable[[Any, str], Any] | None = None  # checks its JSON, if that is not as a user would give it
+    is_date: bool = False
+
+
+def _number(value: Any, name: str, unit: str = "seconds", least: float = 0, most: float = 1e10) -> float:
+    if type(value) not in (int, float) or isnan(value) or not least <= value <= most:
+        raise CronError(f"{name} must be a number of {unit}, not {value!r}")
+    return value  # type: ignore[no-any-return]
+
+
+def _milliseconds(value: Any, name: str) -> float:
+    return abs(_number(value, name, "milliseconds", -inf, inf))
+
+
+def _url(value: Any, name: str) -> str:
+    if not (isinstance(value, str) and value.isprintable() and len(value) <= 2000):
+        raise CronError(f"{name} must be a URL of up to 2,000 printable characters")
+    if not value.lower().startswith(("http://", "https://", "${")):
+        raise CronError(f"{name} must start with https:// or http://, or be given as ${{NAME}}")
+    return value
+
+
+_FLAG, _NAME = _Option(flag), _Option(identifier)
+_WAIT = _Option(partial(to_seconds, allow_zero=True), _number)
+_timestamp = partial(_number, least=-1e12, most=1e12)
+_FIRST_MOMENT = _Option(to_date, _timestamp, is_date=True)
+_LAST_MOMENT = _Option(partial(to_date, time_of_day=time.max), _timestamp, is_date=True)
 
 
 class Policy(NamedTuple):
     """Durations are seconds and dates are timestamps; only `threshold` keeps node-cron's milliseconds."""
 
-    wait_for_completion: bool
-    threshold: float
-    missed: Missed
-    time_limit: float | None
-    retries: int
-    retry_delay: float
-    jitter: float
-    start_at: float | None
-    end_at: float
-    priority: int
-    queue: str
-    on_crash: OnCrash
+    wait_for_completion: Annotated[bool, _FLAG] = True
+    threshold: Annotated[float, _Option(_milliseconds)] = 250
+    missed: Annotated[Missed, _Option(partial(one_of, choices=get_args(Missed)))] = "run_once"
+    time_limit: Annotated[float | None, _Option(to_seconds, _number)] = None
+    retries: Annotated[int, _Option(partial(whole_number, least=0))] = 0
+    retry_delay: Annotated[float, _WAIT] = 1.0
+    jitter: Annotated[float, _WAIT] = 0.0
+    start_at: Annotated[float | None, _FIRST_MOMENT] = None
+    end_at: Annotated[float, _LAST_MOMENT] = inf
+    priority: Annotated[int, _Option(whole_number)] = 100
+    queue: Annotated[str, _NAME] = "default"
+    on_crash: Annotated[OnCrash, _Option(partial(one_of, choices=get_args(OnCrash)))] = "rerun"
+    concurrency: Annotated[int | None, _Option(partial(whole_number, least=1))] = None
+    lock: Annotated[str | None, _NAME] = None
+    isolate: Annotated[bool, _FLAG] = False
+    ping_url: Annotated[str | None, _Option(_url)] = None
 
-    def backoff(self, attempt: int) -> float:
-        """The wait after failed attempt number `attempt`."""
-        return min(self.retry_delay * 2.0 ** min(attempt - 1, 64), max(LONGEST_BACKOFF, self.retry_delay))
+
+_OPTIONS: dict[str, _Option] = {name: kind.__metadata__[0] for name, kind in Policy.__annotations__.items()}
+DEFAULT = Policy()
 
 
-def make_policy(
-    zone: tzinfo,
-    *,
-    wait_for_completion: bool,
-    threshold: float | None,
-    missed: Missed | None,
-    time_limit: Duration | None,
-    retries: int,
-    retry_delay: Duration,
-    jitter: Duration | None,
-    start_at: datetime | str | None,
-    end_at: datetime | str | None,
-    priority: int,
-    queue: str,
-    on_crash: OnCrash,
-) -> Policy:
-    if threshold is not None and (type(threshold) not in (int, float) or isnan(threshold)):
-        raise CronError(f"threshold must be a number of milliseconds, not {threshold!r}")
-    if missed is None:
-        missed = "run_once" if threshold is None else "skip"
-    _check_choice(missed, "missed", _MISSED)
-    _check_choice(on_crash, "on_crash", _ON_CRASH)
-    policy = Policy(
-        flag(wait_for_completion, "wait_for_completion"),
-        DEFAULT_THRESHOLD if threshold is None else abs(threshold),
-        missed,
-        None if time_limit is None else to_seconds(time_limit, "time_limit"),
-        whole_number(retries, "retries", 0),
-        to_seconds(retry_delay, "retry_delay", allow_zero=True),
-        0.0 if jitter is None else to_seconds(jitter, "jitter", allow_zero=True),
-        None if start_at is None else to_timestamp(to_date(start_at, "start_at"), zone),
-        inf if end_at is None else to_timestamp(to_date(end_at, "end_at"), zone),
-        whole_number(priority, "priority"),
-        identifier(queue, "queue"),
-        on_crash,
-    )
-    if policy.start_at is not None and policy.end_at < policy.start_at:
-        raise CronError(f"end_at ({end_at}) is before start_at ({start_at})")
-    return shared(policy)
+def check_options(given: Mapping[str, Any], zone: tzinfo = UTC) -> dict[str, Any]:
+    """Check and convert those of `given` that are `Policy`'s and not None. Naive dates are in `zone`."""
+    options = {}
+    for name, value in given.items():
+        if value is not None and (option := _OPTIONS.get(name)):
+            value = option.read(value, name)
+            options[name] = to_timestamp(value, zone) if option.is_date else value
+    if "threshold" in options:
+        options.setdefault("missed", "skip")
+    if "end_at" in options and options["end_at"] < options.get("start_at", -inf):
+        raise CronError(f"end_at ({given['end_at']}) is before start_at ({given['start_at']})")
+    return options
+
+
+def load_options(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Check options that were stored as JSON, which another version of ontick may have written."""
+    if unknown := stored.keys() - _OPTIONS.keys():
+        raise CronError(f"it has the option {min(unknown)!r}, which this version of ontick does not know")
+    checks = ((name, _OPTIONS[name].load or _OPTIONS[name].read) for name in stored)
+    return {name: check(stored[name], name) for name, check in checks}
+
+
+def options_of(policy: Policy) -> dict[str, Any]:
+    """What differs from the defaults."""
+    pairs = zip(Policy._fields, policy, DEFAULT, strict=True)
+    return {name: value for name, value, default in pairs if value != default}
+
+
+def describe_options(policy: Policy, zone: tzinfo) -> dict[str, object]:
+    """What differs from the defaults, as users write it. A ping's URL is a secret, so only its host shows."""
+    options = options_of(policy)
+    for name, value in options.items():
+        if _OPTIONS[name].is_date:
+            options[name] = datetime.fromtimestamp(value, zone).isoformat()
+        elif _OPTIONS[name].load:
+            options[name] = to_text(value)
+    if policy.ping_url:
+        options["ping_url"] = re.sub(r"(?<=://)(?:[^/]*@)?([^/?#]*).*", rf"\1/{MASK}", policy.ping_url)
+    return options
+
+
+def to_policy(options: Options) -> Policy:
+    """Jobs with the same options share one copy."""
+    return _policy(tuple(options.items())) if options else DEFAULT
 
 
 @lru_cache(maxsize=1024)
-def shared(policy: Policy) -> Policy:
-    """The one copy of a policy."""
-    return policy
-
-
-def flag(value: object, name: str) -> bool:
-    if value not in (True, False, None):
-        raise CronError(f"{name} must be True or False, not {value!r}")
-    return bool(value)
-
-
-def whole_number(value: object, name: str, least: int = -(10**9)) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= 10**9:
-        raise CronError(f"{name} must be a whole number from {least:,} to {10**9:,}, not {value!r}")
-    return int(value)
-
-
-def identifier(value: object, name: str) -> str:
-    if not (isinstance(value, str) and 0 < len(value) <= 500 and value.isprintable()):
-        raise CronError(f"{name} must be text of 1 to 500 printable characters, not {value!r:.80}")
-    return value
-
-
-_MISSED, _ON_CRASH = get_args(Missed), get_args(OnCrash)
-
-
-def _check_choice(value: object, name: str, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        listed = ", ".join(map(repr, choices))
-        raise CronError(f"{name} must be one of {listed}, not {value!r}{did_you_mean(str(value), choices)}")
-
-
-def to_date(moment: object, name: str) -> datetime:
-    with suppress(ValueError):
-        moment = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
-    if not isinstance(moment, datetime):
-        raise CronError(f"{name} must be a date such as '2030-01-31T09:00', not {moment!r}")
-    return moment
+def _policy(options: tuple[tuple[str, Any], ...]) -> Policy:
+    return Policy(**dict(options))

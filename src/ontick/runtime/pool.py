@@ -1,39 +1,40 @@
 """A waiting line, most urgent first, and the threads that serve it."""
 
 import logging
+import time
 from bisect import bisect_left, insort
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import Context
 from functools import partial
 from heapq import heappop, heappush
 from itertools import count
 from math import inf
 from operator import attrgetter
-from typing import Generic, TypeAlias, TypeVar
+from typing import Generic, TypeVar
 
 from ontick.clock import SYSTEM
-from ontick.runtime.lock import LOCK
-from ontick.runtime.threads import NEEDS_SPARES, Bell, own_cpu_clock, spawn
+from ontick.interpreter.lock import LOCK
+from ontick.interpreter.threads import NEEDS_SPARES, Bell, spawn
 from ontick.runtime.timer import Timer
 
 log = logging.getLogger("ontick")
 Item = TypeVar("Item")
-_Readings: TypeAlias = dict[Callable[[], float], float]
 
 WATCH_EVERY = 0.002
-COMPUTING_PAUSE = 0.025  # each thread that computes makes the timer wait longer for the interpreter
+BUSY_WATCH_EVERY = 0.025  # each thread that computes makes the timer wait longer for the interpreter
+# Items a second at which more workers would only get in each other's way.
+BRISK, BRISK_WHEN_BUSY = 20_000, 1000
 MOST_AT_A_LOOK = 64  # as the timer does nothing else while it starts them
 IDLE_LIFE = 60.0
 
 
 class _Worker:
-    __slots__ = ("bell", "ceiling", "cpu")
+    __slots__ = ("bell", "ceiling")
 
     def __init__(self, ceiling: float) -> None:
         self.ceiling = ceiling
         self.bell = Bell()
-        self.cpu: Callable[[], float] | None = None  # its clock, once its thread is running
 
 
 class Pool(Generic[Item]):
@@ -67,13 +68,15 @@ class Pool(Generic[Item]):
             for _ in range(min(self._spares - len(self._busy) - len(self._idle), len(self._unstarted))):
                 self._start_worker(-1)
 
-    def submit(self, items: Iterable[Item], priority: int = 0) -> None:
+    def submit(self, items: Iterable[Item], priority: int = 0) -> Sequence[Item]:
+        """Put items in line. What is returned shrinks as they leave it."""
         batch = deque(items)
         with LOCK:
             alone = self._next_priority() is None and len(batch) == 1
             heappush(self._batches, (priority, next(self._order), batch))
             if not self._watching and self._rouse() and not alone:
-                self._watch(1, self._handled)
+                self._watch(1, WATCH_EVERY)
+        return batch
 
     def serve_one(self, ceiling: float = inf) -> bool:
         """Handle the most urgent item at or below the ceiling, if there is one."""
@@ -91,10 +94,13 @@ class Pool(Generic[Item]):
         self._handled += 1  # a lost update does no harm: only a change is looked for
         return True
 
-    @property
-    def backlog(self) -> int:
-        """Roughly how many submissions are waiting."""
-        return len(self._batches)
+    def waiting(self) -> Iterator[Item]:
+        return (item for _, _, batch in self._batches[:] for item in batch.copy())
+
+    def is_unserved(self) -> bool:
+        """Whether items wait with no thread, as when Python is exiting and starts no more."""
+        with LOCK:
+            return not self._busy and self._next_priority() is not None
 
     def is_idle(self) -> bool:
         with LOCK:
@@ -149,34 +155,30 @@ class Pool(Generic[Item]):
         self._busy.add(worker)
         return True
 
-    def _watch(self, step: int, handled: int, wait: float = WATCH_EVERY) -> None:
+    def _watch(self, step: int, wait: float) -> None:
         self._watching = True
-        readings = None if self._roused else self._read_clocks()
-        self._timer.call_later(wait, partial(self._look, step, handled, readings))
+        before = None if self._roused else (self._handled, time.process_time(), SYSTEM.monotonic())
+        self._timer.call_later(wait, partial(self._look, step, wait, before))
 
-    def _read_clocks(self) -> _Readings:
-        return {clock: clock() for worker in self._busy if (clock := worker.cpu)}
-
-    def _look(self, step: int, handled: int, before: _Readings | None) -> None:
+    def _look(self, step: int, waited: float, before: tuple[int, float, float] | None) -> None:
+        """Add `step` workers if the line is held up by ticks that block."""
         self._watching = False
         if self._next_priority() is None:
             return
         if before is None:  # the workers that were roused last have not had their chance
-            self._watch(step, handled)
+            self._watch(step, waited)
             return
-        computed = sum(now - before.get(clock, now) for clock, now in self._read_clocks().items())
-        # While the workers compute, more threads would not move the line faster. Then one is added only
-        # if nothing has ended, so that a quick item is not stuck behind slow ones.
-        if computed < WATCH_EVERY / 2:
-            if sum(self._rouse() for _ in range(step)):
-                self._watch(min(2 * step, MOST_AT_A_LOOK), self._handled)
-        elif self._handled != handled:
-            self._watch(1, self._handled)
-        elif self._rouse():
-            self._watch(1, handled, COMPUTING_PAUSE)
+        handled, elapsed = self._handled - before[0], SYSTEM.monotonic() - before[2]
+        is_computing = time.process_time() - before[1] > elapsed / 2
+        wait = BUSY_WATCH_EVERY if is_computing else WATCH_EVERY
+        if waited < wait or handled > (BRISK_WHEN_BUSY if is_computing else BRISK) * elapsed:
+            self._watch(1, wait)
+        # While the process computes, workers are added slowly, unless nothing at all is ending.
+        elif sum(self._rouse() for _ in range(1 if is_computing and handled else step)):
+            self._watch(min(2 * step, MOST_AT_A_LOOK), wait)
 
     def _work(self, worker: _Worker) -> None:
-        serve_one, ceiling, worker.cpu = self.serve_one, worker.ceiling, own_cpu_clock()
+        serve_one, ceiling = self.serve_one, worker.ceiling
         while True:
             self._roused.discard(worker)
             try:

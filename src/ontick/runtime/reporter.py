@@ -1,143 +1,205 @@
-"""Telling users what happened: history, logs, listeners and the job's own callbacks."""
+"""Telling users what happened: logs, listeners, pings and the job's own callbacks."""
 
 import logging
-from collections.abc import Callable, Sequence
-from copy import copy
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from math import inf
 from operator import call
-from typing import TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ontick.clock import SYSTEM
-from ontick.run import CURRENT, Outcome, Run
-from ontick.runtime.entry import Attempt, Entry
-from ontick.runtime.history import History
-from ontick.runtime.logs import JobLog, describe_lateness
-from ontick.runtime.loops import Errand, Lanes, background_loop, is_cancellation
+from ontick.interpreter.lock import LOCK
+from ontick.run import CURRENT, Run
+from ontick.runtime.attempt import Attempt
+from ontick.runtime.logs import JobLog, Trouble, describe, describe_lateness, level_of
+from ontick.runtime.loops import LoopBridges, LoopTask, TaskCancelled, background_loop
+from ontick.runtime.options import ErrorHandler
 from ontick.runtime.pool import Pool
 from ontick.runtime.timer import Timer
 from ontick.ticks.function import Call, is_awaitable
 
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+    from ontick.monitoring.pings import Pinger
+
 Listener: TypeAlias = Callable[[Run], object]
 
-MOST_UNHEARD = 250_000
-_ASIDE_THREADS = 256
-_SUCCEEDED = Outcome.succeeded
-
-
-class Failure:
-    """Keeps an error's traceback while anyone has yet to hear of it. Then history holds no frames."""
-
-    __slots__ = ("error",)
-
-    def __init__(self, error: BaseException | None) -> None:
-        self.error = error
-
-    def __del__(self) -> None:
-        errors, seen = [self.error], set()
-        for error in errors:
-            if error is not None and id(error) not in seen:
-                seen.add(id(error))
-                error.__traceback__ = None
-                errors += (error.__cause__, error.__context__)
-                errors += error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+MOST_UNHEARD = 1_000_000
+_BACKGROUND_THREADS = 256
 
 
 class Reporter:
     """User code may hang, so the timer leaves it to other threads, and listeners have one to themselves."""
 
-    def __init__(self, timer: Timer, lanes: Lanes, history: History | None, listeners: Sequence[Listener]):
-        self.history, self.listeners = history, listeners
-        self.log = JobLog(timer, self.aside)
-        self._clock, self._lanes = timer.clock, lanes
-        self._aside: Pool[Call] = Pool("aside", call, [inf] * _ASIDE_THREADS, timer)
+    def __init__(self, timer: Timer, bridges: LoopBridges, listeners: Sequence[Listener]) -> None:
+        self.listeners = listeners
+        self.log = JobLog(timer, self.in_background)
+        self.loop: AbstractEventLoop | None = None  # for the coroutines of runs that have no job here
+        self.pinger: Pinger | None = None
+        self._clock, self._bridges = timer.clock, bridges
+        self._background: Pool[Call] = Pool("background", call, [inf] * _BACKGROUND_THREADS, timer)
         self._listening: Pool[Call] = Pool("listener", call, [inf], timer)
-        self.pools = (self._aside, self._listening)
+        self.pools = (self._background, self._listening)
+        self._unheard: deque[Attempt | Run] = deque()
+        self._is_telling = False
 
-    def aside(self, chore: Call | None) -> None:
-        if chore:
-            self._aside.submit((chore,))
+    def in_background(self, *chores: Call) -> None:
+        if chores:
+            self._background.submit(chores)
 
     def flush(self) -> None:
         """On a virtual clock, do here and now what other threads would."""
-        while self._clock is not SYSTEM and (self._aside.serve_one() or self._listening.serve_one()):
+        while self._clock is not SYSTEM and (self._background.serve_one() or self._listening.serve_one()):
             pass
 
-    def finished(self, run: Attempt, here: bool) -> None:
-        """Pass on a run that has its outcome. `here` lets this thread call the logger and the handler."""
-        run.entry.last_run = run
-        if self.history:
-            self.history.add(run)
-        failure = None if run.error is None else Failure(run.error)
+    def tell_listeners(self, runs: Sequence[Attempt | Run]) -> None:
+        """Call it under the lock. The runs of a burst are told in one go."""
+        if len(self._unheard) < MOST_UNHEARD:
+            self._unheard.extend(runs)
+            if not self._is_telling:
+                self._is_telling = True
+                self._listening.submit((self._tell_listeners,))
+        else:
+            self._warn_unheard(runs[0])
+
+    def complaint(self, attempt: Attempt, error: BaseException | None) -> Call:
+        """The call that logs a run that did not succeed and, if its tick is given up, tells its handler."""
+        run, handler = attempt.snapshot(error), attempt.work.error_handler
+        what = describe(
+            run, why=attempt.failure.summary if attempt.failure else "", retry_in=attempt.retry_in
+        )
+        writes = self.log.about(
+            str(run.outcome), level_of(run), [Trouble(run.job, what, run, error)], _as_it_is
+        )
+
+        def complain() -> None:
+            for write in writes:
+                write()
+            if error is not None and run.is_final:
+                if handler:
+                    self.call_handler(handler, run, self.loop_of(attempt))
+                else:
+                    self._clock.will_raise(error)
+
+        return complain
+
+    def call_handler(self, handler: ErrorHandler, run: Run, loop: "AbstractEventLoop | None") -> None:
+        self.call(run.job, "error_handler", partial(handler, run.error), run, loop)
+
+    def skipped(
+        self, runs: Sequence[Attempt | Run], schedule_of: Callable[[Any], object] = lambda run: None
+    ) -> None:
+        """Pass on runs with one outcome and level, which did not run here. Call it under the lock."""
         if self.listeners:
-            self._queue_for_listeners(run, failure)
-        if run.outcome is not _SUCCEEDED:
-            record = self.log.about_run(run)
-            if here:
-                self._complain(run, record, failure)
-            elif record or failure:
-                self.aside(partial(self._complain, run, record, failure))
+            self.tell_listeners(runs)
 
-    def late(self, run: Attempt, now: float) -> None:
-        what = partial(describe_lateness, run.scheduled_at, now)
-        self.aside(self.log.about(run.entry, "late", logging.WARNING, what, None, None))
+        def tell(each: Attempt | Run) -> Trouble:
+            run = _snapshot(each)
+            return Trouble(run.job, describe(run, schedule=schedule_of(each)), run)
 
-    def warn(self, entry: Entry, topic: str, what: str, run: Run | None = None) -> None:
-        self.aside(self.log.about(entry, topic, logging.WARNING, lambda: what, None, run))
+        first = _snapshot(runs[0])
+        self.in_background(*self.log.about(str(first.outcome), level_of(first), runs, tell))
 
-    def call(self, entry: Entry, role: str, callback: Call, run: Run | None, then: Call) -> None:
+    def late(self, attempts: Sequence[Attempt], now: float) -> None:
+        def tell(attempt: Attempt) -> Trouble:
+            return Trouble(attempt.work.name, describe_lateness(attempt.snapshot(), now))
+
+        self.in_background(*self.log.about("late", logging.WARNING, attempts, tell))
+
+    def warn(self, job: str, topic: str, what: str) -> None:
+        self.in_background(*self.log.about(topic, logging.WARNING, [Trouble(job, what)], _as_it_is))
+
+    def ping(self, url: str, run: Run) -> None:
+        """Tell a job's `ping_url` that a run has begun or ended, without waiting."""
+        with LOCK:
+            if self.pinger is None:
+                from ontick.monitoring.pings import Pinger
+
+                self.pinger = Pinger(self.in_background, self.warn)
+            self.pinger.ping(url, run)
+
+    def loop_of(self, attempt: Attempt) -> "AbstractEventLoop | None":
+        return self.loop if attempt.job is None else attempt.job.loop
+
+    def call(
+        self,
+        job: str,
+        role: str,
+        callback: Call,
+        run: Run | None,
+        loop: "AbstractEventLoop | None",
+        then: Call = bool,
+    ) -> None:
         """Call a user's callback, log what it raises, and call `then` when it has ended."""
-        if run:
-            CURRENT.set(run := _never_cancelled(run))
-
-        def done(_: object, result: object, error: BaseException | None) -> None:
-            try:
-                if error is not None and not is_cancellation(error):
-                    what = partial("met an error in its {}".format, role)
-                    if record := self.log.about(entry, role, logging.ERROR, what, error, run):
-                        record()
-            finally:
-                then()
-
+        token = CURRENT.set(run) if run else None
         try:
             result = callback()
-            if is_awaitable(result):
-                loop = entry.loop if entry.loop and not entry.loop.is_closed() else background_loop()
-                lane = self._lanes[loop]
-                lane.send(Errand(lane, result, run, done))
-                return
         except BaseException as error:
-            done(run, None, error)
+            self._called(job, role, then, run, None, error)
         else:
-            done(run, result, None)
+            if is_awaitable(result):
+                self._await(result, run, loop, partial(self._called, job, role, then))
+            else:
+                then()
+        finally:
+            if token:
+                CURRENT.reset(token)
 
-    def _complain(self, run: Attempt, record: Call | None, failure: Failure | None) -> None:
-        if record:
-            record()
-        if run.error is not None and run.retry_in is None and run.outcome is not Outcome.abandoned:
-            if handler := run.entry.error_handler:
-                self.call(run.entry, "error_handler", partial(handler, run.error), run, lambda: failure)
-            elif self._clock.will_raise(run.error) and failure:
-                failure.error = None  # a test should see where it came from
+    def _await(
+        self, awaitable: object, run: Run | None, loop: "AbstractEventLoop | None", done: Callable[..., None]
+    ) -> None:
+        assert is_awaitable(awaitable)
+        bridge = self._bridges.to(loop if loop and not loop.is_closed() else background_loop())
+        bridge.send(LoopTask(bridge, awaitable, run, done))
 
-    def _queue_for_listeners(self, run: Attempt, failure: Failure | None) -> None:
-        awaited = sum(len(lane.errands) for lane in list(self._lanes.values())) if self._lanes else 0
-        if self._listening.backlog + awaited < MOST_UNHEARD:
-            self._listening.submit((partial(self._tell_listeners, run, failure),))
-        else:
-            self.warn(
-                run.entry, "unheard", "has runs that no listener will hear of: one of them is stuck", run
-            )
+    def _called(
+        self, job: str, role: str, then: Call, run: Run | None, result: object, error: BaseException | None
+    ) -> None:
+        try:
+            if error is not None and not isinstance(error, TaskCancelled):
+                trouble = Trouble(job, f"met an error in its {role}", run, error)
+                for write in self.log.about(role, logging.ERROR, [trouble], _as_it_is):
+                    write()
+        finally:
+            then()
 
-    def _tell_listeners(self, run: Attempt, failure: Failure | None) -> None:
-        for listener in self.listeners:
-            self.call(run.entry, "listener", partial(listener, run), run, lambda: failure)
+    def _tell_listeners(self) -> None:
+        for each in self._take_unheard():
+            run = each if isinstance(each, Run) else Run(each.record())
+            CURRENT.set(run)
+            for listener in self.listeners:
+                try:
+                    result = listener(run)
+                except BaseException as error:
+                    self._called(run.job, "listener", bool, run, None, error)
+                    continue
+                if result is not None and is_awaitable(result):
+                    if self._bridges.count() < MOST_UNHEARD:
+                        loop = self.loop if isinstance(each, Run) else self.loop_of(each)
+                        self._await(result, run, loop, partial(self._called, run.job, "listener", bool))
+                    else:
+                        getattr(result, "close", bool)()
+                        self._warn_unheard(run)
+
+    def _take_unheard(self) -> Iterable[Attempt | Run]:
+        while self._is_telling:
+            while self._unheard:
+                yield self._unheard.popleft()
+            with LOCK:
+                self._is_telling = bool(self._unheard)
+                if not self._is_telling:
+                    return
+
+    def _warn_unheard(self, run: Attempt | Run) -> None:
+        job = run.job if isinstance(run, Run) else run.work.name
+        self.warn(job, "unheard", "has runs that no listener will hear of: one of them is stuck")
 
 
-def _never_cancelled(run: Run) -> Run:
-    """`current_run()` for a callback, whose own commands and SQL must not be cancelled with the tick's."""
-    if run.outcome is _SUCCEEDED or run.outcome is Outcome.failed:
-        return run
-    view = copy(run)
-    view._cancelled = False
-    return view
+def _snapshot(run: Attempt | Run) -> Run:
+    return run if isinstance(run, Run) else run.snapshot()
+
+
+def _as_it_is(trouble: Trouble) -> Trouble:
+    return trouble

@@ -1,303 +1,320 @@
-"""The one path from due to finished: admit, wait in line, execute, report, then retry or release."""
+"""The one path that every run takes: wait in line, execute, get an outcome, and go back to its source."""
 
-from collections.abc import Awaitable, Collection, Iterable, Sequence
-from contextlib import suppress
-from contextvars import copy_context
-from datetime import datetime, tzinfo
+from collections.abc import Awaitable, Hashable, Iterable, Iterator, Sequence
+from contextvars import Context, copy_context
+from functools import partial
 from math import inf
 from operator import call
+from threading import Event, get_ident
+from types import AsyncGeneratorType, GeneratorType
+from typing import Any
 
 from ontick.clock import SYSTEM
 from ontick.durations import to_text
-from ontick.run import CURRENT, Outcome
+from ontick.errors import CronError
+from ontick.interpreter.lock import LOCK
+from ontick.interpreter.threads import stack_of
+from ontick.run import CURRENT, Outcome, Run
+from ontick.runtime import rules
 from ontick.runtime.around import Around
-from ontick.runtime.due import Due, jitter
-from ontick.runtime.entry import Attempt, Entry
-from ontick.runtime.lock import LOCK
-from ontick.runtime.loops import Errand, Lanes, background_loop, is_cancellation
-from ontick.runtime.overlap import must_wait, overlaps
-from ontick.runtime.policy import Policy
+from ontick.runtime.attempt import Attempt, Interruption
+from ontick.runtime.failure import Failure, coroutine_stack, failure_at, failure_of, thread_stack
+from ontick.runtime.gates import Gates
+from ontick.runtime.loops import LoopBridges, LoopTask, TaskCancelled, background_loop
 from ontick.runtime.pool import Pool
 from ontick.runtime.reporter import Reporter
+from ontick.runtime.spec import Work
 from ontick.runtime.timer import Timer
-from ontick.ticks.base import TickTimeoutError
+from ontick.runtime.verdict import judge
 from ontick.ticks.function import Call, is_awaitable
 
+MOST_WORKERS = 512
+MOST_FOR_A_JOB = 50
+# Seconds past its time limit after which a tick is given up as stuck. A command is killed before the second.
+STUCK_AFTER, KILLED_AFTER = 3.0, 15.0
 _SUCCEEDED = Outcome.succeeded
 
 
 class Runner:
+    """Runs attempts on its workers, or on their event loops, within their limits.
+
+    `ceilings` are those of `Pool`; None lets it size itself. Without `limits_groups`, as for bare jobs, a
+    function's runs are limited only where `concurrency` is given.
+    """
+
     def __init__(
-        self, timer: Timer, lanes: Lanes, reporter: Reporter, ceilings: Sequence[float], around: Around | None
+        self,
+        timer: Timer,
+        bridges: LoopBridges,
+        reporter: Reporter,
+        ceilings: Sequence[float] | None,
+        around: Around | None,
+        *,
+        limits_groups: bool,
     ) -> None:
-        self.host = ""  # known once the engine is open, which may be after a fork
-        self.entries: dict[Entry, None] = {}  # the jobs that are active, or have runs in progress
-        self.reporter = reporter
-        self.workers: Pool[Attempt] = Pool("worker", self._execute, ceilings, timer)
-        self._timer, self._time, self._lanes, self._around = timer, timer.clock.time, lanes, around
+        self.running: dict[Attempt, None] = {}  # every attempt that has begun and is not over
+        self.workers: Pool[Attempt] = Pool("worker", self._execute, ceilings or [inf] * MOST_WORKERS, timer)
+        self.worker_count = None if ceilings is None else len(ceilings)
         # Virtual time stands still while a tick runs, so there a time limit is kept in real time as well.
         self.real_timer = timer if timer.clock is SYSTEM else Timer(SYSTEM)
-        self._cancelling: Pool[Call] = Pool("cancel", call, [inf] * 512, self.real_timer)
-        self.pools = (self.workers, self._cancelling)
+        self.cancelling: Pool[Call] = Pool("cancel", call, [inf] * MOST_WORKERS, self.real_timer)
+        self._timer, self._time, self._bridges, self._reporter = timer, timer.clock.time, bridges, reporter
+        self._around, self._limits_groups = around, limits_groups
+        self._gates = Gates("parked")
+        self._is_halted = False
 
-    # Admitting. These are called under the lock.
+    def line_up(self, attempts: Iterable[Attempt], priority: int) -> Sequence[Attempt]:
+        """Have workers run these. What is returned shrinks as they leave the line."""
+        return self.workers.submit(attempts, priority)
 
-    def admit(
-        self, entries: Collection[Entry], zone: tzinfo, policy: Policy, due: Due, ready: list[Attempt]
-    ) -> None:
-        """Make a run for each tick of each job, and add those that may start now to `ready`."""
-        host = self.host
-        if due.missed:
-            first, last = (datetime.fromtimestamp(instant, zone) for instant in due.missed)
-            for entry in entries:
-                run = Attempt(entry, first, host)
-                run.last_scheduled_at = last
-                self.report(run, Outcome.missed)
-        idle = {entry for entry in entries if not entry.runs} if len(due.instants) > 1 else ()
-        admitted = [] if policy.jitter else ready
-        for index, instant in enumerate(due.instants):
-            moment, late = datetime.fromtimestamp(instant, zone), index < due.late
-            for entry in entries:
-                run = Attempt(entry, moment, host)
-                if late:
-                    self.mark_late(run)
-                if entry.runs and self._overlaps(run, entry in idle):
-                    self.report(run, Outcome.overlapped)
-                else:
-                    run.runner = self
-                    entry.runs.append(run)
-                    admitted.append(run)
-        if policy.jitter:
-            for run in admitted:
-                self._delay(run, jitter(policy, due, self._time()))
+    def run_here(self, attempt: Attempt) -> None:
+        copy_context().run(self._execute, attempt, True)
 
-    def mark_late(self, run: Attempt) -> None:
-        run.owed = run.entry.policy.missed == "run_all"
-        self.reporter.late(run, self._time())
+    def waiting(self) -> Iterator[Attempt]:
+        """The attempts that wait for a worker or for their `concurrency`. Call it under the lock."""
+        yield from (attempt for attempt in self.workers.waiting() if attempt.phase == "in line")
+        yield from self._gates.waiting()
 
-    def accept(self, run: Attempt) -> None:
-        """Count a run as in progress."""
-        run.runner = self
-        self.entries[run.entry] = None
-        run.entry.runs.append(run)
+    def oldest_waiting(self) -> Run | None:
+        """Call it under the lock."""
+        oldest = min(self.waiting(), key=lambda attempt: attempt.occasion.scheduled, default=None)
+        return oldest.snapshot() if oldest else None
 
-    def enqueue(self, runs: Iterable[Attempt], priority: int) -> None:
-        if runs:
-            self.workers.submit(runs, priority)
+    def limit_of(self, work: Work) -> int | None:
+        """How many runs may be under way with this one: those of its group, or else those of its job."""
+        policy = work.policy
+        if policy.concurrency:
+            return policy.concurrency
+        limit = rules.CONCURRENCY if self._limits_groups and work.group is not None else None
+        if policy.wait_for_completion or (work.is_coroutine and not self.worker_count):
+            return limit
+        # A job that overlaps itself and hangs must leave workers for the others.
+        share = (self.workers.size(policy.priority) + 1) // 2 if self.worker_count else MOST_FOR_A_JOB
+        return min(limit or MOST_FOR_A_JOB, share)
 
-    def fire(self, entry: Entry, *, here: bool) -> None:
-        """Run a job now, outside its schedule, in this thread or on a worker."""
-        run = Attempt(entry, datetime.fromtimestamp(self._time(), entry.timeline.zone), self.host)
-        with LOCK:
-            if (here and entry.runs and entry.policy.wait_for_completion) or self._overlaps(run, False):
-                self.report(run, Outcome.overlapped)
-                return
-            self.accept(run)
-        if here:
-            copy_context().run(self._execute, run, True)
-        else:
-            self.enqueue([run], entry.policy.priority)
+    def withdraw(self, attempt: Attempt) -> None:
+        """Take a waiting attempt out of the runner's hands. Call it under the lock."""
+        if attempt.gate is not None:
+            self._leave_gate(attempt)
 
-    def in_progress(self) -> list[Attempt]:
-        entries = [entry for entry in list(self.entries) if entry.runs]
-        return [run for entry in entries for run in entry.runs[:] if run.runner is self]
+    def interrupt(self, attempt: Attempt, interruption: Interruption) -> None:
+        """Ask a tick to end. Its outcome depends on how it does. Call it under the lock."""
+        if attempt.phase == "running" and (
+            attempt.interruption is None or attempt.interruption.cause == "lease"
+        ):
+            attempt.interruption = interruption
+        if attempt.is_going:
+            if hooks := attempt.get_control().cancel():
+                self.cancelling.submit(hooks)
+            if attempt.task:
+                attempt.task.cancel()
 
-    def oldest_waiting(self) -> datetime | None:
-        """The scheduled time of the oldest run that waits only for a worker."""
-        waiting = (run.scheduled_at for run in self.in_progress() if not (run.has_begun or run.alarms))
-        return min(waiting, key=datetime.timestamp, default=None)
+    def reprieve(self, attempt: Attempt) -> None:
+        """The lease holds after all, so let a tick go on if it has not heard. Call it under the lock."""
+        asked = attempt.interruption
+        if asked and asked.cause == "lease" and not attempt.task and attempt.get_control().reprieve():
+            attempt.interruption = None
 
-    def _overlaps(self, run: Attempt, was_idle: bool) -> bool:
-        runs = run.entry.runs[:]
-        owed = sum(other.owed for other in runs)
-        return overlaps(run.entry.policy, len(runs), owed, is_owed=run.owed, was_idle=was_idle)
+    def cut_short(self, attempt: Attempt, interruption: Interruption) -> None:
+        """Report a tick now and ask it to end, which it may not do. Call it under the lock."""
+        if attempt.phase == "running":
+            attempt.interruption = interruption
+            self._reporter.in_background(self._report(attempt, None, None, has_ended=False))
+        self.interrupt(attempt, interruption)
 
-    def _delay(self, run: Attempt, seconds: float) -> None:
-        def line_up() -> None:
-            run.alarms = ()
-            self.enqueue([run], run.entry.policy.priority)
-
-        run.alarms = (self._timer.call_later(seconds, line_up),)
-
-    # Executing.
-
-    def _execute(self, run: Attempt, here: bool = False) -> None:
-        entry = run.entry
-        try:
-            if len(entry.runs) > 1 and not here:
-                with LOCK:
-                    run.parked = must_wait(run, self.workers.size(entry.policy.priority))
-                    if run.parked:
-                        return
-                    del run.unbegun
-            else:
-                del run.unbegun
-        except AttributeError:  # it was withdrawn
-            return
-        CURRENT.set(run)
-        run._started = self._time()
-        entry.last_date = run.scheduled_at
-        if time_limit := entry.policy.time_limit:
-            self._limit(run, time_limit)
-        try:
-            if load := entry.load:
-                load()
-            result = (
-                entry.call() if not self._around or entry.is_coroutine else self._around.call(run, entry.call)
-            )
-            if result is not None and is_awaitable(result):
-                self._hand_to_loop(run, result)
-                return
-        except BaseException as error:
-            self._finish(run, None, error)
-            if here and isinstance(error, KeyboardInterrupt):
-                raise
-        else:
-            self._finish(run, result, None)
-
-    def _hand_to_loop(self, run: Attempt, awaitable: Awaitable[object]) -> None:
-        entry = run.entry
-        entry.awaits = run.on_loop = True
-        lane = self._lanes[entry.loop or background_loop()]
-        errand = Errand(lane, awaitable, run, self._finish, self._around.wait if self._around else None)
-        run._hooks = (errand.cancel,)
-        lane.send(errand)
-        if len(entry.runs) > 1:
-            self.sweep(entry)
-
-    def _limit(self, run: Attempt, seconds: float) -> None:
-        def expire() -> None:
-            error = TimeoutError(f"job {run.job!r} ran past its time_limit of {to_text(seconds)}")
-            self.cut_short(run, Outcome.timed_out, error)
-
-        run.alarms = tuple(timer.call_later(seconds, expire) for timer in {self._timer, self.real_timer})
-
-    # Ending.
-
-    def _finish(self, run: Attempt, result: object, error: BaseException | None) -> None:
-        """The tick has returned or raised."""
-        reported = False
-        try:
-            if error is None:
-                reported = self.report(run, _SUCCEEDED, result, None, True)
-            elif is_cancellation(error) or run._cancelled:
-                reported = self.report(run, Outcome.cancelled)
-            else:
-                timed_out = isinstance(error, TickTimeoutError)
-                outcome = Outcome.timed_out if timed_out else Outcome.failed
-                reported = self.report(run, outcome, None, error, True)
-        finally:
-            if reported or self._is_still_ours(run):
-                self._release(run)
-
-    def _is_still_ours(self, run: Attempt) -> bool:
-        """False in a process that the tick has forked."""
-        with LOCK:  # which also lets `cut_short` finish deciding on a retry
-            return run in run.entry.runs
-
-    def report(
-        self,
-        run: Attempt,
-        outcome: Outcome,
-        result: object = None,
-        error: BaseException | None = None,
-        here: bool = False,
-    ) -> bool:
-        """Give a run its outcome, unless it has one."""
-        try:
-            del run.unreported
-        except AttributeError:
-            return False
-        run._finished = self._time()
-        run.result = result
-        if error is not None:
-            run.error = error
-            tries = run.attempt - (run.claim.crashes if run.claim else 0)
-            if tries <= run.entry.policy.retries and run.may_retry and outcome is not Outcome.abandoned:
-                run.retry_in = run.entry.policy.backoff(tries)
-        run.outcome = outcome
-        self.reporter.finished(run, here)
-        return True
-
-    def cut_short(self, run: Attempt, outcome: Outcome, error: BaseException | None = None) -> None:
-        """Report a running tick now and ask it to end. It stays in progress until it does."""
-        with LOCK:
-            if self.report(run, outcome, None, error) and run.claim:
-                run.claim.note(run)
-            if run.outcome is outcome:
-                run._cancel(lambda hook: self._cancelling.submit((hook,)))
-
-    def withdraw(self, run: Attempt) -> bool:
-        """Take back a run that has not begun. A store's goes back to the store; any other is cancelled."""
-        try:
-            del run.unbegun
-        except AttributeError:
-            return False
-        if not run.claim:
-            self.report(run, Outcome.cancelled)
-        self._release(run)
-        return True
-
-    def _release(self, run: Attempt) -> None:
-        entry = run.entry
-        run._hooks = ()
-        if run.alarms:
-            for alarm in run.alarms:
-                alarm.cancel()
-        if run.claim:
-            run.claim.release(run)
-        elif run.retry_in is not None:
-            self._retry(run, run.retry_in)
-            return
-        entry.runs.remove(run)
-        # `when_over` adds its waiter and then looks at the runs. The order here is the opposite, so
-        # whichever comes second sees what the other did.
-        if entry.runs or entry.waiters or not entry.active:
-            (entry.engine.runner if entry.engine else self).sweep(entry)
-
-    def _retry(self, run: Attempt, delay: float) -> None:
-        entry = run.entry
-        retry = Attempt(entry, run.scheduled_at, self.host)
-        retry.attempt, retry.owed, retry.runner = run.attempt + 1, run.owed, self
-        with LOCK:
-            entry.runs.insert(0, retry)  # not by the run's index, as others leave the list without the lock
-            entry.runs.remove(run)
-            if run.may_retry:
-                self._delay(retry, delay)
-                self.sweep(entry)
-            else:
-                self.withdraw(retry)
-
-    def when_over(self, entry: Entry, runs: list[Attempt], action: Call) -> None:
-        """Call `action`, under the lock, once these runs of the job are over."""
-        entry.waiters += ((runs, action),)
-        self.sweep(entry)
-
-    def retire(self, entry: Entry) -> None:
-        """The job has no more ticks to come."""
-        entry.active = False
-        self.sweep(entry)
+    def halt(self) -> None:
+        """Begin nothing more."""
+        self._is_halted = True
 
     def forget(self) -> None:
         """In a forked child: every run belongs to the parent."""
-        for entry in self.entries:
-            for run in entry.runs:
-                for token in ("unbegun", "unreported"):
-                    with suppress(AttributeError):
-                        delattr(run, token)
-            entry.engine = entry.group = entry.loop = entry.repeats = None
-            entry.active, entry.runs, entry.waiters = False, [], ()
+        for attempt in self.running:
+            attempt.move("over")
+        self.running, self._is_halted = {}, True
+        self.workers.forget()
+        self.cancelling.forget()
 
-    def sweep(self, entry: Entry) -> None:
-        """Let go whatever was waiting for a run of this job."""
+    def _execute(self, attempt: Attempt, here: bool = False) -> None:
+        work = attempt.work
         with LOCK:
-            parked = next((run for run in entry.runs[:] if run.parked), None)
-            if parked and not must_wait(parked, self.workers.size(entry.policy.priority)):
-                parked.parked = False
-                self.enqueue([parked], entry.policy.priority)
-            for waiter in entry.waiters:
-                if not any(run in entry.runs for run in waiter[0]):
-                    entry.waiters = tuple(other for other in entry.waiters if other is not waiter)
-                    waiter[1]()
-            if not entry.active and not entry.runs:
-                self.entries.pop(entry, None)
+            if attempt.phase != "in line" or (self._is_halted and not here):
+                return
+            if attempt.gate is None and not here and (limit := self.limit_of(work)):
+                gate = self._gate_of(attempt)
+                if not self._gates.enter(gate, limit, attempt, work.policy.priority):
+                    return
+                attempt.gate = gate
+            attempt.begin(self._time())
+            self.running[attempt] = None
+        CURRENT.set(attempt)
+        try:
+            if work.policy.time_limit:
+                self._limit(attempt, work.policy.time_limit)
+            if work.load:
+                work = attempt.work = work.load()
+            if work.policy.ping_url:
+                self._reporter.ping(work.policy.ping_url, attempt.snapshot())
+            tick = work.call
+            if (payload := attempt.occasion.payload or work.payload) or work.policy.isolate:
+                tick = _prepare(work, payload)
+            if self._around is None or (work.is_coroutine and not work.policy.isolate):
+                result = tick()
+            else:
+                result = self._around.call(attempt, tick)
+            if result is not None and is_awaitable(result):
+                self._hand_to_loop(attempt, result, here)
+                return
+        except BaseException as error:
+            self._finish(attempt, None, error)
+            if here and isinstance(error, KeyboardInterrupt):
+                raise
+        else:
+            self._finish(attempt, result, None)
+
+    def _gate_of(self, attempt: Attempt) -> Hashable:
+        work = attempt.work
+        if work.group is not None and (self._limits_groups or work.policy.concurrency):
+            return work.group
+        return attempt.job or work.name
+
+    def _leave_gate(self, attempt: Attempt) -> Attempt | None:
+        """Pass its place on. A coroutine that follows one on its loop is returned for the caller to begin."""
+        gate, attempt.gate = attempt.gate, None
+        if (follower := self._gates.leave(gate)) is not None:
+            follower.gate, work = gate, follower.work
+            on_loop = attempt.task and work.is_coroutine and not (work.load or work.policy.isolate)
+            if on_loop and not self.worker_count and self._timer is self.real_timer:
+                return follower
+            self.line_up((follower,), work.policy.priority)
+        return None
+
+    def _hand_to_loop(self, attempt: Attempt, awaitable: Awaitable[object], here: bool) -> None:
+        bridge = self._bridges.to(self._reporter.loop_of(attempt) or background_loop())
+        wrap = self._around.wait if self._around else None
+        task = attempt.task = LoopTask(bridge, awaitable, attempt, self._finish, wrap)
+        if attempt.job is not None:
+            attempt.job.awaits = True
+        if attempt.interruption:
+            task.cancel()
+        if self.worker_count and not here and self._timer is self.real_timer:
+            # With a set number of workers, a coroutine counts against it by keeping one.
+            ended = Event()
+
+            def finish(attempt: Attempt, result: object, error: BaseException | None) -> None:
+                try:
+                    self._finish(attempt, result, error)
+                finally:
+                    ended.set()
+
+            task.done = finish
+            bridge.send(task)
+            ended.wait()
+        else:
+            bridge.send(task)
+
+    def _limit(self, attempt: Attempt, seconds: float) -> None:
+        thread, policy = get_ident(), attempt.work.policy
+
+        def expire() -> None:
+            if attempt.phase != "running" or (attempt.interruption and attempt.interruption.cause != "lease"):
+                return
+            stack = (
+                coroutine_stack(attempt.task.awaitable) if attempt.task else thread_stack(stack_of(thread))
+            )
+            error = TimeoutError(f"job {attempt.work.name!r} ran past its time_limit of {to_text(seconds)}")
+            interruption = Interruption("time limit", failure_at(error, stack), self._time())
+            if rules.retry_in(policy, attempt.failures + 1) is None:
+                self.cut_short(attempt, interruption)
+            else:  # whether it is retried depends on how it ends, if it does
+                self.interrupt(attempt, interruption)
+                wait = KILLED_AFTER if attempt.get_control().was_hooked else STUCK_AFTER
+                set_alarms(wait, partial(self.cut_short, attempt, interruption))
+
+        def set_alarms(delay: float, action: Call) -> None:
+            attempt.alarms += tuple(
+                timer.call_later(delay, action) for timer in {self._timer, self.real_timer}
+            )
+
+        with LOCK:
+            set_alarms(seconds, expire)
+
+    def _finish(self, attempt: Attempt, result: object, error: BaseException | None) -> None:
+        """The tick has returned or raised."""
+        if result is not None:
+            if isinstance(result, GeneratorType | AsyncGeneratorType):
+                result, error = None, CronError("the tick returned a generator, so none of its code has run")
+            else:
+                attempt.source.keep_result(attempt, result)
+        if attempt.control is not None:
+            attempt.control.write("")  # which renders its last log record
+        failure = None if error is None or isinstance(error, TaskCancelled) else failure_of(error)
+        follower = complain = None
+        with LOCK:
+            if attempt.phase == "over":  # this is a process that the tick has forked
+                return
+            was_abandoned = attempt.outcome == "abandoned" and attempt.retry_in is not None
+            if attempt.phase == "running":
+                attempt.result = result
+                if error is None and attempt.interruption is None:
+                    self._conclude(attempt, _SUCCEEDED, self._time(), None)
+                else:
+                    complain = self._report(attempt, error, failure, has_ended=True)
+            if complain is None:
+                follower = self._release(attempt)
+        if complain:
+            try:
+                complain()
+            finally:
+                with LOCK:
+                    follower = self._release(attempt) if attempt in self.running else None
+        elif was_abandoned and error is None and not attempt.get_control().was_seen:
+            attempt.source.outlived(attempt)
+        if follower:
+            Context().run(self._execute, follower)
+
+    def _report(
+        self, attempt: Attempt, error: BaseException | None, failure: Failure | None, *, has_ended: bool
+    ) -> Call:
+        """Give its outcome to a tick that did not simply return. Returns the call that tells of it."""
+        verdict = judge(attempt, error, failure, has_ended=has_ended)
+        attempt.failure, attempt.retry_in = verdict.failure, verdict.retry_in
+        attempt.failures, attempt.crashes = verdict.failures, verdict.crashes
+        if verdict.outcome is not _SUCCEEDED:
+            attempt.result = None
+        asked_at = attempt.interruption and attempt.interruption.at
+        self._conclude(attempt, verdict.outcome, asked_at or self._time(), verdict.error)
+        return bool if verdict.outcome is _SUCCEEDED else self._reporter.complaint(attempt, verdict.error)
+
+    def _conclude(self, attempt: Attempt, outcome: Outcome, now: float, error: BaseException | None) -> None:
+        attempt.conclude(outcome, now)
+        attempt.source.reported(attempt)
+        if self._reporter.listeners:
+            self._reporter.tell_listeners((attempt if error is None else attempt.snapshot(error),))
+        if url := attempt.work.policy.ping_url:
+            self._reporter.ping(url, attempt.snapshot())
+
+    def _release(self, attempt: Attempt) -> Attempt | None:
+        del self.running[attempt]
+        if attempt.alarms:
+            for alarm in attempt.alarms:
+                alarm.cancel()
+        follower = None if attempt.gate is None else self._leave_gate(attempt)
+        attempt.task, attempt.alarms = None, ()
+        attempt.end()
+        return follower
+
+
+def _prepare(work: Work, payload: str | None) -> Call:
+    """The tick with its payload. Each run gets its own copy, as it may change what it is given."""
+    tick: Any = partial(work.call, **_decode(payload)) if payload else work.call
+    if work.policy.isolate:
+        from ontick.ticks.isolated import run_isolated
+
+        return partial(run_isolated, tick)
+    return tick  # type: ignore[no-any-return]
+
+
+def _decode(payload: str) -> Any:
+    import json
+
+    return json.loads(payload)

@@ -7,8 +7,8 @@ from itertools import count
 from math import inf
 
 from ontick.clock import SYSTEM, Clock
-from ontick.runtime.lock import LOCK
-from ontick.runtime.threads import Bell, spawn
+from ontick.interpreter.lock import LOCK
+from ontick.interpreter.threads import Bell, spawn
 
 log = logging.getLogger("ontick")
 
@@ -59,14 +59,14 @@ class Timer:
 
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
-        self.on_correction: Callable[[], object] = lambda: None
-        self.on_turn: Callable[[], object] = lambda: None
+        self.on_correction: list[Callable[[], object]] = []  # called when the clock was set far back
+        self.on_turn: list[Callable[[], object]] = []
         self.last_turn = clock.time()
         self.last_turn_elapsed = clock.monotonic()
         self._dated, self._elapsed = _Alarms(), _Alarms()
         self._bell = Bell()
         self._wakes_at = -inf
-        self._has_thread = self._closed = False
+        self._has_thread = self.is_closed = False
 
     def call_at(self, timestamp: float, action: Callable[[], object]) -> Alarm:
         """Act when the clock reads `timestamp`, however it gets there."""
@@ -86,7 +86,7 @@ class Timer:
 
     def close(self) -> None:
         """Let the thread end once no alarm is left."""
-        self._closed = True
+        self.is_closed = True
         self._bell.ring()
 
     def next_alarm(self) -> float:
@@ -102,9 +102,8 @@ class Timer:
             now, elapsed = self.clock.time(), self.clock.monotonic()
             step_back = (elapsed - self.last_turn_elapsed) - (now - self.last_turn)
             self.last_turn, self.last_turn_elapsed = now, elapsed
-            if step_back > CORRECTION:
-                _act(self.on_correction)
-            _act(self.on_turn)
+            for action in (*self.on_correction, *self.on_turn) if step_back > CORRECTION else self.on_turn:
+                _act(action)
             for action in self._dated.take(now):
                 _act(action)
             for action in self._elapsed.take(elapsed):
@@ -127,7 +126,7 @@ class Timer:
                 self._wakes_at = -inf
                 self.turn()
                 delay = self.next_alarm()
-                if self._closed and delay == inf:
+                if self.is_closed and delay == inf:
                     self._has_thread = False
                     return
                 delay = min(max(delay, 0), LONGEST_SLEEP)

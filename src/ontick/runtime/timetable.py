@@ -1,70 +1,78 @@
-"""The timetable in memory. Jobs with the same schedule and policy share one search and one alarm."""
+"""When jobs are due, in memory. Jobs with the same schedule and policy share one search and one alarm."""
 
-import gc
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from math import inf
+from typing import TypeAlias
 
-from ontick.runtime.due import first_due, settle
-from ontick.runtime.entry import Attempt, Entry
-from ontick.runtime.logs import log
+from ontick.runtime.due import Due, sort_due
+from ontick.runtime.member import Member
 from ontick.runtime.policy import Policy
-from ontick.runtime.runner import Runner
-from ontick.runtime.timer import CORRECTION, CORRECTION_NOTICE, Alarm, Timer
+from ontick.runtime.timer import Alarm, Timer
 from ontick.schedule import Timeline
 
-_MANY_JOBS = 1000
+# While more of a group's last ticks than this still wait for a worker, its next are left for later, and
+# then follow the `missed` policy. Recording each as overlapped would take the time that the workers need.
+BACKLOG = 5000
+_BACKLOG_PAUSE = 0.02
 
 
 class Group:
-    __slots__ = ("due", "entries", "last_due", "policy", "timeline")
+    __slots__ = ("due", "in_line", "last_due", "members", "policy", "timeline")
 
-    def __init__(self, timeline: Timeline, policy: Policy, due: float, last_due: float) -> None:
-        self.timeline, self.policy, self.due, self.last_due = timeline, policy, due, last_due
-        self.entries: dict[Entry, None] = {}
+    def __init__(self, timeline: Timeline, policy: Policy, due: float) -> None:
+        self.timeline, self.policy, self.due, self.last_due = timeline, policy, due, -inf
+        self.members: dict[Member, None] = {}
+        self.in_line: Sequence[object] = ()
 
 
-class MemoryTimetable:
-    def __init__(self, timer: Timer, runner: Runner) -> None:
-        self._timer, self._runner = timer, runner
+# Makes runs of the due ticks, and returns for each priority what is left of them in the workers' line.
+Admit: TypeAlias = Callable[[Collection[tuple[Group, Due]], float], dict[int, Sequence[object]]]
+
+
+class Timetable:
+    """Every method is called under the lock."""
+
+    def __init__(self, timer: Timer, admit: Admit, retire: Callable[[Member], None]) -> None:
+        self._timer, self._admit, self._retire = timer, admit, retire
+        self._groups: dict[Member, Group] = {}
         self._open: dict[tuple[Timeline, Policy], Group] = {}
         self._slots: dict[float, tuple[Alarm, dict[Group, None]]] = {}
-        timer.on_correction = self._follow_correction
 
-    def add(self, entry: Entry) -> None:
-        now = min(self._timer.clock.time(), entry.changing_since)
-        if entry.cron_time.real_date:
-            after = entry.last_due  # a date that has just passed is a late tick like any other
-        else:  # after a step back, starting again must not repeat a tick
-            after = entry.last_due if now < entry.last_due <= now + CORRECTION else now
-        due = first_due(entry.timeline, entry.policy, after)
-        if due is None:
-            self._runner.retire(entry)
-            return
-        key = (entry.timeline, entry.policy)
+    def members(self) -> list[Member]:
+        return list(self._groups)
+
+    def due_of(self, member: Member) -> float | None:
+        return group.due if (group := self._groups.get(member)) else None
+
+    def last_due_of(self, member: Member) -> float:
+        return max(member.last_due, group.last_due if (group := self._groups.get(member)) else -inf)
+
+    def add(self, member: Member, due: float) -> None:
+        key = (member.spec.timeline, member.spec.work.policy)
         group = self._open.get(key)
         if group is None or group.due != due:
-            group = self._open[key] = Group(*key, due, entry.last_due)
+            group = self._open[key] = Group(*key, due)
             self._place(group)
-        group.entries[entry] = None
-        entry.group, entry.timeline = group, group.timeline  # an equal one, so that all share it
+        group.members[member] = None
+        self._groups[member] = group
 
-    def remove(self, entry: Entry) -> None:
-        group = entry.group
+    def remove(self, member: Member) -> None:
+        group = self._groups.get(member)
         if group and group.due <= self._timer.clock.time() and group.due in self._slots:
-            self._fire(group.due)  # due, but the timer has not come round yet: it must be accounted for
-        if group := entry.group:
-            entry.group = None
-            entry.last_due = max(entry.last_due, group.last_due)
-            del group.entries[entry]
-            if not group.entries:
+            self._fire(group.due, may_wait=False)  # due, but the timer has not come round yet
+        if group := self._groups.pop(member, None):
+            member.note_due(max(member.last_due, group.last_due))
+            del group.members[member]
+            if not group.members:
                 self._close(group)
 
-    def _place(self, group: Group) -> None:
+    def _place(self, group: Group, pause: float = 0) -> None:
         slot = self._slots.get(group.due)
         if slot is None:
-            slot = self._slots[group.due] = self._timer.call_at(group.due, partial(self._fire, group.due)), {}
+            fire = partial(self._fire, group.due)
+            alarm = self._timer.call_later(pause, fire) if pause else self._timer.call_at(group.due, fire)
+            slot = self._slots[group.due] = alarm, {}
         slot[1][group] = None
 
     def _close(self, group: Group) -> None:
@@ -77,42 +85,27 @@ class MemoryTimetable:
                 alarm.cancel()
                 del self._slots[group.due]
 
-    def _fire(self, instant: float) -> None:
+    def _fire(self, instant: float, *, may_wait: bool = True) -> None:
         alarm, groups = self._slots.pop(instant)
         alarm.cancel()
-        # Thousands of new runs would set off many collections that find no garbage. Surviving those would
-        # make the runs old, and so bring on full collections, each about as long as the burst itself.
-        is_burst = len(self._runner.entries) > _MANY_JOBS and gc.isenabled()
-        if is_burst:
-            gc.disable()
-        try:
-            self._admit(groups, instant)
-        finally:
-            if is_burst:
-                gc.enable()
-
-    def _admit(self, groups: Iterable[Group], instant: float) -> None:
         now = max(self._timer.clock.time(), instant)
-        ready: defaultdict[int, list[Attempt]] = defaultdict(list)
+        dues = []
         for group in groups:
-            timeline, policy = group.timeline, group.policy
-            due = settle(timeline, policy, instant, now, now - policy.threshold / 1000)
-            self._runner.admit(group.entries, timeline.zone, policy, due, ready[policy.priority])
-            group.last_due = due.latest(instant)
+            if may_wait and len(group.in_line) > BACKLOG:
+                self._place(group, _BACKLOG_PAUSE)
+            else:
+                policy = group.policy
+                dues.append(
+                    (group, sort_due(group.timeline, policy, instant, now, now - policy.threshold / 1000))
+                )
+        lines = self._admit(dues, now)
+        for group, due in dues:
+            group.last_due, group.in_line = due.latest(instant), lines.get(group.policy.priority, ())
             if due.following is None:
                 group.due = inf
-                for entry in list(group.entries):
-                    self.remove(entry)
-                    self._runner.retire(entry)
+                for member in list(group.members):
+                    self.remove(member)
+                    self._retire(member)
             else:
                 group.due = due.following
                 self._place(group)
-        for priority, runs in ready.items():
-            self._runner.enqueue(runs, priority)
-
-    def _follow_correction(self) -> None:
-        self._runner.reporter.aside(partial(log.warning, CORRECTION_NOTICE))
-        for entry in [entry for entry in self._runner.entries if entry.group]:
-            self.remove(entry)
-            entry.last_due = -inf
-            self.add(entry)

@@ -1,11 +1,11 @@
-"""Reading `worker_count` and `worker_priorities`."""
+"""Reading `worker_count`, `worker_priorities` and `queues`."""
 
 from collections.abc import Iterable
 from math import inf
 from typing import Literal, TypeAlias
 
+from ontick.checks import identifier, whole_number
 from ontick.errors import CronError
-from ontick.runtime.policy import whole_number
 
 WorkerPriority: TypeAlias = int | Literal["any"] | None
 
@@ -31,3 +31,9 @@ def worker_ceilings(count: int | None, priorities: Iterable[WorkerPriority] | No
     if not ceilings:
         raise CronError("worker_priorities is empty, so no job could run")
     return ceilings
+
+
+def queue_names(queues: Iterable[str]) -> frozenset[str]:
+    if isinstance(queues, str) or not isinstance(queues, Iterable):
+        raise CronError(f"queues must be a list of names, not {queues!r}")
+    return frozenset(identifier(queue, "a queue") for queue in queues)

@@ -1,156 +1,211 @@
-"""Turning the ticks that have come due into claims, or into a record of why they will not run."""
+"""Turning a locked job's ticks into runs in the queue, or into a record of why they will not run."""
 
+import json
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
-
-from sqlalchemy import Integer, bindparam, cast, func, select, update
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias
 
 from ontick.errors import CronError
-from ontick.run import Outcome
-from ontick.runtime.due import Due, jitter, settle
-from ontick.runtime.overlap import overlaps
+from ontick.run import Outcome, Reason, Run
+from ontick.runtime import rules
+from ontick.runtime.due import Due, jitter, sort_due
 from ontick.runtime.policy import Policy
-from ontick.store import history, processes
-from ontick.store.database import Transaction
-from ontick.store.history import Record
-from ontick.store.sql import among, batch, insert_rows, maybe_micros, micros, rows
-from ontick.store.tables import claims, jobs
+from ontick.runtime.spec import Work
+from ontick.store import history, job_rows, lanes, queue, turns
+from ontick.store.history import Skipped
+from ontick.store.job_rows import JobRow
+from ontick.store.queue import NewRun
+from ontick.store.sql import Transaction, maybe_micros, micros
+from ontick.store.tasks import Defaults
 from ontick.store.timing import Timing, read_timing
 
-AT_ONCE = 2000
-
 Unreadable: TypeAlias = dict[str, tuple[str, CronError]]  # each such timing, with a job that has it and why
+# Given the time at which a job was due, the time from which its ticks were watched for; None if only the
+# latest was.
+Watched: TypeAlias = Callable[[int], int | None]
 
-_MINE = (jobs.c.next_due.between(bindparam("due_floor"), bindparam("until")), processes.CAN_RUN)
-LOCK_DUE = (
-    select(jobs.c.name, jobs.c.need, jobs.c.timing, jobs.c.next_due, jobs.c.last_due)
-    .where(*_MINE)
-    .order_by(jobs.c.next_due, jobs.c.priority)
-    .limit(AT_ONCE)
-    .with_for_update(skip_locked=True, of=jobs)
-)
-EARLIEST_DUE = select(jobs.c.next_due).where(*_MINE).order_by(jobs.c.next_due).limit(1).scalar_subquery()
-
-# A statement of its own: as part of the one that locks the jobs, it would miss a claim committed in between.
-_IN_PROGRESS = (
-    select(claims.c.job, func.count(), func.sum(cast(claims.c.late, Integer)))
-    .where(among(claims.c.job, "names"))
-    .group_by(claims.c.job)
-)
-_ADD_CLAIMS = insert_rows(claims, "job", "priority", "scheduled_at", "run_at", "late", "in_turn")
-_moved = rows(jobs.c.name, jobs.c.next_due, jobs.c.last_due).subquery()
-_MOVE_ON = (
-    update(jobs)
-    .where(jobs.c.name == _moved.c.name)
-    .values(next_due=_moved.c.next_due, last_due=_moved.c.last_due)
-)
+# A config with only these keys says nothing that its timing, its need and its payload do not.
+_PLAIN_KEYS = frozenset(
+    [
+        "cron_time",
+        "name",
+        "task",
+        "payload",
+        "time_zone",
+        "utc_offset",
+        "days",
+        "start",
+        "run_on_init",
+        *Policy._fields,
+    ]
+) - {"ping_url"}
 
 
-class _Settled(NamedTuple):
+class Local(NamedTuple):
+    """What the process at hand adds to what is stored."""
+
+    host: str
+    defaults: Defaults
+    work_of: Callable[[str], Work | None]  # for a job that it declares
+
+
+class _Plan(NamedTuple):
     policy: Policy
     due: Due
+    is_one_off: bool
     next_due: int | None
     last_due: int | None
 
 
 def hand_out(
-    tx: Transaction,
-    locked: Sequence[Sequence[Any]],
-    host: str,
-    since: Callable[[str], int],
-    *,
-    skip_late: bool = False,
+    tx: Transaction, locked: Sequence[JobRow], local: Local, watched: Watched, *, skip_late: bool = False
 ) -> Unreadable:
-    """Move locked jobs past their due ticks. `since(need)` is how long the caller has watched for those."""
-    admission = _Admission(tx, host, [row[0] for row in locked])
-    unreadable = {}
-    moved = []
-    settled: dict[tuple[str, int, int | None, int], _Settled] = {}
-    others = processes.witnesses(tx, {need for _, need, _, due, _ in locked if due < since(need)})
-    for name, need, text, due_at, last_due in locked:
-        watched = max(since(need), due_at)  # ticks before this were nobody's to run
+    """Move locked jobs past their due ticks. With `skip_late`, only a one-off's late tick is run."""
+    admission = Admission(tx, [job.name for job in locked], local)
+    unreadable, moved = {}, []
+    plans: dict[tuple[object, ...], _Plan] = {}
+    for job in locked:
+        key = (job.timing, job.next_due, job.last_due, job.config and job.need)
         try:
-            if due_at < watched and _was_watched(others[need], read_timing(text), due_at, tx.now):
-                watched = due_at
-            key = (text, due_at, last_due, watched)
-            if key not in settled:
-                settled[key] = _settle(read_timing(text), due_at, last_due, watched, tx.now, skip_late)
+            if (plan := plans.get(key)) is None:
+                timing = read_timing(job.timing)
+                policy = local.defaults.policy(tx, job.need, timing.options)
+                plan = plans[key] = _plan(timing, policy, job, tx.now, watched, skip_late)
         except CronError as error:
-            unreadable[text] = name, error
+            unreadable[job.timing] = job.name, error
             continue
-        policy, due, following, last = settled[key]
-        admission.add(name, policy, due)
-        moved.append((name, following, last))
-    if moved:
-        tx.run(_MOVE_ON, rows=batch(moved))
+        admission.add(job, plan.policy, plan.due, Reason.schedule, is_patient=plan.is_one_off)
+        moved.append((job.name, plan.next_due, plan.last_due))
+    job_rows.move_on(tx, moved)
     admission.write()
     return unreadable
 
 
-def trigger(tx: Transaction, name: str, timing: Timing, host: str) -> None:
-    """Add a tick for this moment to a locked job."""
-    admission = _Admission(tx, host, [name])
-    admission.add(name, timing.policy._replace(jitter=0.0), Due((tx.now / 1e6,), 0, None, None))
-    admission.write()
-
-
-def _was_watched(others: list[processes.Witness], timing: Timing, due: int, now: int) -> bool:
-    """Whether a process that could run the tick was there for it, and has only not got round to it."""
-    return any(
-        other.runs(timing.policy.queue) and other.since <= due <= other.seen_at > now - processes.SILENCE
-        for other in others
-    )
-
-
-def _settle(
-    timing: Timing, due_at: int, last_due: int | None, watched: int, now: int, skip_late: bool
-) -> _Settled:
-    policy = timing.policy._replace(missed="skip") if skip_late else timing.policy
-    first = timing.tick_at(due_at, last_due)
+def _plan(timing: Timing, policy: Policy, job: JobRow, now: int, watched: Watched, skip_late: bool) -> _Plan:
+    due_at, is_one_off = job.next_due or 0, timing.cron_time.real_date
+    first = timing.tick_at(due_at, job.last_due)
     if first > now / 1e6 + 0.001:  # its zone's rules have changed
-        return _Settled(timing.policy, Due((), 0, None, first), micros(first), last_due)
-    due = settle(
-        timing.timeline, policy, first, max(now / 1e6, first), (watched - 1) / 1e6 - policy.threshold / 1000
-    )
-    return _Settled(timing.policy, due, maybe_micros(due.following), micros(due.latest(first)))
+        return _Plan(policy, Due((), 0, None, first), is_one_off, micros(first), job.last_due)
+    since, until = watched(due_at), max(now / 1e6, first)
+    if since is None:
+        late_before = timing.timeline.before(min(until, policy.end_at) + 1e-6) or first
+    else:
+        late_before = (since - 1) / 1e6 - policy.threshold / 1000
+    rule = policy._replace(missed="skip") if skip_late and not is_one_off else policy
+    due = sort_due(timing.timeline, rule, first, until, late_before)
+    return _Plan(policy, due, is_one_off, maybe_micros(due.following), micros(due.latest(first)))
 
 
-class _Admission:
-    """The rules by which the engine admits ticks, applied to the runs in progress on every host."""
+class Admission:
+    """Admits runs of locked jobs by the shared rules, counting the runs in progress on every host."""
 
-    def __init__(self, tx: Transaction, host: str, names: list[str]) -> None:
-        self._tx, self._host = tx, host
-        found = tx.all(_IN_PROGRESS, names=batch(names)) if names else ()
-        self._in_progress = {job: (count, late) for job, count, late in found}
-        self._claims: list[tuple[str, int, int, int, bool, bool]] = []
-        self._records: list[Record] = []
+    def __init__(self, tx: Transaction, names: Sequence[str], local: Local) -> None:
+        self._tx, self._local = tx, local
+        self._load = queue.load_of(tx, names) if names else {}
+        self._new: list[NewRun] = []
+        self._skipped: list[Skipped] = []
 
-    def add(self, name: str, policy: Policy, due: Due) -> None:
+    def add(
+        self,
+        job: JobRow,
+        policy: Policy,
+        due: Due,
+        reason: Reason,
+        *,
+        is_patient: bool,
+        payload: str | None = None,
+    ) -> None:
+        now, name = self._tx.now, job.name
         if due.missed:
-            self._skip(name, *due.missed, Outcome.missed)
-        count, late = self._in_progress.get(name, (0, 0))
+            first, last = map(micros, due.missed)
+            self._skipped.append(Skipped(name, Outcome.missed, first, last, job.timing))
+        if job.config is None:
+            work = self._local.work_of(name)
+            lane = lanes.lane_for(policy, lanes.DECLARED, work.group if work else lanes.DECLARED)
+            config, payload = None, payload or (work.payload if work else None)
+            schedule: int | None = (job.schedule or 0) if reason is Reason.schedule else 0
+        else:
+            config, own_payload, group = split_config(job.config)
+            lane, payload, schedule = lanes.lane_for(policy, job.need, group), payload or own_payload, None
+        in_queue, count, late = self._load.get(name, (0, 0, 0))
         makes_up = policy.missed == "run_all"
         was_idle, owed = not count, late if makes_up else 0
         for index, instant in enumerate(due.instants):
-            is_late = index < due.late
+            is_late, at = index < due.late, micros(instant)
             is_owed = is_late and makes_up
-            if count and overlaps(policy, count, owed, is_owed=is_owed, was_idle=was_idle):
-                self._skip(name, instant, instant, Outcome.overlapped)
+            if (
+                count
+                and not is_patient
+                and rules.overlaps(policy, count, owed, is_owed=is_owed, was_idle=was_idle)
+            ):
+                self._skipped.append(Skipped(name, Outcome.overlapped, at, at, job.timing, reason))
                 continue
-            in_turn = count > 0 and (policy.wait_for_completion or (is_owed and owed > 0))
-            at = micros(instant)
-            run_at = max(at, self._tx.now)
-            if policy.jitter:
-                run_at += micros(jitter(policy, due, self._tx.now / 1e6))
-            self._claims.append((name, policy.priority, at, run_at, is_late, in_turn))
-            count, owed = count + 1, owed + is_owed
+            run_at = (
+                now + micros(jitter(policy, due, now / 1e6))
+                if policy.jitter and reason is Reason.schedule
+                else now
+            )
+            turn = turns.turn_of(name, policy, reason, is_owed=is_owed)
+            # An idle job's own turn is free, and its row's lock keeps it so.
+            has_turn = turn is None or (policy.lock is None and not in_queue)
+            stage = turns.READY if has_turn else turns.EARLY if run_at > now else turns.BEHIND
+            self._new.append(
+                NewRun(
+                    name,
+                    reason,
+                    lane,
+                    stage,
+                    turn,
+                    at,
+                    run_at,
+                    job.timing,
+                    config,
+                    payload,
+                    schedule,
+                    is_late,
+                    job.paused,
+                )
+            )
+            in_queue, count, owed = in_queue + 1, count + 1, owed + is_owed
 
-    def write(self) -> None:
-        if self._claims:
-            self._tx.run(_ADD_CLAIMS, rows=batch(self._claims))
-        history.announce(self._tx, self._records)
+    def write(self) -> tuple[list[tuple[int, NewRun]], list[Run]]:
+        """Returns the runs that were added, with their ids, and those that were skipped."""
+        added = list(zip(queue.add(self._tx, self._new), self._new, strict=True))
+        return added, history.skip(self._tx, self._skipped, self._local.host)
 
-    def _skip(self, name: str, first: float, last: float, outcome: Outcome) -> None:
-        self._records.append(
-            Record(name, micros(first), micros(last), 1, outcome, None, self._tx.now, self._host)
+
+def add_by_hand(
+    tx: Transaction,
+    job: JobRow,
+    local: Local,
+    instants: Sequence[float] | None,
+    reason: Reason = Reason.trigger,
+    payload: str | None = None,
+) -> Run:
+    """Add runs of a locked job for these times, and return the first. One for no time may be overlapped."""
+    timing = read_timing(job.timing)
+    admission = Admission(tx, [job.name], local)
+    due = Due([tx.now / 1e6] if instants is None else instants, 0, None, None)
+    policy = local.defaults.policy(tx, job.need, timing.options)
+    admission.add(job, policy, due, reason, is_patient=instants is not None, payload=payload)
+    added, skipped = admission.write()
+    return queue.waiting_run(*added[0], tx.now, timing.timeline.zone) if added else skipped[0]
+
+
+@lru_cache(maxsize=1024)
+def split_config(config: str) -> tuple[str | None, str | None, object]:
+    """A registered job's config if its runs need it, its payload, and what its runs are limited with."""
+    try:
+        fields = json.loads(config)
+        tick, payload = fields.get("on_tick"), fields.get("payload")
+        group = fields.get("task") or (
+            tick.get("function") or tick.get("database") if isinstance(tick, dict) else None
         )
+        is_plain = fields.keys() <= _PLAIN_KEYS and "task" in fields
+        return (
+            None if is_plain else config,
+            json.dumps(payload, separators=(",", ":")) if payload else None,
+            group and str(group),
+        )
+    except (ValueError, AttributeError):  # the run will fail, and say why
+        return config, None, None

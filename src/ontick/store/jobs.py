@@ -1,160 +1,191 @@
-"""The rows of stored jobs: reading, writing, pausing and removing them."""
+"""Changing stored jobs: what a job keeps and owes when it is saved again, paused or removed."""
 
-from collections.abc import Collection, Sequence
+import json
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from math import inf
+from typing import NamedTuple, Self
 
-from sqlalchemy import bindparam, delete, func, select, true, update
-from sqlalchemy.dialects import postgresql, sqlite
-
+from ontick.config.job_config import JobConfig, checked_timing
 from ontick.errors import CronError
+from ontick.run import Reason
+from ontick.runtime.due import comes_too_late, first_due, next_due, opening_due, past_date_error
 from ontick.runtime.timer import CORRECTION
-from ontick.store import claims, due, processes
-from ontick.store.database import Transaction
-from ontick.store.sql import among, batch, micros, rows
-from ontick.store.tables import jobs
-from ontick.store.timing import read_timing
+from ontick.schedule.zones import Zone
+from ontick.store import due, job_rows, lanes, queue
+from ontick.store.due import Local
+from ontick.store.job_rows import JobRow
+from ontick.store.sql import Transaction, maybe_micros, micros
+from ontick.store.timing import Timing, keeping_zone, read_timing, schedule_key, write_timing
 
 
-class Stored(NamedTuple):
+class Definition(NamedTuple):
     name: str
     need: str
     timing: str
     config: str | None
-    queue: str
-    priority: int
-    paused: bool
-    next_due: int | None
-    last_due: int | None
+    schedule: int | None
 
-    @property
-    def has_ticks(self) -> bool:
-        return self.paused or self.next_due is not None
+    @classmethod
+    def of_code(cls, name: str, timing: str) -> Self:
+        return cls(name, lanes.need_of_code(name), timing, None, schedule_key(timing))
 
-    def is_defined_like(self, other: "Stored") -> bool:
-        return (self.need, self.timing, self.config) == (other.need, other.timing, other.config)
+    @classmethod
+    def of_config(cls, config: JobConfig, default_zone: Zone | None) -> Self:
+        text = json.dumps(config.to_dict(), separators=(",", ":"))
+        return cls(
+            config.name,
+            lanes.need_of_config(config),
+            write_timing(*checked_timing(config, default_zone)),
+            text,
+            None,
+        )
 
-
-_COLUMNS = [jobs.c[name] for name in Stored._fields]
-_ALL = select(*_COLUMNS).order_by(jobs.c.name)
-_NAMED = _ALL.where(among(jobs.c.name, "names"))
-_LOCK = _NAMED.with_for_update()
-_SOME_NAMES = select(jobs.c.name, jobs.c.config.is_(None)).limit(1000)
-_ADD = {
-    dialect.dialect.name: dialect.insert(jobs)
-    .from_select(Stored._fields, rows(*_COLUMNS).where(true()))  # SQLite's grammar needs the WHERE
-    .on_conflict_do_nothing()
-    .returning(jobs.c.name)
-    for dialect in (postgresql, sqlite)
-}
-_changed = rows(*_COLUMNS).subquery()
-_CHANGE = (
-    update(jobs)
-    .where(jobs.c.name == _changed.c.name)
-    .values({name: _changed.c[name] for name in Stored._fields[1:]})
-)
-_BY_NEED = select(jobs.c.need, jobs.c.queue, func.min(jobs.c.name), func.count()).group_by(
-    jobs.c.need, jobs.c.queue
-)
-_REGISTERED_BY_NEED = _BY_NEED.where(jobs.c.config.is_not(None), jobs.c.next_due.is_not(None))
-_OVERDUE_BY_NEED = _BY_NEED.where(jobs.c.next_due.between(bindparam("floor"), bindparam("until")))
+    def past_error(self) -> CronError:
+        return past_date_error(self.name, read_timing(self.timing).cron_time)
 
 
-def read(tx: Transaction, names: Collection[str] | None = None) -> list[Stored]:
-    return _stored(tx.all(_ALL) if names is None else tx.all(_NAMED, names=batch(names)))
+class Saved(NamedTuple):
+    added: set[str]
+    replaced: list[JobRow]  # as they were
+    past: list[Definition]  # one-off dates that were refused
 
 
-def by_name(tx: Transaction, names: Collection[str]) -> dict[str, Stored]:
-    return {job.name: job for job in read(tx, names)} if names else {}
+def save(
+    tx: Transaction,
+    definitions: Sequence[Definition],
+    local: Local,
+    *,
+    paused: bool = False,
+    strict: bool = False,
+) -> Saved:
+    """Add or change jobs. A job keeps its pause, and its due tick unless its schedule has changed.
 
-
-def declared_names(tx: Transaction) -> list[str]:
-    """Some to suggest one from. Those of registered jobs are data, which may be another tenant's."""
-    return [name for name, is_declared in tx.all(_SOME_NAMES) if is_declared]
-
-
-def lock(tx: Transaction, names: Collection[str]) -> list[Stored]:
-    return _stored(tx.all(_LOCK, names=batch(names)))
-
-
-def add(tx: Transaction, new: Sequence[Stored]) -> set[str]:
-    """Insert those whose names are free, and return the names."""
-    return {name for (name,) in tx.all(_ADD[tx.connection.dialect.name], rows=batch(new))} if new else set()
-
-
-def change(tx: Transaction, changed: Sequence[Stored]) -> None:
-    if changed:
-        tx.run(_CHANGE, rows=batch(changed))
-
-
-def settle(tx: Transaction, locked: list[Stored], host: str, *, skip_late: bool = False) -> list[Stored]:
-    """Account for what locked jobs owe under their present schedules, and return them as they are then."""
-    owing = [
-        (job.name, job.need, job.timing, job.next_due, job.last_due)
-        for job in locked
-        if job.next_due and job.next_due <= tx.now
+    A one-off date that is past is refused for a new job; with `strict`, also as a change to a known one.
+    """
+    new = [
+        _row(tx, each, local, paused, None if paused else _opening(tx, read_timing(each.timing), None), None)
+        for each in definitions
+        if not _is_past(tx, each.timing)
     ]
+    added = job_rows.add(tx, new)
+    wanted = {each.name: each for each in definitions if each.name not in added}
+    found = {job.name: job for job in job_rows.lock(tx, wanted)}
+    past = [each for name, each in wanted.items() if name not in found]
+    replaced = [job for job in found.values() if not agrees(wanted[job.name], job)]
+    changed = []
+    for old in settle(tx, replaced, local):
+        if row := _changed(tx, old, wanted[old.name], local, strict):
+            changed.append(row)
+        else:
+            past.append(wanted[old.name])
+    job_rows.change(tx, changed)
+    return Saved(added, replaced, past)
+
+
+def agrees(definition: Definition, job: JobRow) -> bool:
+    if (definition.need, definition.config, definition.schedule) != (job.need, job.config, job.schedule):
+        return False
+    return definition.timing == job.timing or keeping_zone(definition.timing, job.timing) == job.timing
+
+
+def settle(tx: Transaction, locked: list[JobRow], local: Local, *, skip_late: bool = False) -> list[JobRow]:
+    """Account for what locked jobs owe under their present definitions, and return them as they are then."""
+    owing = [job for job in locked if job.next_due is not None and job.next_due <= tx.now]
     if not owing:
         return locked
-    due.hand_out(tx, owing, host, lambda need: tx.now, skip_late=skip_late)
-    return read(tx, [job.name for job in locked])
+    due.hand_out(tx, owing, local, lambda due_at: tx.now, skip_late=skip_late)
+    return job_rows.read(tx, [job.name for job in locked])
 
 
-def set_paused(tx: Transaction, job: Stored, paused: bool, host: str) -> Stored:
-    """Pause or resume a locked job, and return it as it is then."""
-    if job.paused != paused:
-        [job] = settle(tx, [job], host, skip_late=True)
-        next_due = None if paused else read_timing(job.timing).next_due(tx.now, job.last_due)
-        job = job._replace(paused=paused, next_due=next_due)
-        change(tx, [job])
-    return job
+def set_paused(tx: Transaction, job: JobRow, paused: bool, local: Local) -> None:
+    """Pause or resume a locked job. A one-off date that passed during the pause is run."""
+    if bool(job.paused) == paused:
+        return
+    [job] = settle(tx, [job], local, skip_late=True)
+    job = job._replace(paused=paused, next_due=None)
+    queue.set_paused(tx, job.name, paused)
+    if not paused:
+        timing = read_timing(job.timing)
+        job = job._replace(
+            next_due=(_opening if timing.cron_time.real_date else _next)(tx, timing, job.last_due)
+        )
+        if timing.cron_time.real_date and job.next_due is not None and job.next_due <= tx.now:
+            due.add_by_hand(tx, job, local, [job.next_due / 1e6], Reason.schedule)
+            job = job._replace(next_due=None, last_due=job.next_due)
+    job_rows.change(tx, [job])
 
 
-def forgive(tx: Transaction, job: Stored) -> None:
-    """Drop the ticks that a locked job owes, unless some process is there to run them."""
-    if job.next_due is not None and not processes.is_served(
-        processes.witnesses(tx, [job.need])[job.need], job.queue
-    ):
-        change(tx, [job._replace(next_due=read_timing(job.timing).next_due(tx.now, job.last_due))])
+def forgive(tx: Transaction, job: JobRow) -> None:
+    """Drop the ticks that a locked job owes, other than a one-off date."""
+    if job.next_due is not None and not (timing := read_timing(job.timing)).cron_time.real_date:
+        job_rows.change(tx, [job._replace(next_due=_next(tx, timing, job.last_due))])
 
 
-def remove(tx: Transaction, job: Stored, host: str) -> None:
-    """Delete a locked job. Its history stays, and a tick that is running goes on."""
-    settle(tx, [job], host, skip_late=True)
-    tx.run(delete(jobs).where(jobs.c.name == job.name))
-    claims.cancel_strays(tx, host, job.name)
-
-
-def has_run_ahead(tx: Transaction) -> bool:
-    """Whether a tick has been handed out for a time far in the future, so the clock was set back since."""
-    ahead = select(jobs.c.name).where(jobs.c.last_due > tx.now + micros(CORRECTION))
-    return bool(tx.all(ahead.limit(1)))
+def remove(tx: Transaction, job: JobRow, local: Local) -> None:
+    """Delete a locked job, and cancel its waiting runs. Its history stays, and a running tick goes on."""
+    settle(tx, [job], local, skip_late=True)
+    job_rows.delete(tx, job.name)
+    queue.cancel(tx, [id for id, *_ in queue.of_job(tx, job.name)], local.host, lets_ticks_end=True)
 
 
 def follow_correction(tx: Transaction) -> None:
     """After the database's clock was set far back, work out again when the jobs are due."""
-    ahead = tx.now + micros(CORRECTION)
-    changed = []
-    is_ahead = (jobs.c.next_due > ahead) | (jobs.c.last_due > ahead)
-    for job in _stored(tx.all(_ALL.where(is_ahead).with_for_update(skip_locked=True))):
+    ahead, changed = tx.now + micros(CORRECTION), []
+    for job in job_rows.lock_ahead(tx, ahead):
         with suppress(CronError):
-            next_due = job.next_due and read_timing(job.timing).due_after(tx.now)
-            changed.append(job._replace(next_due=next_due, last_due=None if next_due else tx.now))
-    change(tx, changed)
-    claims.follow_correction(tx, ahead)
+            timing = read_timing(job.timing)
+            following = job.next_due and maybe_micros(first_due(timing.timeline, timing.policy, tx.now / 1e6))
+            changed.append(job._replace(next_due=following, last_due=None if following else tx.now))
+    job_rows.change(tx, changed)
+    queue.follow_correction(tx, ahead)
 
 
-def unserved(tx: Transaction, overdue: tuple[int, int] | None) -> list[tuple[str, str, str, int]]:
-    """(need, queue, a name, how many) for jobs that no live process can run: those that came due between two
-    times, or else all that are registered."""
-    groups = (
-        tx.all(_OVERDUE_BY_NEED, floor=overdue[0], until=overdue[1])
-        if overdue
-        else tx.all(_REGISTERED_BY_NEED)
-    )
-    witnesses = processes.witnesses(tx, {group[0] for group in groups})
-    return [group for group in groups if not processes.is_served(witnesses[group[0]], group[1])]
+def _changed(
+    tx: Transaction, old: JobRow, definition: Definition, local: Local, strict: bool
+) -> JobRow | None:
+    """The row under its new definition; None if that is refused."""
+    definition = definition._replace(timing=keeping_zone(definition.timing, old.timing))
+    timing, following = read_timing(definition.timing), old.next_due
+    if not _has_same_ticks(timing, old):
+        following = _opening(tx, timing, old.last_due)
+        # A date no later than the job's last tick would never be handed out.
+        if strict and timing.cron_time.real_date and (following is None or _is_past(tx, definition.timing)):
+            return None
+    return _row(tx, definition, local, bool(old.paused), None if old.paused else following, old.last_due)
 
 
-def _stored(found: Sequence[Any]) -> list[Stored]:
-    return list(map(Stored._make, found))
+def _row(
+    tx: Transaction,
+    definition: Definition,
+    local: Local,
+    paused: bool,
+    following: int | None,
+    last_due: int | None,
+) -> JobRow:
+    policy = local.defaults.policy(tx, definition.need, read_timing(definition.timing).options)
+    return JobRow(*definition, policy.queue, policy.priority, paused, following, last_due)
+
+
+def _opening(tx: Transaction, timing: Timing, last_due: int | None) -> int | None:
+    return maybe_micros(opening_due(timing.cron_time, timing.timeline, timing.policy, *_times(tx, last_due)))
+
+
+def _next(tx: Transaction, timing: Timing, last_due: int | None) -> int | None:
+    return maybe_micros(next_due(timing.timeline, timing.policy, *_times(tx, last_due)))
+
+
+def _times(tx: Transaction, last_due: int | None) -> tuple[float, float]:
+    """Now and the last tick, as timestamps that are just past what was rounded to store them."""
+    return (tx.now + 0.5) / 1e6, -inf if last_due is None else (last_due + 0.5) / 1e6
+
+
+def _is_past(tx: Transaction, text: str) -> bool:
+    timing = read_timing(text)
+    return timing.cron_time.real_date and comes_too_late(timing.timeline, timing.policy, tx.now / 1e6)
+
+
+def _has_same_ticks(timing: Timing, old: JobRow) -> bool:
+    with suppress(CronError):
+        return timing.same_ticks(read_timing(old.timing))
+    return False

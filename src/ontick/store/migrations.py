@@ -1,73 +1,133 @@
 """The schema's version, and moving between versions."""
 
-from collections.abc import Callable, Iterator
+import logging
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from typing import Any
 
-from sqlalchemy import URL, Connection, delete, insert, inspect, select
+from sqlalchemy import URL, Engine
 from sqlalchemy.engine.mock import MockConnection
 
+from ontick.checks import namespace_or_default
 from ontick.errors import CronError
-from ontick.store.database import Database, StoreError, begin_writing, take_turn
-from ontick.store.engines import Source
-from ontick.store.tables import metadata, schema
+from ontick.store import format_1, format_2, joining
+from ontick.store.database import Database, Mode
+from ontick.store.sql import Place, StoreError, Transaction
 
-# Step n leads from version n to version n + 1, and back.
-_STEPS: list[tuple[Callable[[Connection], object], Callable[[Connection], object]]] = [
-    (metadata.create_all, metadata.drop_all),
-]
-LATEST = len(_STEPS)
+log = logging.getLogger("ontick")
+
+LATEST = 2
+_TURN = int.from_bytes(b"ontick")  # the advisory lock that every version of ontick takes to migrate
 
 
-def db_version(database: Source | Connection) -> int:
-    """The version of the store's schema; 0 if there is none."""
+def db_version(database: Any, *, namespace: str | None = None) -> int:
+    """The version of the store's schema; 0 if there is none.
+
+    Args:
+        database: A URL, a SQLAlchemy engine, or a connection.
+        namespace: That of the `Scheduler`. The default is $ONTICK_NAMESPACE, or none.
+    """
     if isinstance(database, str | URL) and Database(database).is_absent():
         return 0
-    with _connected(database) as connection:
-        return _version(connection)
+    with _connected(database, namespace, "read") as tx:
+        return _version(tx)
 
 
-def migrate(database: Source | Connection, version: int = LATEST) -> None:
-    """Bring the store's schema up or down to a version. 0 removes it, with every job and all history.
+def migrate(database: Any, version: int = LATEST, *, namespace: str | None = None) -> None:
+    """Bring the store's schema up or down to a version.
 
-    On a connection this joins its transaction, which is then the caller's to commit.
+    Args:
+        database: A URL, a SQLAlchemy engine, or a connection, whose transaction is then yours to commit.
+        version: 0 removes the store, with every job and all history. 1 deletes enqueued runs that wait.
+        namespace: That of the `Scheduler`. The default is $ONTICK_NAMESPACE, or none.
     """
     if type(version) is not int or not 0 <= version <= LATEST:
         raise CronError(f"version must be from 0 to {LATEST}, not {version!r}")
-    with _connected(database) as connection:
-        _migrate(connection, version)
+    with _connected(database, namespace, "schema") as tx:
+        migrate_in(tx, version)
 
 
 def prepare(database: Database) -> None:
-    """Create or upgrade the schema, the first time that a database is used."""
-    if not database.is_prepared:
-        with database.transaction(write=False) as tx:
-            found = _version(tx.connection)
-        if found != LATEST:
-            _refuse_newer(found)
-            with database.transaction() as tx:
-                _migrate(tx.connection, LATEST)
-        database.use_write_ahead_log()
-        database.is_prepared = True
-
-
-def _migrate(connection: Connection, version: int) -> None:
-    begin_writing(connection)
-    take_turn(connection)  # many processes may start at once
-    found = _version(connection)
+    """Find, create or upgrade the schema, the first time that a database is used."""
+    if database.is_prepared:
+        return
+    with database.transaction("read") as tx:
+        _pin_schema(tx)
+        database.place, found = tx.place, _version(tx)
+        database.holds_any_text = not tx.is_postgres or tx.value("SHOW server_encoding") == "UTF8"
     _refuse_newer(found)
-    for up, _ in _STEPS[found:version]:
-        up(connection)
-    for _, down in reversed(_STEPS[version:found]):
-        down(connection)
-    if version not in (0, found):
-        connection.execute(delete(schema))
-        connection.execute(insert(schema).values(version=version))
+    for tries_left in (2, 1, 0) if found != LATEST else ():
+        try:
+            with database.transaction("schema") as tx:
+                migrate_in(tx, LATEST)
+            break
+        except StoreError as error:
+            if not (tries_left and "deadlock" in str(error)):  # with a process of the version before
+                raise
+    database.use_write_ahead_log()
+    database.is_prepared = True
 
 
-def _version(connection: Connection) -> int:
-    if not inspect(connection).has_table(schema.name):
+def migrate_in(tx: Transaction, version: int) -> None:
+    if tx.is_postgres:  # many processes may start at once
+        tx.run("SELECT pg_advisory_xact_lock(CAST(:key AS bigint))", key=_TURN)
+    found = _version(tx)
+    _refuse_newer(found)
+    if found == 0 < version:
+        _beware_of_other_schemas(tx)
+        format_1.up(tx)
+    if found < 2 <= version:
+        format_2.up(tx, is_new=found == 0)
+    if version < 2 <= found:
+        format_2.down(tx)
+    if version == 0 < found:
+        format_1.down(tx)
+    elif version != found:
+        tx.run("DELETE FROM {schema}")
+        tx.run("INSERT INTO {schema} VALUES (:version)", version=version)
+
+
+def _pin_schema(tx: Transaction) -> None:
+    """The store is in the first schema of the search path, whatever the path of a caller's connection is."""
+    if tx.is_postgres and tx.place.schema is None:
+        if (schema := tx.value("SELECT CAST(current_schema() AS text)")) is None:
+            raise StoreError(
+                "no schema on the search_path exists and may be used; create one, or grant USAGE on it"
+            )
+        tx.place = tx.place._replace(schema=schema)
+
+
+def _version(tx: Transaction) -> int:
+    if tx.is_postgres:
+        statement = "SELECT 1 FROM pg_tables WHERE tablename = :name AND schemaname = :schema"
+    else:
+        statement = "SELECT 1 FROM sqlite_master WHERE name = :name"
+    if not tx.value(statement, name=tx.place.name("schema"), schema=tx.place.schema):
         return 0
-    return connection.scalar(select(schema.c.version)) or 0
+    return int(tx.value("SELECT version FROM {schema}") or 0)
+
+
+def _beware_of_other_schemas(tx: Transaction) -> None:
+    """ontick 0.1.0 used a store anywhere on the search path, so an old one there may be this app's."""
+    statement = """
+        SELECT CAST(schemaname AS text) FROM pg_tables
+        WHERE tablename = :name AND schemaname = ANY (current_schemas(false))
+    """
+    first = tx.place
+    for other in tx.column(statement, name=first.name("schema")) if tx.is_postgres else ():
+        tx.place = first._replace(schema=other)
+        may_read = tx.value(
+            "SELECT has_table_privilege(CAST(:name AS text), 'SELECT')", name=tx.place.qualified("schema")
+        )
+        found, tx.place = may_read and _version(tx), first
+        if found == 1:
+            raise StoreError(
+                f"the search_path begins with the schema {first.schema!r}, but {other!r} has a store"
+                " from ontick 0.1;"
+                " add ?options=-csearch_path%3DNAME to the store's URL, with the one schema that"
+                " this app is to use"
+            )
+        log.warning("A new store is made in the schema %r, apart from the one in %r", first.schema, other)
 
 
 def _refuse_newer(found: int) -> None:
@@ -78,13 +138,20 @@ def _refuse_newer(found: int) -> None:
 
 
 @contextmanager
-def _connected(database: Source | Connection) -> Iterator[Connection]:
+def _connected(database: Any, namespace: str | None, mode: Mode) -> Iterator[Transaction]:
+    namespace = namespace_or_default(namespace)
     if isinstance(database, MockConnection):
         raise CronError(
             "the store's schema needs a live connection, which Alembic's --sql mode does not have"
         )
-    if isinstance(database, Connection):
-        yield database
+    if isinstance(database, str | URL | Engine) or hasattr(database, "dispose"):
+        with closing(Database(database, namespace)) as opened, opened.transaction(mode) as tx:
+            _pin_schema(tx)
+            yield tx
     else:
-        with closing(Database(database)) as opened, opened.transaction(write=False) as tx:
-            yield tx.connection
+        joined = joining.join(database)
+        with joining.transaction(
+            joined, Place(joined.dialect, namespace), None, is_single=mode == "read"
+        ) as tx:
+            _pin_schema(tx)
+            yield tx

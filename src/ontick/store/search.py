@@ -1,75 +1,94 @@
-"""Where a process looks for work: among the jobs that it can run, and no further back than need be."""
+"""What there is for this process to do, found in one statement, and which of it is being kept from it."""
 
 import logging
-from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import select
-
-from ontick.runtime.home import LEEWAY
-from ontick.store import claims, due, processes
-from ontick.store.claims import Waiting
-from ontick.store.database import Transaction
-from ontick.store.holdings import LEAST_URGENT, MOST_URGENT, Room
-from ontick.store.sql import batch
+from ontick.clock import SYSTEM
+from ontick.runtime.due import LEEWAY
+from ontick.store import job_rows, lanes, queue, turns
+from ontick.store.due import Unreadable
+from ontick.store.lease import Lease
+from ontick.store.processes import SILENCE
+from ontick.store.sql import Transaction, micros
 
 log = logging.getLogger("ontick")
 
 MOST_WARNINGS = 20
+_FAR_AHEAD = 3600 * 1_000_000
 
-_NEXT_WORK = select(due.EARLIEST_DUE, claims.EARLIEST_READY)
-_OLDEST_WORK = select(due.EARLIEST_DUE, claims.EARLIEST_WAITING)
+_LOOK = f"""
+    {queue.LANES}
+    SELECT 'lane', lane, run_at FROM lanes
+    UNION ALL SELECT * FROM (
+        SELECT 'due', name, next_due FROM {{jobs}} AS j WHERE {job_rows.MINE} ORDER BY next_due LIMIT 1
+    ) AS due
+    UNION ALL SELECT 'turn', '', min(run_at) FROM {{queue}} WHERE stage = 1 AND {{unpaused}}
+    UNION ALL SELECT * FROM (SELECT 'turn', '', 0 FROM ({turns.NEXT_IN_TURN}) AS next LIMIT 1) AS free
+    UNION ALL SELECT 'cancel', cancel, id FROM {{queue}} WHERE cancel IS NOT NULL AND process || '' = :me
+"""
+
+
+class View(NamedTuple):
+    lanes: list[
+        tuple[str, int]
+    ]  # those that it can serve, most urgent first, with the time of their first run
+    due: int | None  # when a job of its own is next due
+    due_job: str
+    turn: int | None  # when a turn can next be given
+    cancels: list[tuple[int, str]]
 
 
 class Search:
-    """Orphans stay overdue, and other processes' claims pile up, so a search through them all would get
-    slower as they gather. It starts from a floor instead: the time of the oldest that this process can run.
+    """Orphans stay overdue, so a search for due jobs that read past them all would get slower as they gather.
+
+    It starts from a floor instead. A full search is made as often as takes a twentieth of the time, which
+    with few orphans is always.
     """
 
-    def __init__(self, me: str, queues: Collection[str] | None) -> None:
-        self._unreadable: set[str] = set()
-        self._parameters: dict[str, Any] = {
-            "me": me,
-            "all_queues": queues is None,
-            "queues": batch(queues or ()),
-            "unreadable": batch(()),
-        }
-        self.drop_floors()
+    def __init__(self, lease: Lease) -> None:
+        self.unreadable: set[str] = set()
+        self._lease = lease
+        self._floor = 0
+        self._next_full_search = 0.0
 
-    def drop_floors(self) -> None:
-        self._parameters |= {"due_floor": 0, "claims_floor": 0}
+    def mine(self) -> dict[str, Any]:
+        """The parameters of `job_rows.MINE`."""
+        queues = self._lease.queues
+        able = {"me": self._lease.id, "needs": self._lease.needs, "unreadable": self.unreadable}
+        return able | {"floor": self._floor, "all_queues": queues is None, "queues": queues or ()}
 
-    def raise_floors(self, tx: Transaction) -> None:
-        recently = tx.now - processes.SILENCE  # a transaction that began since then may yet commit
-        # A date that has just passed can be saved at any time, and may lie below the floor.
-        self._parameters["due_floor"] = min(self._parameters["due_floor"], recently - LEEWAY * 1000)
-        [oldest] = tx.all(_OLDEST_WORK, until=recently, least_urgent=LEAST_URGENT, **self._parameters)
-        for floor, time in zip(("due_floor", "claims_floor"), oldest, strict=True):
-            self._parameters[floor] = recently if time is None else time
+    def look(self, tx: Transaction) -> View:
+        began = SYSTEM.monotonic()
+        if is_full := began >= self._next_full_search:
+            self._floor = 0
+        served, due, due_job, turn, cancels = [], None, "", None, []
+        for kind, text, number in tx.all(_LOOK, until=tx.now + _FAR_AHEAD, **self.mine()):
+            if kind == "lane":
+                if self._serves(text):
+                    served.append((text, number))
+            elif kind == "due":
+                due, due_job = number, text
+            elif kind == "cancel":
+                cancels.append((number, text))
+            elif number is not None:
+                turn = number if turn is None else min(turn, number)
+        if is_full:
+            took = SYSTEM.monotonic() - began
+            self._next_full_search = began + 20 * took if took > 0.005 else 0
+        # A date that has just passed can be saved at any time.
+        self._floor = min(due or tx.now, tx.now - micros(LEEWAY) - SILENCE)
+        served.sort(key=lambda lane: (lanes.read_lane(lane[0]).priority, lane[1]))
+        return View(served, due, due_job, turn, cancels)
 
-    def leave_out(self, unreadable: due.Unreadable) -> None:
-        """Pass over the jobs that have these timings, until they are given others."""
-        if unreadable:
-            for name, error in list(unreadable.values())[:MOST_WARNINGS]:
-                message = "Job %r, like any with the same schedule, is left as it is and does not run: %s"
-                log.error(message, name, error, extra={"job": name})
-            self._unreadable.update(unreadable)
-            self._parameters["unreadable"] = batch(self._unreadable)
+    def leave_out(self, unreadable: Unreadable) -> None:
+        """Pass over the jobs and runs that have these timings, until they are given others."""
+        for name, error in list(unreadable.values())[:MOST_WARNINGS]:
+            message = "Job %r, like any with the same schedule, is left as it is and does not run: %s"
+            log.error(message, name, error, extra={"job": name})
+        self.unreadable.update(unreadable)
 
-    def next_work(self, tx: Transaction, room: Room, until: int) -> int:
-        """When a job next comes due or a claim can be taken, if that is before `until`."""
-        [times] = tx.all(_NEXT_WORK, until=until, **self._fitting(room))
-        return min((time for time in times if time is not None), default=until)
-
-    def lock_due(self, tx: Transaction) -> list[Any]:
-        return list(tx.all(due.LOCK_DUE, until=tx.now, **self._parameters))
-
-    def lock_claims(self, tx: Transaction, room: Room) -> list[Waiting]:
-        fitting = self._fitting(room)
-        if fitting["least_urgent"] is None:
-            return []
-        found = tx.all(claims.LOCK_READY, until=tx.now, limit=room.free(MOST_URGENT), **fitting)
-        return list(map(Waiting._make, found))
-
-    def _fitting(self, room: Room) -> dict[str, Any]:
-        return self._parameters | {"least_urgent": room.least_urgent(), "crowded": batch(room.crowded)}
+    def _serves(self, text: str) -> bool:
+        lane, queues = lanes.read_lane(text), self._lease.queues
+        return (queues is None or lane.queue in queues) and (
+            lane.need == lanes.DECLARED or lane.need in self._lease.needs
+        )

@@ -1,19 +1,160 @@
-"""The few pieces of SQL that PostgreSQL and SQLite spell differently.
+"""Running SQL that is written once for PostgreSQL and SQLite, on any driver's connection.
 
-A batch travels as one JSON parameter, so a statement is compiled once and costs one round trip, whatever
-the batch's size. Times are whole microseconds since the epoch, which both databases hold exactly.
+A statement names its parameters as `:name`, and puts in braces what differs:
+
+    {jobs}, {queue}, ...       a table, in the store's schema and namespace
+    {in ids:bigint}            is among the list in the parameter `ids`
+    {any} (SELECT ...) {end}   is among these, found by index whatever the statistics say
+    {rows a:bigint b:text}     the tuples in the parameter `rows`, as a table called `r`
+    {now}, {ready}, {skip_locked}, ...: see `_WORDS`
+
+So a batch costs one round trip, whatever its size. Times are whole microseconds since the epoch.
 """
 
 import json
-from collections.abc import Iterable
-from typing import Any
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property, lru_cache
+from typing import Any, Literal, NamedTuple, TypeAlias
+from zlib import crc32
 
-from sqlalchemy import BigInteger, Boolean, Column, Insert, Select, Table, Text, bindparam, insert, select
-from sqlalchemy.ext.compiler import compiles
-from sqlalchemy.sql.compiler import SQLCompiler
-from sqlalchemy.sql.elements import ColumnElement
-from sqlalchemy.sql.expression import literal_column
-from sqlalchemy.sql.functions import FunctionElement
+from ontick.run import Run
+
+Dialect: TypeAlias = Literal["postgresql", "sqlite"]
+Execute: TypeAlias = Callable[[str, Any], list[Any]]
+
+TABLES = {
+    "schema",
+    "jobs",
+    "queue",
+    "runs",
+    "workers",
+    "declarations",
+    "tasks",
+    "retention",
+    "failures",
+    "notes",
+}
+TABLES |= {"claims", "processes", "abilities"}  # of format 1
+_CLOCK = {
+    "postgresql": "CAST(extract(epoch FROM statement_timestamp()) * 1000000 AS bigint)",
+    "sqlite": "(CAST(round((julianday('now') - 2440587.5) * 86400000) AS integer) * 1000)",
+}
+_WORDS = {  # for PostgreSQL, then for SQLite, whose writers have the whole file to themselves
+    "clock": (_CLOCK["postgresql"], _CLOCK["sqlite"]),
+    "now": tuple(f"coalesce(CAST(:now AS bigint), {clock})" for clock in _CLOCK.values()),
+    "for_update": ("FOR UPDATE", ""),
+    "skip_locked": ("FOR UPDATE SKIP LOCKED", ""),
+    "any": ("= ANY (ARRAY", "IN"),
+    "end": (")", ""),
+    "key": ('text COLLATE "C"', "text"),  # compared as bytes, which is much faster
+    "serial": ("bigserial PRIMARY KEY", "integer PRIMARY KEY AUTOINCREMENT"),
+    # What the partial indexes of the queue hold. A query must repeat this to use them.
+    "unpaused": ("NOT (paused AND attempt > 1)",) * 2,
+    "ready": ("process IS NULL AND stage = 0 AND NOT (paused AND attempt > 1)",) * 2,
+}
+_encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
+
+
+class StoreError(OSError):
+    """The store cannot be reached, or refused what was asked of it.
+
+    It is no `CronError`, so that code which blames those on its input does not hide an outage.
+    """
+
+
+class Place(NamedTuple):
+    """Where a store's tables are."""
+
+    dialect: Dialect
+    namespace: str | None = None
+    schema: str | None = None
+
+    def name(self, table: str) -> str:
+        return f"ontick_{table}" if self.namespace is None else f"ontick_{self.namespace}__{table}"
+
+    def qualified(self, table: str) -> str:
+        parts = (self.name(table),) if self.schema is None else (self.schema, self.name(table))
+        return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
+
+    def number(self, purpose: str) -> int:
+        """Tells this store's advisory locks and notifications from those of others in the database."""
+        return crc32(self.qualified(purpose).encode())
+
+
+class News(NamedTuple):
+    """A run that a transaction has recorded, and that no runner here will report."""
+
+    run: Run
+    timing: str | None = None
+
+
+class Transaction:
+    """`now` is by the database's clock, unless a test has given the time."""
+
+    def __init__(self, execute: Execute, place: Place, paramstyle: str, now: int | None = None) -> None:
+        self.place = place
+        self.is_postgres = place.dialect == "postgresql"
+        self.news: list[News] = []
+        self._execute, self._paramstyle, self._given_now = execute, paramstyle, now
+        if now is not None:
+            self.now = now
+
+    @cached_property
+    def now(self) -> int:
+        return int(self.value("SELECT {clock}"))
+
+    def all(self, statement: str, **parameters: Any) -> list[Any]:
+        """Run a statement, and return its rows."""
+        sql, batches, order = _render(statement, self.place, self._paramstyle)
+        parameters.setdefault("now", self._given_now)
+        for name, kinds in batches:
+            self._pack(parameters, name, kinds)
+        return self._execute(sql, parameters if order is None else [parameters[name] for name in order])
+
+    def run(self, statement: str, **parameters: Any) -> None:
+        """Run a statement, unless it is given an empty batch of rows."""
+        if parameters.get("rows", True):
+            self.all(statement, **parameters)
+
+    def value(self, statement: str, **parameters: Any) -> Any:
+        """The first column of the first row, or None."""
+        found = self.all(statement, **parameters)
+        return found[0][0] if found else None
+
+    def column(self, statement: str, **parameters: Any) -> list[Any]:
+        return [row[0] for row in self.all(statement, **parameters)]
+
+    def take_turn(self, purpose: str) -> None:
+        """Wait for any other transaction that has done this. On SQLite every writer already does."""
+        if self.is_postgres:
+            self.run("SELECT pg_advisory_xact_lock(CAST(:key AS bigint))", key=self.place.number(purpose))
+
+    def try_turn(self, purpose: str) -> bool:
+        """Like `take_turn`, but False instead of waiting."""
+        statement = "SELECT pg_try_advisory_xact_lock(CAST(:key AS bigint))"
+        return not self.is_postgres or bool(self.value(statement, key=self.place.number(purpose)))
+
+    def notify(self) -> None:
+        """Wake idle processes when this commits."""
+        if self.is_postgres:
+            self.run("SELECT {notify}")
+
+    def _pack(self, parameters: dict[str, Any], name: str, kinds: Sequence[str]) -> None:
+        values = parameters.pop(name)
+        if name != "rows":
+            parameters[name] = self._array(list(values), kinds[0])
+        elif self.is_postgres:
+            columns = zip(*values, strict=True) if values else [()] * len(kinds)
+            for index, (column, kind) in enumerate(zip(columns, kinds, strict=True)):
+                is_null = index and column.count(None) == len(column)  # a shorter column is padded with NULL
+                parameters[f"rows{index}"] = self._array(() if is_null else column, kind)
+        else:
+            parameters[name] = _encode(values)
+
+    def _array(self, values: Sequence[object], kind: str) -> str:
+        text = _encode(values)
+        return f"{{{text[1:-1]}}}" if self.is_postgres and kind != "text" else text
 
 
 def micros(timestamp: float) -> int:
@@ -24,66 +165,80 @@ def maybe_micros(timestamp: float | None) -> int | None:
     return None if timestamp is None else round(timestamp * 1_000_000)
 
 
-def batch(values: Iterable[object]) -> str:
-    """The parameter for `among`, `rows` or `insert_rows`."""
-    return json.dumps(list(values), separators=(",", ":"))
+def maybe_seconds(moment: int | None) -> float | None:
+    return None if moment is None else moment / 1e6
 
 
-def _function(name: str, *, postgresql: str, sqlite: str) -> type[FunctionElement[Any]]:
-    function = type(name, (FunctionElement,), {"inherit_cache": True, "name": name})
-    for dialect, template in (("postgresql", postgresql), ("sqlite", sqlite)):
-
-        def render(
-            element: FunctionElement[Any], compiler: SQLCompiler, sql: str = template, **kw: Any
-        ) -> str:
-            return sql.format(*(compiler.process(argument, **kw) for argument in element.clauses))
-
-        compiles(function, dialect)(render)
-    return function
+def channel_of(place: Place) -> str:
+    return f"ontick_{place.number('channel'):x}"
 
 
-_now = _function(
-    "now",
-    postgresql="CAST(extract(epoch FROM clock_timestamp()) * 1000000 AS bigint)",
-    sqlite="(CAST(round((julianday('now') - 2440587.5) * 86400000) AS integer) * 1000)",
-)
-_elements = _function(
-    "elements", postgresql="jsonb_array_elements(CAST({} AS jsonb))", sqlite="json_each({})"
-)
-_item = _function("item", postgresql="CAST({} ->> {} AS {})", sqlite="json_extract({}, '$[{}]')")
-# ARRAY() makes it one index search. As a join it would be planned by statistics, which are always wrong for a
-# table that keeps filling and emptying.
-_among = _function(
-    "among",
-    postgresql="({0} = ANY (ARRAY(SELECT CAST(jsonb_array_elements_text(CAST({1} AS jsonb)) AS {2}))))",
-    sqlite="({0} IN (SELECT value FROM json_each({1})))",
-)
-_one_of = _function("one_of", postgresql="({} = ANY (ARRAY{}))", sqlite="({} IN {})")
-
-NOW: ColumnElement[int] = _now().cast(BigInteger)
+def chunks(items: Sequence[Any], size: int) -> Iterable[Sequence[Any]]:
+    return (items[first : first + size] for first in range(0, len(items), size))
 
 
-def among(column: ColumnElement[Any], parameter: str) -> ColumnElement[bool]:
-    """Whether the column's value is in the batch."""
-    return _among(column, bindparam(parameter, type_=Text), _type_of(column)).as_comparison(1, 2)
+@lru_cache(maxsize=2048)
+def _render(
+    statement: str, place: Place, paramstyle: str
+) -> tuple[str, Sequence[tuple[str, Sequence[str]]], Sequence[str] | None]:
+    """The driver's SQL, its batch parameters with their types, and the parameters' order if that counts."""
+    is_postgres = place.dialect == "postgresql"
+    batches: dict[str, Sequence[str]] = {}
+
+    def expand(match: re.Match[str]) -> str:
+        if parameter := match["parameter"]:
+            return f"\0{parameter}\0"
+        word, *arguments = match["braced"].split()
+        columns = dict(argument.split(":") for argument in arguments) if word in ("in", "rows") else {}
+        if word == "in":
+            [(name, kind)] = columns.items()
+            batches[name] = [kind]
+            return _among(f"\0{name}\0", kind, is_postgres)
+        if word == "rows":
+            batches["rows"] = list(columns.values())
+            return _rows(columns, is_postgres)
+        if word == "name":  # of a new index or trigger
+            return f'"{place.name(arguments[0])}"'
+        if word == "index":  # or a function, where its name must have its schema
+            return place.qualified(arguments[0])
+        if word == "notify":
+            return f"pg_notify('{channel_of(place)}', '')" if is_postgres else "NULL"
+        return (
+            place.qualified(word)
+            if word in TABLES
+            else _WORDS[word][not is_postgres].replace(":now", "\0now\0")
+        )
+
+    pieces = re.sub(r"\{(?P<braced>[^}]+)\}|(?<![\w']):(?P<parameter>[a-z_]+)", expand, statement).split("\0")
+    names = pieces[1::2]
+    order = {"numeric_dollar": list(dict.fromkeys(names)), "format": names}.get(paramstyle)
+    if paramstyle in ("pyformat", "format"):
+        pieces[::2] = [piece.replace("%", "%%") for piece in pieces[::2]]
+    if paramstyle == "numeric_dollar" and order is not None:
+        pieces[1::2] = [f"${order.index(name) + 1}" for name in names]
+    else:
+        pieces[1::2] = [
+            {"pyformat": f"%({name})s", "format": "%s"}.get(paramstyle, f":{name}") for name in names
+        ]
+    return "".join(pieces), list(batches.items()), order
 
 
-def one_of(column: ColumnElement[Any], values: Select[Any]) -> ColumnElement[bool]:
-    """Like `IN`, but always a search of the column's index, in its order."""
-    return _one_of(column, values.scalar_subquery()).as_comparison(1, 2)
+def _set_of(parameter: str, kind: str) -> str:
+    if kind == "text":
+        return f"json_array_elements_text(CAST(CAST({parameter} AS text) AS json))"
+    return f"unnest(CAST(CAST({parameter} AS text) AS {kind}[]))"
 
 
-def rows(*like: Column[Any]) -> Select[Any]:
-    """The batch in the parameter `rows`, as a table with these columns."""
-    value = _elements(bindparam("rows", type_=Text)).table_valued("value").c.value
-    items = (_item(value, literal_column(str(index)), _type_of(column)) for index, column in enumerate(like))
-    return select(*(item.label(column.name) for item, column in zip(items, like, strict=True)))
+def _among(parameter: str, kind: str, is_postgres: bool) -> str:
+    # As a join it would be planned by statistics, which are always wrong for a table that fills and empties.
+    if is_postgres:
+        return f"= ANY (ARRAY(SELECT {_set_of(parameter, kind)}))"
+    return f"IN (SELECT value FROM json_each({parameter}))"
 
 
-def insert_rows(table: Table, *names: str) -> Insert:
-    return insert(table).from_select(names, rows(*(table.c[name] for name in names)))
-
-
-def _type_of(column: ColumnElement[Any]) -> ColumnElement[Any]:
-    kinds = {Text: "text", Boolean: "boolean"}
-    return literal_column(kinds.get(type(column.type), "bigint"))
+def _rows(columns: Mapping[str, str], is_postgres: bool) -> str:
+    if is_postgres:
+        sets = ", ".join(_set_of(f"\0rows{index}\0", kind) for index, kind in enumerate(columns.values()))
+        return f"ROWS FROM ({sets}) AS r({', '.join(columns)})"
+    items = ", ".join(f"json_extract(value, '$[{index}]') AS {name}" for index, name in enumerate(columns))
+    return f"(SELECT {items} FROM json_each(\0rows\0)) AS r"

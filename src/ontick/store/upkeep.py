@@ -1,66 +1,83 @@
-"""The poller's slower chores: taking over from dead processes, pruning, and pointing out orphans."""
+"""The poller's slower chores: taking over from dead processes, and pointing out orphans and disagreements."""
 
 import logging
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 
-from ontick.clock import SYSTEM
-from ontick.store import claims, jobs, needs, processes
-from ontick.store.database import Transaction, try_turn
+from ontick.store import declarations, endings, handover, job_rows, lanes, processes, queue
+from ontick.store.due import Local
 from ontick.store.lease import Lease
-from ontick.store.pruner import Pruner
-from ontick.store.search import MOST_WARNINGS, Search
+from ontick.store.processes import SILENCE, Process
+from ontick.store.search import MOST_WARNINGS
+from ontick.store.sql import Transaction
 
 log = logging.getLogger("ontick")
 
-_SWEEP_EVERY = 60.0
-_OVERDUE = 1_500_000
+_NOTICED_AFTER = 1_500_000
 
 
 class Upkeep:
-    def __init__(self, lease: Lease, search: Search, pruner: Pruner, host: str) -> None:
-        self._lease, self._search, self._pruner, self._host = lease, search, pruner, host
-        self.due_at = self._sweep_at = 0.0
-        self.working = 1  # how many processes are taking ticks
+    def __init__(self, lease: Lease) -> None:
+        self.working = 1  # how many processes are taking runs
+        self.watched_since = 0  # from when some of them has been
+        self._lease = lease
         self._reported: set[object] = set()
         self._looked_at = 0
 
-    def recover(self, tx: Transaction) -> None:
-        """The part that belongs in a round, so that what it frees is claimed at once."""
+    def run(self, tx: Transaction, local: Local) -> None:
         if not self._lease.spares_others():
-            claims.abandon(tx, processes.expired(tx))
-        self.working = max(processes.count_working(tx), 1)
-        if self._is_sweep_due():
-            claims.cancel_strays(tx, self._host)
+            self._recover(tx, local)
+        declarations.reinstate(tx, local)
+        live = processes.live(tx)
+        working = [each for each in live if each.seen_at > tx.now - SILENCE and each.profile.queues != []]
+        self.working = max(len(working), 1)
+        self.watched_since = min((each.since for each in working), default=tx.now)
+        self._point_out_orphans(tx, live)
+        self._point_out_conflicts(tx, live)
 
-    def tidy(self, transaction: Callable[..., AbstractContextManager[Transaction]], *, leaving: bool) -> None:
-        """The part that can wait until the round's ticks have started."""
-        sweeps = self._is_sweep_due()
-        self.due_at = SYSTEM.monotonic() + min(self._lease.length / 4, 2)
-        if leaving:  # it would take its own jobs for orphans
-            return
-        if self._pruner.is_due(self._lease.now()):
-            with transaction() as tx:
-                # Two that prune at once could deadlock, and waiting for a frozen one could cost the lease.
-                if try_turn(tx.connection):
-                    self._pruner.prune(tx)
-        if sweeps:
-            self._sweep_at = SYSTEM.monotonic() + _SWEEP_EVERY
-            # A very slow transaction can leave work below them.
-            self._search.drop_floors()
-        with transaction(write=False) as tx:
-            self._search.raise_floors(tx)
-            until = tx.now - _OVERDUE
-            unserved = jobs.unserved(tx, (self._looked_at, until) if self._looked_at else None)
+    def _recover(self, tx: Transaction, local: Local) -> None:
+        dead = processes.remove_expired(tx)
+        for process in dead:
+            declarations.withdraw_all(tx, process)
+        # Holders with no lease are looked for each time, as a locked row may have been passed over before.
+        for process in set(endings.holders(tx)) - {each.id for each in processes.every(tx)}:
+            if process == handover.OLD:
+                handover.drain(tx)
+            else:
+                endings.recover(tx, process, dead.get(process, ""), local.defaults)
+
+    def _point_out_orphans(self, tx: Transaction, live: list[Process]) -> None:
+        until = tx.now - _NOTICED_AFTER
+        overdue = job_rows.overdue(tx, self._looked_at, until, 1000, live)
         self._looked_at = until
-        for need, queue, name, count in unserved[:MOST_WARNINGS]:
-            if self._is_news((need, queue)):
-                more = f" (nor do {count - 1} more like it)" if count > 1 else ""
-                message = "Job %r does not run%s until a process that runs queue %r %s"
-                log.warning(message, name, more, queue, needs.explain(need), extra={"job": name})
+        orphans = [
+            (name, lanes.explain(need, queue_name))
+            for name, need, queue_name, _, is_served in overdue
+            if not is_served
+        ]
+        orphans += [
+            (name, needed)
+            for lane, run_at, name in queue.lane_heads(tx)
+            if run_at < until and (needed := queue.unserved(lane, live, tx.now))
+        ]
+        for name, needed in orphans[:MOST_WARNINGS]:
+            if self._is_news((name, needed)):
+                log.warning("Job %r does not run until %s", name, needed, extra={"job": name})
 
-    def _is_sweep_due(self) -> bool:
-        return self.due_at >= self._sweep_at
+    def _point_out_conflicts(self, tx: Transaction, live: list[Process]) -> None:
+        hosts = {each.id: each.host for each in live}
+        for conflict in declarations.conflicts(tx, MOST_WARNINGS, involving=self._lease.id):
+            if conflict.process in hosts and self._is_news(conflict):
+                where = "here" if conflict.process == self._lease.id else f"on {hosts[conflict.process]}"
+                message = (
+                    "Job %r is declared %s as %s, but a newer process's %s is in force while that one lives"
+                )
+                log.warning(
+                    message,
+                    conflict.job,
+                    where,
+                    conflict.theirs,
+                    conflict.in_force,
+                    extra={"job": conflict.job},
+                )
 
     def _is_news(self, topic: object) -> bool:
         if len(self._reported) > 10_000:

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from os.path import basename
+from sys import intern
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
@@ -101,13 +102,32 @@ def is_coroutine_function(function: Callable[..., object]) -> bool:
 
 
 def _code_flags(function: Callable[..., object]) -> int:
-    """The flags of the code that a call would enter first."""
+    return code.co_flags if (code := code_of(function)) else 0
+
+
+def code_of(function: object) -> CodeType | None:
+    """The code that a call would enter first; None for a built-in."""
     while isinstance(function, partial):
         function = function.func
-    for entered in (function, type(function).__call__):
-        if isinstance(code := getattr(entered, "__code__", None), CodeType):
-            return code.co_flags
-    return 0
+    code = getattr(function, "__code__", None)
+    if not isinstance(code, CodeType):
+        code = getattr(type(function).__call__, "__code__", None)
+    return code if isinstance(code, CodeType) else None
+
+
+def source_of(function: object) -> str:
+    """Names the function that does the work, however it is bound or decorated.
+
+    The lambdas or closures that one line makes are one function. The name is the same in every process.
+    """
+    for _ in range(100):  # `__wrapped__` can lead in a circle
+        inner = function.func if isinstance(function, partial) else getattr(function, "__wrapped__", None)
+        if inner is None:
+            break
+        function = inner
+    if code := code_of(function):
+        return intern(f"{getattr(function, '__module__', '')}.{code.co_qualname}:{code.co_firstlineno}")
+    return str(getattr(function, "__qualname__", type(function).__qualname__))
 
 
 def is_awaitable(value: object) -> TypeGuard[Awaitable[object]]:

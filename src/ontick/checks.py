@@ -1,0 +1,66 @@
+"""Checks of the plain values that users pass. Each takes the value, and its name for the error."""
+
+import os
+import re
+from contextlib import suppress
+from datetime import date, datetime, time
+
+from ontick.errors import CronError, did_you_mean
+
+
+def flag(value: object, name: str) -> bool:
+    if value not in (True, False, None):
+        raise CronError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def whole_number(value: object, name: str, least: int = -(10**9)) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= 10**9:
+        raise CronError(f"{name} must be a whole number from {least:,} to {10**9:,}, not {value!r}")
+    return int(value)
+
+
+def identifier(value: object, name: str) -> str:
+    if not (isinstance(value, str) and 0 < len(value) <= 500 and value.isprintable()):
+        raise CronError(f"{name} must be text of 1 to 500 printable characters, not {value!r:.80}")
+    return value
+
+
+def one_of(value: object, name: str, choices: tuple[str, ...]) -> str:
+    if value not in choices:
+        listed = ", ".join(repr(str(choice)) for choice in choices)
+        raise CronError(f"{name} must be one of {listed}, not {value!r}{did_you_mean(str(value), choices)}")
+    return str(value)
+
+
+def namespace_or_default(value: object) -> str | None:
+    """A namespace becomes part of the tables' names, where SQLite ignores letter case."""
+    value = os.environ.get("ONTICK_NAMESPACE") if value is None else value
+    if value is None or value == "":
+        return None
+    if not (
+        isinstance(value, str) and len(value) <= 30 and re.fullmatch(r"[a-z0-9]+([_-][a-z0-9]+)*", value)
+    ):
+        raise CronError(
+            "namespace must be up to 30 lower-case letters and digits, with single '-' or '_', not"
+            f" {value!r:.80}"
+        )
+    return value
+
+
+def to_day(moment: object) -> date | None:
+    """The date, if that is all that was given."""
+    with suppress(ValueError):
+        moment = date.fromisoformat(moment) if isinstance(moment, str) else moment
+    return moment if isinstance(moment, date) and not isinstance(moment, datetime) else None
+
+
+def to_date(moment: object, name: str, time_of_day: time = time.min) -> datetime:
+    """Read a datetime, a date or ISO 8601 text. A date alone gets `time_of_day`."""
+    if day := to_day(moment):
+        return datetime.combine(day, time_of_day)
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
+    if not isinstance(moment, datetime):
+        raise CronError(f"{name} must be a date such as '2030-01-31T09:00', not {moment!r}")
+    return moment

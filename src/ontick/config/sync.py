@@ -1,0 +1,194 @@
+"""Keeping a scheduler's jobs in step with its config provider."""
+
+import logging
+from collections.abc import Mapping
+from copy import deepcopy
+from functools import partial
+from typing import Any
+
+from ontick import clock
+from ontick.config.builder import Builder
+from ontick.config.job_config import JobConfig
+from ontick.config.providers import ConfigProvider, MemoryConfigProvider
+from ontick.errors import CronError, unknown_job
+from ontick.interpreter.lock import lock_freed_by_fork
+from ontick.masking import mask
+from ontick.runtime.backend import Ledger
+from ontick.runtime.due import LEEWAY, is_past
+from ontick.runtime.engine import Engine
+from ontick.runtime.job_set import JobSet
+from ontick.runtime.member import Member
+from ontick.runtime.spec import JobSpec
+
+log = logging.getLogger("ontick")
+
+POLL_EVERY = 2.0
+KEPT_FINISHED = 1000  # one-offs that have run, in a scheduler with neither a store nor a provider
+
+
+class ProviderSync:
+    """The provider's configs become declared jobs. With no provider, they are kept in memory."""
+
+    def __init__(
+        self, provider: ConfigProvider | None, jobs: JobSet, ledger: Ledger, builder: Builder
+    ) -> None:
+        if not isinstance(provider, ConfigProvider | None):
+            raise CronError("a config_provider needs register_cron_job, unregister_cron_job and get_configs")
+        self.provider = MemoryConfigProvider() if provider is None else provider
+        self._changes_outside = provider is not None
+        self._trusted = bool(getattr(self.provider, "is_trusted", False))
+        self._jobs, self._ledger, self._builder = jobs, ledger, builder
+        self._lock = lock_freed_by_fork()  # so that a poll that began before a `register` cannot undo it
+        self._loaded: dict[str, JobConfig | Mapping[str, Any]] = {}  # by name, as the provider gave them
+        self._problems: set[str] = set()
+        self._forget_at = 2 * KEPT_FINISHED
+
+    def register(self, config: JobConfig, connection: object = None) -> str:
+        _refuse_connection(connection)
+        with self._lock:
+            self._check_name(config.name)
+            spec = self._builder.build(config, trusted=self._trusted)
+            if self._loaded.get(config.name) != config:
+                self._jobs.check(spec)
+            name = self.provider.register_cron_job(config) or config.name
+            if name == config.name:
+                self._load(config, spec=spec)
+            else:
+                self._load(config.replace(name=name))
+            if not self._changes_outside and len(self._loaded) > self._forget_at:
+                self._forget_finished()
+            return name
+
+    def unregister(self, name: str, connection: object = None) -> None:
+        _refuse_connection(connection)
+        with self._lock:
+            if not self.has(name):
+                self.refresh()
+            self._check_name(name)
+            if not self.has(name) and not any(_name_of(each) == name for each in self.provider.get_configs()):
+                raise unknown_job(name, ())
+            self.provider.unregister_cron_job(name)
+            self._drop(name, unless_declared=False)
+
+    def has(self, name: str) -> bool:
+        return name in self._loaded
+
+    def follow(self, engine: Engine) -> None:
+        """Refresh for as long as the engine runs."""
+
+        def poll() -> None:
+            if not engine.is_halted:
+                self.refresh() if self._changes_outside else self._forget_finished()
+                plan()
+
+        def plan() -> None:
+            wait = POLL_EVERY if self._changes_outside else LEEWAY
+            alarm[:] = [engine.timer.call_later(wait, lambda: engine.reporter.in_background(poll))]
+
+        alarm: list[Any] = []
+        engine.on_advance.append(self.refresh)
+        if not engine.is_virtual:
+            plan()
+            engine.on_halt.append(lambda: alarm[0].cancel())
+
+    def refresh(self) -> None:
+        """Read the provider. Whatever cannot be read or loaded is logged once, and changes nothing."""
+        if not self._changes_outside:
+            return
+        with self._lock:
+            problems: dict[str, BaseException | None] = {}
+            try:
+                given = list(self.provider.get_configs())
+            except (Exception, SystemExit) as error:
+                problem = f"The jobs stay as they are, as their provider failed: {mask(str(error))}"
+                is_plain = isinstance(error, CronError) or mask(str(error)) != str(error)
+                problems[problem] = None if is_plain else error
+            else:
+                problems = dict.fromkeys(self._apply(given))
+            for problem in problems.keys() - self._problems:
+                log.error("%s", problem, exc_info=problems[problem])
+            self._problems = set(problems)
+
+    def _apply(self, given: list[JobConfig | Mapping[str, Any]]) -> list[str]:
+        problems, names = [], set()
+        for each in given:
+            name = _name_of(each)
+            try:
+                if name is None:
+                    name = (each := JobConfig.from_dict(each)).name  # type: ignore[arg-type]
+                if name in names:
+                    raise CronError("another config has the same name")
+                self._load(each, name)
+            except Exception as error:
+                problems.append(f"Job {name or 'with no name'!r} cannot be loaded: {error}")
+            names.add(name)
+        for name in self._loaded.keys() - names:
+            try:
+                self._drop(name, unless_declared=True)
+            except (CronError, OSError) as error:  # a store that is away; the next poll tries again
+                problems.append(f"Job {name!r} cannot be removed yet: {error}")
+        return problems
+
+    def _load(
+        self, given: JobConfig | Mapping[str, Any], name: str | None = None, spec: JobSpec | None = None
+    ) -> None:
+        name = name or _name_of(given) or ""
+        loaded = self._loaded.get(name)
+        if loaded is given or loaded == given:
+            return
+        self._check_name(name)
+        config = given if isinstance(given, JobConfig) else JobConfig.from_dict(given)
+        current = self._jobs.members.get(name)
+        if current is None or current.spec.config != config:
+            member = Member(spec or self._builder.build(config, trusted=self._trusted))
+            self._jobs.add(
+                member, replace=True, start=config.start, run_on_init=config.run_on_init and not current
+            )
+        self._loaded[name] = config if given is config else deepcopy(given)
+
+    def _drop(self, name: str, *, unless_declared: bool) -> None:
+        if name in self._loaded and name in self._jobs.members:
+            self._jobs.remove(name, partial(self._ledger.remove, name, unless_declared=unless_declared))
+        self._loaded.pop(name, None)
+
+    def _forget_finished(self) -> None:
+        """Drop the older one-offs that have run. Their dates are too far past to be registered again."""
+        with self._lock:
+            now, members = clock.current.time(), self._jobs.members
+            spent = (
+                (members[name] for name in self._loaded if name in members)
+                if len(self._loaded) > KEPT_FINISHED
+                else ()
+            )
+            finished = [
+                member.name
+                for member in spent
+                if member.state.last_run
+                and not (member.is_active or member.state.runs)
+                and member.spec.cron_time.real_date
+                and is_past(member.spec.timeline, max(LEEWAY, member.spec.work.policy.threshold / 1000), now)
+            ]
+            for name in finished[:-KEPT_FINISHED]:
+                self.provider.unregister_cron_job(name)
+                self._drop(name, unless_declared=False)
+            self._forget_at = 2 * max(len(self._loaded), KEPT_FINISHED)
+
+    def _check_name(self, name: str) -> None:
+        if name in self._jobs.members and name not in self._loaded:
+            raise declared_in_code(name)
+
+
+def declared_in_code(name: str) -> CronError:
+    return CronError(f"job {name!r} is declared in code, so it cannot be registered or unregistered")
+
+
+def _refuse_connection(connection: object) -> None:
+    if connection is not None:
+        raise CronError(
+            "connection= needs a scheduler that keeps its jobs in a store, with no config_provider"
+        )
+
+
+def _name_of(config: object) -> str | None:
+    name = config.get("name") if isinstance(config, Mapping) else getattr(config, "name", None)
+    return name if isinstance(name, str) and name else None

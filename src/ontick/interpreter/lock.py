@@ -1,0 +1,61 @@
+"""The runtime's one lock, and keeping locks and threads sound across a fork."""
+
+import os
+import threading
+from collections.abc import Callable
+from weakref import WeakSet
+
+# Guards every timetable, alarm, pool and run in progress. No user code and no I/O runs under it.
+LOCK = threading.RLock()
+
+_child_actions: list[Callable[[], object]] = []
+_pid = os.getpid()
+
+
+def in_forked_child(action: Callable[[], object]) -> None:
+    """Have `action` called in each child that this process forks."""
+    _child_actions.append(action)
+
+
+def notice_fork() -> None:
+    """Tidy up after a fork, if there has been one. uWSGI forks without telling Python."""
+    global _pid
+    if _pid != os.getpid():
+        _pid = os.getpid()
+        for lock in (LOCK, *_OTHER_LOCKS):
+            lock._at_fork_reinit()  # type: ignore[attr-defined]
+        for action in _child_actions:
+            action()
+
+
+def around_fork(before: Callable[[], object], after_in_parent: Callable[[], object]) -> None:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=before, after_in_parent=after_in_parent, after_in_child=notice_fork)
+
+
+around_fork(LOCK.acquire, LOCK.release)  # so that the child inherits no half-made change
+
+_OTHER_LOCKS: "WeakSet[threading.RLock]" = WeakSet()
+
+
+def lock_freed_by_fork() -> "threading.RLock":
+    """A lock that is held during I/O, so a fork does not wait for it, and the child finds it free."""
+    lock = threading.RLock()
+    _OTHER_LOCKS.add(lock)
+    return lock
+
+
+def is_held_here(lock: "threading.RLock") -> bool:
+    return bool(lock._is_owned())  # type: ignore[attr-defined]
+
+
+class _Transacting(threading.local):
+    now = False
+
+
+TRANSACTING = _Transacting()  # whether this thread is in a transaction of a store
+
+
+def is_mid_change() -> bool:
+    """True for a signal handler or a finalizer that has interrupted a change made by its own thread."""
+    return is_held_here(LOCK) or TRANSACTING.now

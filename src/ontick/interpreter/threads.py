@@ -1,0 +1,70 @@
+"""The runtime's threads: starting them, waking them and seeing where they are."""
+
+import _thread
+import os
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from types import FrameType
+
+# These releases refuse new threads once the main script has ended, so spares are started beforehand.
+NEEDS_SPARES = (3, 12) <= sys.version_info < (3, 12, 3)
+
+
+class OwnThread(threading.Thread):
+    pass
+
+
+def spawn(name: str, target: Callable[[], object]) -> bool:
+    """Start a daemon thread. False means that the interpreter or the system allows no more.
+
+    `Thread.start` waits until its thread runs, which takes 10 ms while another is computing. Callers hold
+    the lock, so that wait is left to a bare thread.
+    """
+    thread = OwnThread(target=target, name=f"ontick-{name}", daemon=True)
+
+    def start() -> None:
+        try:
+            thread.start()
+        except RuntimeError:  # this one was the last allowed
+            target()
+
+    try:
+        _thread.start_new_thread(start, ())
+    except RuntimeError:
+        return False
+    return True
+
+
+class Bell:
+    """Wakes one waiting thread, or ends its next wait at once. A signal handler may ring it.
+
+    Not a `SimpleQueue`: before Python 3.13, its `get` waits for ever if the timeout passes as it begins.
+    """
+
+    __slots__ = ("_silent",)
+
+    def __init__(self) -> None:
+        self._silent = threading.Lock()
+        self._silent.acquire()
+
+    def ring(self) -> None:
+        with suppress(RuntimeError):  # it is already ringing
+            self._silent.release()
+
+    def wait(self, timeout: float) -> bool:
+        """Returns whether it rang."""
+        return self._silent.acquire(timeout=timeout)
+
+
+def stack_of(thread: int) -> FrameType | None:
+    """The frame that a thread is executing."""
+    return sys._current_frames().get(thread)
+
+
+def host_name() -> str:
+    """This process, as a `Run` names it."""
+    from platform import node
+
+    return f"{node()}:{os.getpid()}"

@@ -1,0 +1,71 @@
+"""What can be wrong with a job, and how each problem is put in words."""
+
+from datetime import UTC, datetime
+from typing import Literal, NamedTuple, TypeAlias
+
+from ontick.durations import to_text
+
+Kind: TypeAlias = Literal["failing", "stuck", "overdue", "conflict"]
+
+OVERLAPS = 3  # ticks in a row that one run must cause to be skipped before its job is stuck
+OVERDUE_AFTER = 60.0  # seconds, for a tick that no process has noticed or can run
+BACKLOG_AFTER = 600.0  # seconds, for a run that waits only for a worker
+MOST_OF_A_KIND = 10_000
+
+
+class Problem(NamedTuple):
+    """Something that is wrong with a job, from `Scheduler.problems()` or in an alert.
+
+    Attributes:
+        kind: `failing`: its last tick was given up. `stuck`: a run is past its time limit, or has made it
+            skip
+            three ticks in a row. `overdue`: it was due a while ago, and nothing has taken it. `conflict`:
+            live processes declare it differently.
+        job: The name of the job or task.
+        since: When it began.
+        message: A sentence for people, with secrets masked.
+        ended_at: None, except in the alert that says that it is over.
+    """
+
+    kind: Kind
+    job: str
+    since: datetime
+    message: str
+    ended_at: datetime | None = None
+
+
+def failing(job: str, since: float, summary: str) -> Problem:
+    first_line = summary.partition("\n")[0]
+    return _problem("failing", job, since, f"is failing: {first_line:.300}")
+
+
+def past_limit(job: str, started: float, now: float, host: str) -> Problem:
+    return _problem("stuck", job, started, f"is stuck past its time limit: {_running(started, now, host)}")
+
+
+def overlapping(job: str, started: float, now: float, host: str) -> Problem:
+    return _problem(
+        "stuck", job, started, f"is stuck, and skipping its ticks: {_running(started, now, host)}"
+    )
+
+
+def overdue(job: str, due: float, now: float, why: str) -> Problem:
+    return _problem("overdue", job, due, f"is overdue by {_length(now - due)}: {why}")
+
+
+def conflict(job: str, since: float, host: str, theirs: str, in_force: str) -> Problem:
+    return _problem(
+        "conflict", job, since, f"is in conflict: {host} declares {theirs}, but {in_force} is in force"
+    )
+
+
+def _problem(kind: Kind, job: str, since: float, what: str) -> Problem:
+    return Problem(kind, job, datetime.fromtimestamp(since, UTC), f"Job {job!r} {what}")
+
+
+def _running(started: float, now: float, host: str) -> str:
+    return f"it has been running on {host} for {_length(now - started)}"
+
+
+def _length(seconds: float) -> str:
+    return to_text(round(seconds) if seconds < 600 else seconds // 60 * 60)

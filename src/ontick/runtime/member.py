@@ -1,0 +1,57 @@
+"""A job as its owner holds it: the definition in force, and whether it is started."""
+
+from math import inf
+
+from ontick.clock import Clock
+from ontick.runtime.attempt import JobState
+from ontick.runtime.spec import JobSpec
+
+
+class Member:
+    """Only its own methods write it, under the runtime's lock."""
+
+    __slots__ = ("_clock", "handle", "is_active", "last_due", "owes_on_complete", "spec", "state")
+
+    def __init__(self, spec: JobSpec, handle: object = None) -> None:
+        self.spec = spec
+        self.state = JobState()
+        self.handle = handle  # its `CronJob`
+        self.is_active = False
+        self.owes_on_complete = True
+        self.last_due = -inf  # the last tick that a timetable in memory has handed out
+        self._clock: Clock | None = None
+
+    @property
+    def name(self) -> str:
+        return self.spec.work.name
+
+    @property
+    def awaits(self) -> bool:
+        return self.spec.work.is_coroutine or self.state.awaits
+
+    def define(self, spec: JobSpec) -> None:
+        self.spec = spec
+
+    def give_handle(self, handle: object) -> None:
+        self.handle = handle
+
+    def activate(self, clock: Clock) -> None:
+        if self._clock is not clock:  # what it remembers of another clock's time means nothing here
+            self.last_due, self._clock = -inf, clock
+        self.is_active = self.owes_on_complete = True
+
+    def deactivate(self) -> None:
+        self.is_active = False
+
+    def note_due(self, last_due: float) -> None:
+        self.last_due = last_due
+
+    def take_on_complete(self) -> bool:
+        """True once for each start."""
+        owes, self.owes_on_complete = self.owes_on_complete, False
+        return owes
+
+    def succeed(self, old: "Member") -> None:
+        """Take over another job's runs and its place in time, so as neither to overlap nor to repeat them."""
+        self.state, old.state = old.state, self.state
+        self.last_due, self._clock = old.last_due, old._clock

@@ -1,0 +1,126 @@
+"""A job as a frozen value. A run keeps the `Work` that it came due with, whatever becomes of its job."""
+
+from collections.abc import Callable, Hashable, Mapping
+from datetime import datetime, tzinfo
+from functools import lru_cache
+from typing import Any, NamedTuple, Self, TypeAlias, get_args
+
+from ontick.checks import flag, identifier
+from ontick.errors import CronError, ExclusiveParametersError
+from ontick.runtime.options import ErrorHandler
+from ontick.runtime.policy import Policy, check_options, to_policy
+from ontick.schedule import CronTime, Days, Timeline, timeline_of
+from ontick.schedule.zones import Zone
+from ontick.ticks.base import Tick
+from ontick.ticks.function import (
+    Call,
+    bind,
+    check_takes,
+    is_coroutine_function,
+    label,
+    source_of,
+    to_callable,
+)
+
+Schedule: TypeAlias = CronTime | str | datetime
+
+
+class Work(NamedTuple):
+    """What a run does, and by which rules."""
+
+    name: str
+    policy: Policy
+    zone: tzinfo
+    timeline: Timeline | None  # None for a task
+    call: Callable[..., object]  # given the payload as keyword arguments
+    is_coroutine: bool
+    group: Hashable | None  # runs of one group share a `concurrency` limit; see `group_of`
+    error_handler: ErrorHandler | None = None
+    payload: str | None = None  # JSON
+    load: "Callable[[], Work] | None" = None  # gives the real thing, if that takes an import
+
+
+class JobSpec(NamedTuple):
+    work: Work
+    cron_time: CronTime
+    timeline: Timeline
+    on_complete: Call | None = None
+    unref: bool = False
+    config: object = None  # the `JobConfig` that it was made from
+
+    def with_time(self, cron_time: CronTime) -> Self:
+        timeline = timeline_of(cron_time, self.work.policy.start_at)
+        work = self.work._replace(zone=timeline.zone, timeline=timeline)
+        return self._replace(work=work, cron_time=cron_time, timeline=timeline)
+
+
+def make_spec(
+    schedule: Schedule, tick: Callable[..., object], context: object, given: Mapping[str, Any]
+) -> JobSpec:
+    """Check a job that is declared in code. `given` holds its options, under the names of `CronJob`."""
+    cron_time = to_cron_time(
+        schedule, given.get("time_zone"), given.get("utc_offset"), given.get("days", "either")
+    )
+    timeline = timeline_of(cron_time)
+    policy = to_policy(check_options(given, timeline.zone))
+    if policy.start_at is not None:
+        timeline = timeline_of(cron_time, policy.start_at)
+    on_complete = None
+    if (callback := given.get("on_complete")) is not None:
+        on_complete = bind(to_callable(callback, "on_complete"), "on_complete", context, None)
+    if (handler := given.get("error_handler")) is not None:
+        check_takes(handler, "error_handler", "exception")
+    call = bind(tick, "on_tick", context, on_complete)
+    check_isolation(call, policy)
+    name = label(tick) if given.get("name") is None else identifier(given["name"], "name")
+    work = Work(
+        name, policy, timeline.zone, timeline, call, is_coroutine_function(tick), group_of(tick), handler
+    )
+    return JobSpec(work, cron_time, timeline, on_complete, flag(given.get("unref_timeout"), "unref_timeout"))
+
+
+def group_of(tick: Callable[..., object]) -> Hashable | None:
+    """A function's runs are limited together, and so are those on one database. Commands are not."""
+    return tick.resource if isinstance(tick, Tick) else source_of(tick)
+
+
+def check_isolation(function: Callable[..., object], policy: Policy) -> None:
+    """Refuse `isolate=True` for what cannot be sent to another process."""
+    if policy.isolate:
+        if isinstance(function, Tick):
+            raise CronError(f"isolate is for functions; {function} can be ended without it")
+        from ontick.ticks.isolated import check_sendable
+
+        check_sendable(function, label(function))
+
+
+_DAYS = get_args(Days)
+_shared_cron_time = lru_cache(maxsize=4096)(CronTime)
+
+
+def has_zone(cron_time: object) -> bool:
+    return isinstance(cron_time, CronTime) and (cron_time.time_zone, cron_time.utc_offset) != (None, None)
+
+
+def to_cron_time(
+    schedule: Schedule, time_zone: Zone | None, utc_offset: float | None, days: Days
+) -> CronTime:
+    """Combine a schedule with a job's options. A `CronTime` takes from them what it does not say itself."""
+    if (
+        isinstance(schedule, str)
+        and isinstance(time_zone, str | None)
+        and utc_offset is None
+        and days in _DAYS
+    ):
+        return _shared_cron_time(schedule, time_zone, days=days)
+    if not isinstance(schedule, CronTime):
+        return CronTime(schedule, time_zone, utc_offset, days=days)
+    days = schedule.days if days == "either" else days
+    if time_zone is None and utc_offset is None:
+        if days == schedule.days:
+            return schedule
+        return CronTime(schedule.source, schedule.time_zone, schedule.utc_offset, days=days)
+    combined = CronTime(schedule.source, time_zone, utc_offset, days=days)
+    if has_zone(schedule) and timeline_of(combined).zone != timeline_of(schedule).zone:
+        raise ExclusiveParametersError(f"{schedule!r} has a zone of its own, and the job was given another")
+    return combined

@@ -1,0 +1,39 @@
+"""Running an engine until the process is told to stop."""
+
+import signal
+import threading
+from collections.abc import Callable
+
+from ontick.interpreter.signals import deadly_signals, handling
+from ontick.interpreter.threads import Bell
+from ontick.runtime.engine import Engine
+
+
+def run_until_signalled(start: Callable[[], Engine], grace: float) -> None:
+    """The first SIGINT, SIGTERM or unhandled SIGHUP begins a shutdown, and a second ends its grace."""
+    engine: Engine | None = None
+    signals = 0
+    bell = Bell()
+
+    def handle(*_: object) -> None:
+        nonlocal signals
+        signals += 1
+        bell.ring()
+        if signals > 1 and engine and engine.is_halted:
+            engine.begin_shutdown(0)
+
+    with handling({signal.SIGINT, signal.SIGTERM, *deadly_signals()}, handle):
+        engine = start()
+        thread = threading.current_thread()
+        if not (thread.daemon or thread is threading.main_thread()):
+            engine.hold_process()
+        engine.on_halt.append(bell.ring)
+        try:
+            while not (signals or engine.is_halted):
+                bell.wait(0.5)  # on Windows a signal does not end the wait
+        finally:
+            if not engine.is_halted:
+                engine.begin_shutdown(grace)
+            if signals > 1:
+                engine.begin_shutdown(0)
+            engine.finish_shutdown()

@@ -1,0 +1,374 @@
+"""The runs that this process has claimed, from handing them to the runner to what must be written of them."""
+
+import logging
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+
+from ontick.errors import CronError, summarise
+from ontick.interpreter.lock import LOCK
+from ontick.run import Outcome, Reason, Run
+from ontick.runtime.attempt import WAITING, Attempt, Interruption, Occasion
+from ontick.runtime.backend import Parts
+from ontick.runtime.spec import Work
+from ontick.store import endings, history
+from ontick.store.capacity import Capacity
+from ontick.store.due import Unreadable
+from ontick.store.endings import Endings, Record, Return
+from ontick.store.queue import Claim
+from ontick.store.sql import StoreError, Transaction, micros
+from ontick.store.store import Store
+from ontick.store.works import Works
+
+log = logging.getLogger("ontick")
+
+QUICK = 0.005  # seconds within which a tick must end for more of its kind to be claimed ahead
+PACE_WINDOW = 0.1
+LONGEST_HOLD = 1.0  # a claim that has not begun by then goes back, in case another process has room
+_REASONS = {reason.value: reason for reason in Reason}
+
+
+class HeldClaims:
+    """The source of the store's runs. Other threads only add to its inbox; the rest is the poller's."""
+
+    is_durable = True
+
+    def __init__(
+        self,
+        me: str,
+        host: str,
+        parts: Parts,
+        store: Store,
+        works: Works,
+        ring: Callable[[], object],
+        *,
+        keeps_output: bool,
+    ) -> None:
+        self.host, self.keeps_output = host, keeps_output
+        self._me, self._parts, self._store, self._works, self._ring = me, parts, store, works, ring
+        self._held: dict[int, Attempt] = {}
+        self._lanes: dict[int, str] = {}
+        self._batches: deque[tuple[float, list[Attempt]]] = deque()  # by when they were claimed
+        self._inbox: deque[Attempt] = deque()
+        self._unwritten: dict[Attempt, None] = {}
+        self._results: dict[Attempt, str] = {}
+        self._recorded: set[int] = set()  # history has their last word
+        self._outputs: dict[int, int] = {}  # how many writes of each have been saved
+        self._quick: deque[tuple[float, Counter[str]]] = deque()
+        self._writing: tuple[list[Attempt], list[Attempt]] = (
+            [],
+            [],
+        )  # those that leave, and those that are stuck
+        self._is_closed = self._is_leaving = False
+
+    # What its runs call.
+
+    def keep_result(self, attempt: Attempt, result: object) -> None:
+        self._results[attempt] = history.result_text(
+            result, is_enqueued=attempt.occasion.reason is Reason.enqueue
+        )
+
+    def may_retry(self, attempt: Attempt) -> bool:
+        return True
+
+    def reported(self, attempt: Attempt) -> None:
+        if attempt.outcome is not Outcome.succeeded:  # which is released at once
+            self.release(attempt)
+
+    def release(self, attempt: Attempt) -> None:
+        self._inbox.append(attempt)
+        self._ring()
+
+    def outlived(self, attempt: Attempt) -> None:
+        """It has succeeded, unless another process has the run by now. There may no longer be a poller."""
+        record = Record(
+            attempt.id, None, micros(attempt.started or 0), micros(self._parts.timer.clock.time()), None
+        )
+        ended = Endings(
+            [record._replace(result=self._results.pop(attempt, None))],
+            [attempt.id],
+            [],
+            [],
+            {attempt.work.name: None},
+        )
+        try:
+            with self._store.changing() as tx:
+                if endings.retake(tx, self._me, {attempt.id: attempt.number}):
+                    endings.write(tx, ended, self.host)
+        except StoreError as error:
+            log.warning(
+                "Job %r finished after its shutdown, and will be run again: %s", attempt.work.name, error
+            )
+
+    # What the poller calls.
+
+    def __len__(self) -> int:
+        return len(self._held)
+
+    def accept(
+        self, taken: Sequence[tuple[str, Sequence[Claim]]], notices: Sequence[Run]
+    ) -> tuple[bool, Unreadable]:
+        """Give committed claims to the runner. Returns whether all were wanted, and which cannot be read."""
+        runner, reporter, now = self._parts.runner, self._parts.reporter, self._parts.timer.clock
+        unreadable: Unreadable = {}
+        wanted, late, told = True, [], {run.id: run for run in notices}
+        with LOCK:
+            for lane, claims in taken:
+                batch = []
+                for claim in claims:
+                    try:
+                        found = None if self._is_closed else self._works.find(claim, lane)
+                    except CronError as error:
+                        found, unreadable[claim.timing] = None, (claim.job, error)
+                    if found is None:
+                        wanted = False
+                        continue
+                    occasion = Occasion(claim.scheduled_at / 1e6, _REASONS[claim.reason], claim.payload)
+                    attempt = Attempt(
+                        claim.id,
+                        self,
+                        found[1],
+                        found[0],
+                        occasion,
+                        claim.attempt,
+                        claim.failures,
+                        claim.crashes,
+                    )
+                    self._held[claim.id], self._lanes[claim.id] = attempt, lane
+                    if claim.recorded:
+                        self._tell_handler(attempt, told.get(str(claim.id)))
+                        continue
+                    batch.append(attempt)
+                    if claim.late and claim.attempt == 1:
+                        late.append(attempt)
+                if batch:
+                    self._batches.append((now.monotonic(), batch))
+                    runner.line_up(batch, batch[0].work.policy.priority)
+            if late:
+                reporter.late(late, now.time())
+        return wanted, unreadable
+
+    def has_endings(self) -> bool:
+        return bool(self._inbox or self._unwritten)
+
+    def write(self, tx: Transaction, *, is_bare: bool = False) -> bool:
+        """Write what has ended. False if some is left out, being locked or no longer this process's.
+
+        With `is_bare`, results and texts are left out, in case one of them is what the database refuses.
+        """
+        self._unwritten |= dict.fromkeys(self._inbox.popleft() for _ in range(len(self._inbox)))
+        with LOCK:  # so that each is seen before or after a change, and not during it
+            waiting = [(each, each.phase == "over") for each in self._unwritten]
+        for stray in [each for each, _ in waiting if self._held.get(each.id) is not each]:
+            del self._unwritten[stray]
+            self._results.pop(stray, None)
+        mine = endings.lock(tx, self._me, [each.id for each in self._unwritten])
+        ended, self._writing = endings.no_endings(), ([], [])
+        for attempt, is_over in waiting:
+            if attempt.id in mine and attempt in self._unwritten:
+                self._add_ending(ended, attempt, is_over, is_bare)
+        endings.write(tx, ended, self.host)
+        self._note_pace(self._writing[0])
+        return len(mine) == len(self._unwritten)
+
+    def written(self) -> list[str]:
+        """The transaction is committed. Returns the job of each run in it that was not enqueued."""
+        leaving, stuck = self._writing
+        for attempt in stuck:
+            self._recorded.add(attempt.id)
+            del self._unwritten[attempt]
+        for attempt in leaving:
+            del self._held[attempt.id], self._lanes[attempt.id], self._unwritten[attempt]
+        if self._results or self._recorded or self._outputs:
+            for attempt in leaving:
+                if attempt.phase == "over":  # or else it may yet outlive its shutdown
+                    self._results.pop(attempt, None)
+                self._recorded.discard(attempt.id)
+                self._outputs.pop(attempt.id, None)
+        self._writing = [], []
+        return [each.work.name for each in leaving if each.occasion.reason is not Reason.enqueue]
+
+    def reconcile(self, tx: Transaction) -> Mapping[int, tuple[int, bool]]:
+        self._writing = [], []
+        return endings.reconcile(tx, self._me, {id: attempt.number for id, attempt in self._held.items()})
+
+    def keep_only(self, held: Mapping[int, tuple[int, bool]]) -> int:
+        """Follow a committed `reconcile`. Returns how many runs were still going, and are now another's."""
+        lost = 0
+        with LOCK:
+            for id, attempt in list(self._held.items()):
+                if id in held:
+                    attempt.renumber(held[id][0])
+                    self._recorded.update([id] * held[id][1])
+                    continue
+                del self._held[id], self._lanes[id]
+                self._recorded.discard(id)
+                self._outputs.pop(id, None)
+                lost += attempt.phase == "running"
+                self._take_back(attempt)
+                self._parts.runner.cut_short(attempt, Interruption("lost"))
+        return lost
+
+    def capacity(self) -> Capacity:
+        leaving, counts_coroutines = set(self._writing[0]), self._parts.runner.worker_count is not None
+        held: Counter[str] = Counter()
+        off_workers: Counter[str] = Counter()
+        parked = set()
+        for id, attempt in self._held.items():
+            if attempt.phase != "over" and attempt not in leaving:
+                held[lane := self._lanes[id]] += 1
+                if attempt.phase == "parked":
+                    parked.add(lane)
+                    off_workers[lane] += 1
+                elif attempt.work.is_coroutine and not counts_coroutines:
+                    off_workers[lane] += 1
+        since = self._parts.timer.clock.monotonic() - PACE_WINDOW
+        while len(self._quick) > 1 and self._quick[0][0] < since:
+            self._quick.popleft()
+        quick = sum((counts for at, counts in self._quick if at >= since - LONGEST_HOLD), Counter[str]())
+        return Capacity(held, held - off_workers, parked, quick, self._parts.runner.workers.size)
+
+    def save_output(self, tx: Transaction) -> None:
+        changed = {}
+        for id, attempt in self._held.items():
+            if (
+                (control := attempt.control)
+                and attempt.phase == "running"
+                and control.writes != self._outputs.get(id, 0)
+            ):
+                self._outputs[id], changed[id] = control.writes, self._storable(control.read())
+        endings.save_output(tx, self._me, changed)
+
+    def cancel(self, marked: Collection[tuple[int, str]]) -> None:
+        """Act on the cancels that the store has for this process's runs."""
+        with LOCK:
+            for id, how in marked:
+                if (attempt := self._held.get(id)) and not self._take_back(attempt) and how == "now":
+                    self._parts.runner.cut_short(attempt, Interruption("cancel"))
+
+    def put_back_stale(self) -> None:
+        stale = self._parts.timer.clock.monotonic() - LONGEST_HOLD
+        while self._batches and self._batches[0][0] < stale:
+            if waiting := [attempt for attempt in self._batches.popleft()[1] if attempt.phase in WAITING]:
+                self.put_back(waiting)
+
+    def put_back(self, attempts: Sequence[Attempt]) -> None:
+        """Give back those of these that have not begun."""
+        with LOCK:
+            for attempt in reversed(attempts):  # so that none is handed the place of one before it
+                self._take_back(attempt)
+
+    def halt(self) -> None:
+        """Call it under the lock."""
+        self._is_closed = True
+        self.put_back(list(self._held.values()))
+
+    def lapse(self) -> None:
+        """The lease may have ended, so others may take these runs. Call it under the lock."""
+        attempts = list(self._held.values())
+        self.put_back(attempts)
+        for attempt in attempts:
+            self._parts.runner.interrupt(attempt, Interruption("lease"))
+
+    def reprieve(self) -> None:
+        with LOCK:
+            for attempt in self._held.values():
+                self._parts.runner.reprieve(attempt)
+
+    def leave_behind(self) -> None:
+        """The shutdown is over, so the ticks that are still going are written as they stand."""
+        self._inbox.extend(self._held.values())
+        self._is_leaving = True
+
+    def _take_back(self, attempt: Attempt) -> bool:
+        if attempt.phase not in WAITING or attempt.source is not self:
+            return False
+        self._parts.runner.withdraw(attempt)
+        attempt.end()
+        return True
+
+    def _tell_handler(self, attempt: Attempt, run: Run | None) -> None:
+        """For a tick that another process found dead, and gave up."""
+        self._recorded.add(attempt.id)
+        attempt.end()
+        if run:
+            self._parts.reporter.in_background(partial(self._call_handler, attempt.work, run, attempt))
+
+    def _call_handler(self, work: Work, run: Run, attempt: Attempt) -> None:
+        try:
+            work = work.load() if work.load else work
+        except CronError as error:
+            log.error("Job %r cannot be told that its tick was given up: %s", work.name, summarise(error))
+        if work.policy.ping_url:
+            self._parts.reporter.ping(work.policy.ping_url, run)
+        if work.error_handler:
+            self._parts.reporter.call_handler(work.error_handler, run, self._parts.reporter.loop_of(attempt))
+
+    def _add_ending(self, ended: Endings, attempt: Attempt, is_over: bool, is_bare: bool) -> None:
+        id, outcome, is_final = attempt.id, attempt.outcome, attempt.retry_in is None
+        is_over = is_over or self._is_leaving
+        if not (is_over or is_final):  # its retry is written when it is released, in a moment
+            return
+        if outcome is not None and id not in self._recorded:
+            ended.records.append(self._record(attempt, outcome, is_bare))
+            if outcome is Outcome.succeeded:
+                ended.verdicts[attempt.work.name] = None
+            elif is_final and attempt.failure:
+                ended.verdicts[attempt.work.name] = ended.records[-1].error
+        self._writing[not is_over].append(attempt)
+        if not is_over:
+            ended.stuck.append(id)
+        elif id in self._recorded or (outcome is not None and is_final):
+            ended.done.append(id)
+        elif outcome is None:
+            ended.returns.append(
+                Return(id, self._lanes[id], attempt.number, attempt.failures, attempt.crashes, None)
+            )
+        else:
+            counts, wait = (attempt.number, attempt.failures, attempt.crashes), micros(attempt.retry_in or 0)
+            ended.returns.append(
+                endings.going_back(
+                    id, self._lanes[id], attempt.work.policy, attempt.occasion.reason, *counts, wait
+                )
+            )
+
+    def _record(self, attempt: Attempt, outcome: Outcome, is_bare: bool) -> Record:
+        times = round((attempt.started or 0) * 1e6), round((attempt.finished or 0) * 1e6)
+        output = (
+            self._storable(attempt.control.read(settled=False)) if attempt.control and not is_bare else None
+        )
+        if outcome is Outcome.succeeded:
+            return Record(
+                attempt.id,
+                None,
+                *times,
+                None,
+                None if is_bare else self._results.get(attempt),
+                output,
+                None,
+                None,
+            )
+        record = Record(attempt.id, outcome, *times, attempt.retry_in is None, None, output)
+        if (failure := attempt.failure) is None:
+            return record
+        if is_bare:
+            return record._replace(error=ascii(type(failure.error).__name__).strip("'"))
+        return record._replace(
+            error=self._storable(failure.summary), traceback=self._storable(failure.traceback)
+        )
+
+    def _storable(self, text: str | None) -> str | None:
+        return history.storable(text, any_text=self._store.database.holds_any_text)
+
+    def _note_pace(self, leaving: Sequence[Attempt]) -> None:
+        # A run that is claimed ahead and caught in a crash is taken to have begun, which "skip" would make a
+        # loss.
+        quick = Counter(
+            self._lanes[each.id]
+            for each in leaving
+            if each.started
+            and (each.finished or 0) - each.started < QUICK
+            and each.work.policy.on_crash == "rerun"
+        )
+        if leaving:
+            self._quick.append((self._parts.timer.clock.monotonic(), quick))

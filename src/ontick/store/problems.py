@@ -1,0 +1,55 @@
+"""Finding what is wrong with stored jobs. Each query reads only the rows that are in trouble."""
+
+from ontick.monitoring import problems
+from ontick.monitoring.problems import MOST_OF_A_KIND, Problem
+from ontick.store import declarations, job_rows, lanes, processes, queue
+from ontick.store.sql import Transaction, micros
+
+# The running ticks that are past their limit, or since whose start their job's latest runs were all
+# overlapped.
+_STUCK = """
+    SELECT job, process, claimed_at, recorded FROM {queue} AS q
+    WHERE process IS NOT NULL AND cancel IS NULL AND claimed_at < :before AND (recorded OR reason <> 'enqueue'
+        AND (
+        SELECT count(*) FROM (SELECT outcome, finished_at FROM {runs} WHERE job = q.job ORDER BY id DESC
+            LIMIT :overlaps) AS r
+        WHERE outcome = 'overlapped' AND finished_at >= q.claimed_at
+    ) = :overlaps)
+    ORDER BY claimed_at DESC LIMIT :limit
+"""
+
+
+def find(tx: Transaction) -> list[Problem]:
+    now, everyone = tx.now / 1e6, processes.every(tx)
+    live = [each for each in everyone if each.expires_at >= tx.now]
+    hosts = {each.id: each.host for each in everyone}
+    found = [
+        problems.failing(job, since / 1e6, error)
+        for job, since, error in tx.all(
+            "SELECT job, since, error FROM {failures} ORDER BY job LIMIT :limit", limit=MOST_OF_A_KIND
+        )
+    ]
+    for job, process, claimed_at, is_past_limit in tx.all(
+        _STUCK, before=tx.now, overlaps=problems.OVERLAPS, limit=MOST_OF_A_KIND
+    ):
+        describe = problems.past_limit if is_past_limit else problems.overlapping
+        found.append(describe(job, claimed_at / 1e6, now, hosts.get(process, "another host")))
+    long_ago = tx.now - micros(problems.OVERDUE_AFTER)
+    for job, need, queue_name, due, is_served in job_rows.overdue(tx, 0, long_ago, MOST_OF_A_KIND, live):
+        why = "no process has taken it" if is_served else f"it needs {lanes.explain(need, queue_name)}"
+        found.append(problems.overdue(job, due / 1e6, now, why))
+    for lane, run_at, job in queue.lane_heads(tx):
+        needed = queue.unserved(lane, everyone, tx.now)
+        if run_at < (long_ago if needed else tx.now - micros(problems.BACKLOG_AFTER)):
+            found.append(
+                problems.overdue(
+                    job, run_at / 1e6, now, f"it needs {needed}" if needed else "it is waiting for a worker"
+                )
+            )
+    alive = {each.id for each in live}
+    found += [
+        problems.conflict(each.job, each.since / 1e6, hosts[each.process], each.theirs, each.in_force)
+        for each in declarations.conflicts(tx, MOST_OF_A_KIND)
+        if each.process in alive
+    ]
+    return list({(problem.kind, problem.job): problem for problem in found}.values())

@@ -1,0 +1,342 @@
+"""The runs that are waiting or running: adding, claiming, cancelling and listing them."""
+
+from collections.abc import Collection, Sequence
+from datetime import tzinfo
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from ontick.run import Outcome, Reason, Run, RunRecord, State
+from ontick.runtime.backend import Enqueued
+from ontick.store import history, lanes, processes, turns
+from ontick.store.history import Skipped
+from ontick.store.sql import Transaction, chunks, maybe_micros, maybe_seconds, micros
+
+# How long other processes have to take their share of new runs, after which any may take them all.
+FREE_FOR_ALL = 100_000
+_ENQUEUED_AT_ONCE = 20_000
+
+
+class NewRun(NamedTuple):
+    """A run of a job, on its way into the queue."""
+
+    job: str
+    reason: str
+    lane: str
+    stage: int
+    turn: str | None
+    scheduled_at: int
+    run_at: int
+    timing: str
+    config: str | None
+    payload: str | None
+    schedule: int | None
+    late: bool
+    paused: bool
+
+
+class Claim(NamedTuple):
+    run_at: int
+    id: int
+    job: str
+    reason: str
+    scheduled_at: int
+    timing: str
+    config: str | None
+    payload: str | None
+    attempt: int
+    failures: int
+    crashes: int
+    late: bool
+    recorded: bool
+
+
+# The first row of each lane. `SELECT DISTINCT lane` would read every run that waits; this hops along the
+# index.
+LANES = """
+    WITH RECURSIVE lanes(lane, run_at, job) AS (
+        SELECT * FROM (SELECT lane, run_at, job FROM {queue} WHERE {ready} ORDER BY lane, run_at
+            LIMIT 1) AS first
+        UNION ALL
+        SELECT q.lane, q.run_at, q.job FROM lanes JOIN {queue} AS q ON q.id = (
+            SELECT id FROM {queue} WHERE {ready} AND lane > lanes.lane ORDER BY lane, run_at LIMIT 1
+        )
+    )
+"""
+# The runs of a lane whose time has come, and that the process `me` may take. A declared job's run needs the
+# schedule that made it, or a process that was started after it came due and so has replaced that schedule.
+_CLAIMABLE = """
+    SELECT id, run_at FROM {queue} AS q
+    WHERE {ready} AND lane = :lane AND run_at BETWEEN :first AND :now AND NOT timing {in unreadable:text}
+        AND (
+        schedule IS NULL OR (
+            SELECT 1 FROM {declarations} AS d WHERE d.job = q.job AND d.process = :me
+            AND (q.schedule IN (0, d.schedule) OR d.since >= q.scheduled_at)
+        ) IS NOT NULL
+    )
+    ORDER BY run_at, id LIMIT :limit
+"""
+_LISTED = """
+    id, job, reason, scheduled_at, run_at, claimed_at, attempt, stage, turn, lane, paused, process,
+    timing, payload, output
+"""
+
+
+def add(tx: Transaction, runs: Sequence[NewRun]) -> list[int]:
+    statement = """
+        INSERT INTO {queue}
+            (job, reason, lane, stage, turn, scheduled_at, run_at, timing, config, payload, schedule, late,
+            paused)
+        SELECT * FROM {rows job:text reason:text lane:text stage:smallint turn:text scheduled_at:bigint
+            run_at:bigint
+                            timing:text config:text payload:text schedule:bigint late:boolean paused:boolean}
+        RETURNING id
+    """
+    return sorted(tx.column(statement, rows=runs)) if runs else []
+
+
+def enqueue(
+    tx: Transaction, runs: Enqueued, lane: str, turn: str | None, options: str
+) -> list[tuple[int, int]]:
+    """Add runs of a task, and wake idle processes. Returns their ids and times; none if the key is taken.
+
+    It locks no row that a scheduler wants, so the caller's transaction may stay open.
+    """
+    statement = """
+        INSERT INTO {queue} (job, reason, lane, stage, turn, scheduled_at, run_at, timing, key, payload)
+        SELECT :job, 'enqueue', :lane, :stage, :turn, t.at, t.at, :timing, :key, r.payload
+        FROM (
+            SELECT CASE WHEN :at > {now} THEN :at ELSE {now} + :delay END AS at, {notify} LIMIT 1
+        ) AS t, {rows payload:text}
+        WHERE true %s RETURNING id, scheduled_at
+    """ % ("" if runs.key is None else "ON CONFLICT (job, key) WHERE key IS NOT NULL DO NOTHING")
+    statement = statement.replace(":at", "CAST(:at AS bigint)")
+    shared = {"job": runs.task, "lane": lane, "turn": turn, "timing": options, "key": runs.key}
+    times = {
+        "at": maybe_micros(runs.at),
+        "delay": micros(runs.delay),
+        "stage": turns.EARLY if turn else turns.READY,
+    }
+    added = []
+    for chunk in chunks(runs.payloads, _ENQUEUED_AT_ONCE):
+        added += sorted(tx.all(statement, rows=list(zip(chunk)), **shared, **times))
+    return added
+
+
+def backdate(tx: Transaction, id: int, scheduled: float) -> int:
+    tx.run("UPDATE {queue} SET scheduled_at = :at WHERE id = :id", id=id, at=micros(scheduled))
+    return micros(scheduled)
+
+
+def claim(
+    tx: Transaction, me: str, lane: str, first: int, limit: int, sharers: int, unreadable: Collection[str]
+) -> list[Claim]:
+    """Take runs from a lane: an even share of the new ones, and any that others have left.
+
+    SKIP LOCKED keeps two processes from taking the same, and `first` skips the index's dead entries.
+    """
+    statement = f"""
+        WITH found AS MATERIALIZED ({_CLAIMABLE} {{skip_locked}})
+        UPDATE {{queue}} SET process = :me, claimed_at = :now WHERE id {{any}} (
+            SELECT id FROM found ORDER BY run_at, id LIMIT (
+                SELECT (count(*) + (:sharers - 1) * (1 + count(*) FILTER (WHERE run_at < :left))) / :sharers
+                    FROM found
+            )
+        ) {{end}}
+        RETURNING {", ".join(Claim._fields)}
+    """
+    where = {"me": me, "lane": lane, "first": first, "now": tx.now, "unreadable": unreadable}
+    found = tx.all(statement, limit=limit, sharers=sharers, left=tx.now - FREE_FOR_ALL, **where)
+    return list(map(Claim._make, sorted(found)))
+
+
+def first_locked(tx: Transaction, me: str, lane: str, unreadable: Collection[str]) -> int | None:
+    """A run that `claim` would have taken by now, if its row were not locked."""
+    where = {"me": me, "lane": lane, "first": 0, "now": tx.now - processes.SILENCE, "unreadable": unreadable}
+    return tx.value(_CLAIMABLE, limit=1, **where)  # type: ignore[no-any-return]
+
+
+def lane_heads(tx: Transaction) -> list[tuple[str, int, str]]:
+    """Each lane, with the time and the job of its first run."""
+    return tx.all(f"{LANES} SELECT * FROM lanes")
+
+
+def load_of(tx: Transaction, names: Collection[str]) -> dict[str, tuple[int, int, int]]:
+    """For the jobs that have runs in the queue: how many, how many outside a backfill, and how many are late.
+
+    A statement of its own: as part of the one that locks the jobs, it would miss a run committed in between.
+    """
+    statement = """
+        SELECT job, count(*), count(*) FILTER (WHERE reason <> 'backfill'), count(*) FILTER (WHERE late)
+        FROM {queue} WHERE reason <> 'enqueue' AND job {in names:text} AND NOT (recorded
+            AND process IS NULL) GROUP BY job
+    """
+    return {job: (all, counted, late) for job, all, counted, late in tx.all(statement, names=names)}
+
+
+def of_job(tx: Transaction, name: str) -> list[tuple[int, int, int | None]]:
+    """The id, the scheduled time and the schedule of each of a job's runs."""
+    return tx.all(
+        "SELECT id, scheduled_at, schedule FROM {queue} WHERE reason <> 'enqueue' AND job = :name", name=name
+    )
+
+
+def set_paused(tx: Transaction, name: str, paused: bool) -> None:
+    """A retry that is held back lets go of its lock. Running rows are marked too, as they may fail."""
+    statement = """
+        UPDATE {queue} SET paused = :paused,
+            stage = CASE WHEN :paused AND attempt > 1 AND process IS NULL AND turn > 'l'
+                THEN 1 ELSE stage END,
+            run_at = CASE WHEN paused AND run_at < :now THEN :now ELSE run_at END
+        WHERE reason <> 'enqueue' AND job = :name
+    """
+    tx.run(statement, name=name, paused=paused, now=tx.now)
+
+
+def cancel(tx: Transaction, ids: Collection[int], host: str, *, lets_ticks_end: bool = False) -> int:
+    """End runs for good. A running one is marked, for its process to see. Returns how many there were."""
+    statement = """
+        UPDATE {queue} SET cancel = CASE WHEN cancel = 'now' THEN cancel ELSE :how END
+            WHERE id {in ids:bigint} RETURNING 1
+    """
+    found = tx.all(statement, ids=ids, how="later" if lets_ticks_end else "now") if ids else []
+    if found:
+        drop_cancelled(tx, host)
+    return len(found)
+
+
+def drop_cancelled(tx: Transaction, host: str) -> None:
+    """Move the cancelled runs that no process holds to history."""
+    statement = """
+        DELETE FROM {queue} WHERE id {any} (
+            SELECT id FROM {queue} WHERE cancel IS NOT NULL AND process IS NULL {skip_locked}
+        ) {end}
+        RETURNING id, job, scheduled_at, timing, reason, payload, attempt, recorded
+    """
+    skipped = [
+        Skipped(job, Outcome.cancelled, at, at, timing, reason, payload, id, attempt)
+        for id, job, at, timing, reason, payload, attempt, recorded in sorted(tx.all(statement))
+        if not recorded
+    ]
+    history.skip(tx, skipped, host)
+
+
+def free_of_schedule(tx: Transaction, ids: Collection[int]) -> None:
+    if ids:
+        tx.run("UPDATE {queue} SET schedule = 0 WHERE id {in ids:bigint}", ids=ids)
+
+
+def follow_correction(tx: Transaction, ahead: int) -> None:
+    """After the clock was set far back, free the ticks that came due by the old time."""
+    tx.run(
+        "UPDATE {queue} SET run_at = :now WHERE reason <> 'enqueue' AND scheduled_at > :ahead",
+        now=tx.now,
+        ahead=ahead,
+    )
+
+
+def by_id(tx: Transaction, id: int, zone: tzinfo) -> list[Run]:
+    return _shown(tx, tx.all(f"SELECT {_LISTED} FROM {{queue}} WHERE id = :id AND NOT recorded", id=id), zone)
+
+
+def by_key(tx: Transaction, task: str, key: str, zone: tzinfo) -> list[Run]:
+    statement = f"SELECT {_LISTED} FROM {{queue}} WHERE job = :task AND key = :key"
+    return _shown(tx, tx.all(statement, task=task, key=key), zone)
+
+
+def latest_running(tx: Transaction, name: str, *, other_than: str = "") -> int | None:
+    """The scheduled time of the job's run that was claimed last."""
+    statement = """
+        SELECT scheduled_at FROM {queue} WHERE reason <> 'enqueue' AND job = :name AND stage = 0
+            AND process <> :me
+        ORDER BY claimed_at DESC LIMIT 1
+    """
+    return tx.value(statement, name=name, me=other_than)  # type: ignore[no-any-return]
+
+
+def in_progress(tx: Transaction, name: str | None, limit: int, zone: tzinfo) -> list[Run]:
+    """Those that are running, then the soonest of those that wait, from the front of each index."""
+    named = "true" if name is None else "job = :name"
+
+    def first(where: str, order: str, **parameters: object) -> list[Any]:
+        statement = f"SELECT {_LISTED} FROM {{queue}} WHERE {where} AND {named} ORDER BY {order} LIMIT :limit"
+        return tx.all(statement, name=name, limit=limit, **parameters)
+
+    running = first("process IS NOT NULL", "claimed_at, id")
+    waiting = []
+    if len(running) < limit:
+        heads = sorted(lane_heads(tx), key=lambda head: head[1])
+        if name is not None:
+            heads = [head for head in heads if lanes.read_lane(head[0]).need == lanes.need_of_task(name)]
+            waiting += first("reason <> 'enqueue' AND process IS NULL AND NOT recorded", "run_at, id")
+        for lane, *_ in heads[:limit]:
+            waiting += first("{ready} AND lane = :lane AND NOT recorded", "run_at, id", lane=lane)
+        waiting += first("stage = 1 AND {unpaused}", "run_at")
+        waiting += first("stage = 2 AND {unpaused}", "turn, reason = 'backfill', run_at, id")
+        waiting += first("paused AND attempt > 1 AND process IS NULL AND NOT recorded", "id")
+    soonest = sorted(set(map(tuple, waiting)), key=lambda row: (row[4], row[0]))
+    return _shown(tx, [*running, *soonest][:limit], zone)
+
+
+def waiting_run(id: int, new: NewRun, now: int, zone: tzinfo) -> Run:
+    """A run that has just been added."""
+    row = (
+        id,
+        new.job,
+        new.reason,
+        new.scheduled_at,
+        new.run_at,
+        None,
+        1,
+        new.stage,
+        new.turn,
+        new.lane,
+        False,
+        None,
+    )
+    return _run((*row, new.timing, new.payload, None), None, now, zone)
+
+
+def _shown(tx: Transaction, rows: Sequence[Any], zone: tzinfo) -> list[Run]:
+    everyone = processes.every(tx) if rows else []
+    return [_run(row, everyone, tx.now, zone) for row in rows]
+
+
+def _run(row: Sequence[Any], everyone: Sequence[processes.Process] | None, now: int, zone: tzinfo) -> Run:
+    id, job, reason, scheduled_at, run_at, claimed_at, attempt, stage, turn, lane, paused, process, *texts = (
+        row
+    )
+    timing, payload, output = texts
+    timeline = history.timeline_in(timing)
+    record = RunRecord(
+        id, job, timeline.zone if timeline else zone, scheduled_at / 1e6, Reason(reason), State.waiting
+    )
+    record = record._replace(attempt=attempt, payload=payload, previous=timeline)
+    if process is not None:
+        host = next(map(attrgetter("host"), (each for each in everyone or () if each.id == process)), "")
+        return Run(
+            record._replace(
+                state=State.running, host=host, started=maybe_seconds(claimed_at), output=output or ""
+            )
+        )
+    if paused and attempt > 1:
+        waits_for = "its job to be resumed"
+    elif run_at > now:
+        return Run(
+            record._replace(waits_for="its time" if attempt == 1 else "its retry", starts=run_at / 1e6)
+        )
+    elif stage != turns.READY:
+        waits_for = f"the lock {turn[5:]!r}" if turn.startswith("lock:") else "an earlier run of its job"
+    else:
+        waits_for = "a worker" if everyone is None else unserved(lane, everyone, now) or "a worker"
+    return Run(record._replace(waits_for=waits_for))
+
+
+def unserved(lane: str, everyone: Sequence[processes.Process], now: int) -> str | None:
+    """The process that a lane needs, if none is alive."""
+    _, queue, need, *_ = lanes.read_lane(lane)
+    able = (each.profile for each in everyone if each.expires_at >= now and each.profile.runs(queue))
+    return (
+        None
+        if any(need in (lanes.DECLARED, *profile.needs) for profile in able)
+        else lanes.explain(need, queue)
+    )

@@ -1,0 +1,376 @@
+"""`Store`: questions and commands about a database of jobs and runs. It has no thread and runs nothing."""
+
+import json
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from datetime import UTC, datetime
+from functools import partial
+from math import inf
+from typing import Protocol
+
+from ontick.config.builder import Builder
+from ontick.config.job_config import JobConfig
+from ontick.errors import CronError, UnknownJobError, UnknownRunError, did_you_mean, unknown_job
+from ontick.interpreter.threads import host_name
+from ontick.monitoring.problems import Problem
+from ontick.run import Reason, Run
+from ontick.runtime.backend import Enqueued, JobInfo, JobQuery, ProcessInfo, RunQuery
+from ontick.runtime.spec import Work
+from ontick.schedule.zones import resolve_zone
+from ontick.store import (
+    declarations,
+    due,
+    history,
+    job_rows,
+    jobs,
+    joining,
+    lanes,
+    migrations,
+    problems,
+    processes,
+    queue,
+    retention,
+    tasks,
+    turns,
+)
+from ontick.store.database import Database, Mode
+from ontick.store.due import Local
+from ontick.store.job_rows import JobRow
+from ontick.store.jobs import Definition
+from ontick.store.queue import NewRun
+from ontick.store.retention import Retention
+from ontick.store.sql import News, Transaction, maybe_seconds, micros
+from ontick.store.timing import read_run, read_timing, write_options
+
+log = logging.getLogger("ontick")
+
+
+class Host(Protocol):
+    """The process that a store is used from, which may be running a scheduler."""
+
+    def process_id(self) -> str:
+        """Empty unless it has a lease."""
+
+    def work_of(self, name: str) -> Work | None:
+        """That of a job that it declares."""
+
+    def committed(self, news: Sequence[News]) -> None:
+        """The store has changed, and recorded these runs."""
+
+
+class Store:
+    """The `Ledger` of a database."""
+
+    def __init__(self, database: Database, builder: Builder, own_retention: Retention, host: Host) -> None:
+        self.database, self.retention = database, own_retention
+        self.revision = 0
+        self._builder, self._host = builder, host
+        self._defaults = tasks.Defaults(builder.tasks)
+        self._zone = resolve_zone(builder.time_zone)
+
+    @property
+    def local(self) -> Local:
+        return Local(host_name(), self._defaults, self._host.work_of)
+
+    @contextmanager
+    def changing(self, connection: object = None) -> Iterator[Transaction]:
+        """A transaction that wakes the processes, and then reports the runs that it recorded."""
+        with self._transaction("write", connection) as tx:
+            yield tx
+            tx.notify()
+        self.revision += 1
+        self._host.committed(tx.news)
+
+    # Jobs.
+
+    def jobs(self, query: JobQuery) -> list[JobInfo]:
+        revision, infos = self.revision, []
+        with self._transaction("read") as tx:
+            for job, is_served in job_rows.find(tx, query, processes.live(tx)):
+                try:
+                    timing = read_timing(job.timing)
+                    policy = self._defaults.policy(tx, job.need, timing.options)
+                except CronError as error:
+                    if query.name is not None:
+                        raise CronError(f"job {job.name!r} is left as it is: {error}") from None
+                    log.error(
+                        "Job %r is left as it is, and not listed: %s",
+                        job.name,
+                        error,
+                        extra={"job": job.name},
+                    )
+                    continue
+                state = bool(job.paused), bool(job.paused) or job.next_due is not None, not is_served
+                load = None if job.config is None else _Config(job.name, job.config, job.timing)
+                infos.append(
+                    JobInfo(job.name, timing.cron_time, timing.timeline, policy, *state, load, revision)
+                )
+        return infos
+
+    def count_jobs(self) -> int:
+        with self._transaction("read") as tx:
+            return job_rows.count(tx)
+
+    def register(self, config: JobConfig, connection: object = None) -> None:
+        self._builder.check(config)
+        definition = Definition.of_config(config, self._builder.time_zone)
+        with self.changing(connection) as tx:
+            if config.task is not None:
+                self._refuse_unknown_task(tx, config.task)
+            saved = jobs.save(tx, [definition], self.local, paused=not config.start, strict=True)
+            if any(old.config is None and declarations.declarers(tx, old.name) for old in saved.replaced):
+                raise CronError(
+                    f"job {config.name!r} is declared by a running process, so it cannot be registered"
+                )
+            if saved.past:
+                raise definition.past_error()
+            # A process with the default retention, such as a dashboard, does not shorten that of a job that
+            # it edits.
+            if saved.added or self.retention != retention.DEFAULT:
+                retention.claim(tx, [config.name], self.retention)
+            if saved.added and config.run_on_init and config.start:
+                due.add_by_hand(tx, self._lock(tx, config.name), self.local, None)
+
+    def unregister(self, name: str, connection: object = None) -> None:
+        with self.changing(connection) as tx:
+            job = self._lock(tx, name)
+            if job.config is None:
+                raise CronError(
+                    f"job {name!r} is declared in code, so it cannot be unregistered; use remove()"
+                )
+            jobs.remove(tx, job, self.local)
+
+    def set_paused(self, name: str, paused: bool) -> None:
+        with self.changing() as tx:
+            jobs.set_paused(tx, self._lock(tx, name), paused, self.local)
+
+    def remove(self, name: str, *, unless_declared: bool = False) -> None:
+        with self.changing() as tx:
+            tx.take_turn("declarations")
+            declarations.withdraw(tx, self._host.process_id(), [name])
+            found = job_rows.lock(tx, [name]) if unless_declared else [self._lock(tx, name)]
+            for job in found:
+                if not (unless_declared and (job.config is not None or declarations.declarers(tx, name))):
+                    jobs.remove(tx, job, self.local)
+
+    # Runs.
+
+    def trigger(self, name: str, scheduled: float | None, payload: str | None = None) -> Run:
+        with self.changing() as tx:
+            instants = None if scheduled is None else [scheduled]
+            return due.add_by_hand(tx, self._lock(tx, name), self.local, instants, payload=payload)
+
+    def trigger_unless_paused(self, name: str) -> None:
+        with self.changing() as tx:
+            if not (job := self._lock(tx, name)).paused:
+                due.add_by_hand(tx, job, self.local, None)
+
+    def backfill(self, name: str, instants: Sequence[float], *, rerun: bool, dry_run: bool) -> list[float]:
+        with self.changing() as tx:
+            job = self._lock(tx, name)
+            # The queue is read first, or a run that ended in between would be in neither.
+            known = [at for _, at, _ in queue.of_job(tx, name)] + (
+                [] if rerun else history.succeeded_ticks(tx, name)
+            )
+            taken, coming = {round(at / 1e6, 3) for at in known}, (job.next_due or inf) / 1e6 - 1e-5
+            chosen = [instant for instant in instants if round(instant, 3) not in taken and instant < coming]
+            if chosen and not dry_run:
+                due.add_by_hand(tx, job, self.local, chosen, Reason.backfill)
+            return chosen
+
+    def enqueue(self, runs: Enqueued, connection: object = None) -> Run:
+        with self._transaction("single", connection) as tx:
+            run = self._enqueue_one(tx, runs)
+        self._host.committed(())
+        return run
+
+    async def aenqueue(self, runs: Enqueued, connection: object = None) -> Run:
+        import asyncio
+
+        if connection is None:
+            return await asyncio.to_thread(self.enqueue, runs)
+        if not self.database.is_prepared and self.database.place.dialect == "postgresql":
+            await asyncio.to_thread(migrations.prepare, self.database)
+        return await joining.with_async(connection, partial(self.enqueue, runs))
+
+    def enqueue_many(self, runs: Enqueued, connection: object = None) -> list[str]:
+        with self._transaction("write", connection) as tx:
+            added = queue.enqueue(tx, runs, *self._route(tx, runs))
+        self._host.committed(())
+        return [str(id) for id, _ in added]
+
+    def cancel(self, id: str) -> None:
+        with self.changing() as tx:
+            number = history.number_of(id)
+            if not (number and queue.cancel(tx, [number], host_name())) and not history.attempts(
+                tx, id, self._zone
+            ):
+                raise UnknownRunError(id)
+
+    def rerun(self, id: str) -> Run:
+        with self.changing() as tx:
+            if not (attempts := self._attempts(tx, id)):
+                raise UnknownRunError(id)
+            if not (old := attempts[-1]).is_final:
+                raise CronError(f"run {id} is still in progress; cancel it first")
+            timing, payload = history.own_copy(tx, id)
+            at = old.scheduled_at.timestamp()
+            if old.reason is Reason.enqueue:
+                return self._enqueue_one(tx, Enqueued(old.job, [payload], read_run(timing)[1]), originally=at)
+            return due.add_by_hand(tx, self._lock(tx, old.job), self.local, [at], payload=payload)
+
+    def attempts(self, id: str) -> list[Run]:
+        with self._transaction("read") as tx:
+            return self._attempts(tx, id)
+
+    def in_progress(self, name: str | None, limit: int) -> list[Run]:
+        with self._transaction("read") as tx:
+            return queue.in_progress(tx, name, limit, self._zone)
+
+    def history(self, query: RunQuery) -> list[Run]:
+        with self._transaction("read") as tx:
+            return history.read(tx, query, self._zone)
+
+    def last_date(self, name: str) -> float | None:
+        with self._transaction("read") as tx:
+            return maybe_seconds(queue.latest_running(tx, name) or history.last_started(tx, name))
+
+    def is_running_elsewhere(self, name: str) -> bool:
+        with self._transaction("read") as tx:
+            return queue.latest_running(tx, name, other_than=self._host.process_id()) is not None
+
+    # The fleet.
+
+    def problems(self) -> list[Problem]:
+        with self._transaction("read") as tx:
+            return problems.find(tx)
+
+    def processes(self) -> list[ProcessInfo]:
+        with self._transaction("read") as tx:
+            return [_shown(process) for process in processes.live(tx)]
+
+    def task_names(self) -> list[str]:
+        with self._transaction("read") as tx:
+            return sorted({*tasks.names(tx), *self._builder.tasks})
+
+    def exchange(self, key: str, change: Callable[[str | None], str | None]) -> None:
+        with self._transaction("write") as tx:
+            tx.run("INSERT INTO {notes} VALUES (:key, NULL) ON CONFLICT DO NOTHING", key=key)
+            old = tx.value("SELECT note FROM {notes} WHERE name = :key {for_update}", key=key)
+            if (new := change(old)) != old:
+                tx.run("UPDATE {notes} SET note = :note WHERE name = :key", key=key, note=new)
+
+    def _transaction(self, mode: Mode, connection: object = None) -> AbstractContextManager[Transaction]:
+        if connection is None:
+            migrations.prepare(self.database)
+            return self.database.transaction(mode)
+        return self._joining(mode, joining.join(connection))
+
+    @contextmanager
+    def _joining(self, mode: Mode, joined: joining.Joined) -> Iterator[Transaction]:
+        # On SQLite the caller may hold the file's one write lock, so the tables are made on their connection.
+        database = self.database
+        if joined.dialect == database.place.dialect == "postgresql":
+            migrations.prepare(database)
+        is_single = mode == "single" and database.is_prepared
+        with joining.transaction(
+            joined, database.place, database.clock and database.clock(), is_single=is_single
+        ) as tx:
+            if not tx.is_postgres:
+                database.refuse_other_file(tx)
+                if not database.is_prepared:
+                    migrations.migrate_in(tx, migrations.LATEST)
+            yield tx
+
+    def _lock(self, tx: Transaction, name: str) -> JobRow:
+        for job in job_rows.lock(tx, [name]) if isinstance(name, str) and name.isprintable() else ():
+            return job
+        if self._host.work_of(name):
+            raise UnknownJobError(f"job {name!r} is not in the store, as it was removed or never started")
+        raise unknown_job(name, job_rows.declared_names(tx))
+
+    def _attempts(self, tx: Transaction, id: str) -> list[Run]:
+        # The queue is read first, or a run that ended in between would be in neither.
+        current = queue.by_id(tx, history.number_of(id) or 0, self._zone)
+        finished = history.attempts(tx, id, self._zone)
+        return finished + [run for run in current if not finished or run.attempt > finished[-1].attempt]
+
+    def _refuse_unknown_task(self, tx: Transaction, task: str) -> None:
+        """A process with no tasks at all, such as a web server beside its workers, is taken at its word."""
+        own = self._builder.tasks
+        if own and task not in own and task not in tasks.names(tx):
+            raise CronError(f"no process has a task named {task!r}{did_you_mean(task, own)}")
+
+    def _route(self, tx: Transaction, runs: Enqueued) -> tuple[str, str | None, str]:
+        """The lane, the turn and the stored options of enqueued runs."""
+        self._refuse_unknown_task(tx, runs.task)
+        need = lanes.need_of_task(runs.task)
+        policy = self._defaults.policy(tx, need, runs.options)
+        return (
+            lanes.lane_for(policy, need, runs.task),
+            turns.turn_of(runs.task, policy, Reason.enqueue),
+            write_options(runs.options),
+        )
+
+    def _enqueue_one(self, tx: Transaction, runs: Enqueued, originally: float | None = None) -> Run:
+        lane, turn, options = self._route(tx, runs)
+        while not (added := queue.enqueue(tx, runs, lane, turn, options)):
+            for twin in queue.by_key(tx, runs.task, runs.key or "", self._zone):  # unless it has just ended
+                return twin
+        [(id, at)] = added
+        scheduled_at = at if originally is None else queue.backdate(tx, id, originally)
+        stage = turns.EARLY if turn else turns.READY
+        new = NewRun(
+            runs.task,
+            Reason.enqueue,
+            lane,
+            stage,
+            turn,
+            scheduled_at,
+            at,
+            options,
+            None,
+            runs.payloads[0],
+            None,
+            False,
+            False,
+        )
+        is_later = runs.delay > 0 or (runs.at is not None and at == micros(runs.at))
+        return queue.waiting_run(id, new, at - is_later, self._zone)
+
+
+class _Config:
+    """Reads a stored config when it is first wanted, with the zone that it runs in."""
+
+    __slots__ = ("_config", "_stored")
+
+    def __init__(self, *stored: str) -> None:
+        self._stored = stored
+        self._config: JobConfig | None = None
+
+    def __call__(self) -> JobConfig:
+        self._config = self._config or read_config(*self._stored)
+        return self._config
+
+
+def read_config(name: str, config: str, timing: str) -> JobConfig:
+    try:
+        options = json.loads(config)
+        if not options.keys() & {"time_zone", "utc_offset"}:
+            options["time_zone"] = read_timing(timing).cron_time.time_zone
+        return JobConfig.from_dict(options | {"name": name})
+    except (ValueError, AttributeError) as error:
+        raise CronError(f"the stored config of job {name!r} cannot be loaded: {error}") from None
+
+
+def _shown(process: processes.Process) -> ProcessInfo:
+    profile = process.profile
+    task_names = tuple(sorted(set(filter(None, map(lanes.task_in, profile.needs)))))
+    started_at, seen_at = (
+        datetime.fromtimestamp(moment / 1e6, UTC) for moment in (process.since, process.seen_at)
+    )
+    queues = None if profile.queues is None else tuple(profile.queues)
+    return ProcessInfo(
+        process.host, queues, task_names, started_at, seen_at, process.running, profile.workers
+    )

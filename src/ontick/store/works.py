@@ -1,0 +1,102 @@
+"""From a claimed row to the `Work` that it stands for in this process."""
+
+from functools import lru_cache, partial
+
+from ontick.config.builder import Builder
+from ontick.runtime.attempt import JobState
+from ontick.runtime.member import Member
+from ontick.runtime.policy import Policy, to_policy
+from ontick.runtime.spec import Work
+from ontick.schedule import Timeline
+from ontick.schedule.zones import resolve_zone
+from ontick.store import due, lanes
+from ontick.store.queue import Claim
+from ontick.store.store import read_config
+from ontick.store.timing import read_run
+
+
+class Works:
+    """A run's options and payload are its own. Its code is this process's.
+
+    Callers' threads write the jobs here, under the runtime's lock or their scheduler's turn, and the poller
+    reads.
+    """
+
+    def __init__(self, builder: Builder) -> None:
+        self._builder, self._zone = builder, resolve_zone(builder.time_zone)
+        self._members: dict[str, Member] = {}  # the declared jobs that run here
+        self._saving: set[str] = set()  # their new definition may be in the store, and is not yet here
+        self._earlier: dict[str, list[tuple[int, Work]]] = {}  # a replaced job's work, and its last run's id
+        self._of_task = lru_cache(maxsize=4096)(self._task_work)
+        self._loaded = lru_cache(maxsize=1024)(self._load)
+
+    def attach(self, member: Member) -> None:
+        self._members[member.name] = member
+        self._saving.discard(member.name)
+
+    def detach(self, member: Member) -> None:
+        if self._members.get(member.name) is member:
+            del self._members[member.name]
+
+    def begin_saving(self, name: str) -> None:
+        self._saving.add(name)
+
+    def end_saving(self, name: str) -> None:
+        self._saving.discard(name)
+
+    def keep_for_runs(self, name: str, ids: list[int]) -> None:
+        """A job is being replaced, and these runs of it are to keep the function that they came due with."""
+        earlier = [pair for pair in self._earlier.pop(name, []) if ids and pair[0] >= min(ids)]
+        if ids and (member := self._members.get(name)):
+            self._earlier[name] = [*earlier, (max(ids), member.spec.work)]
+
+    def find(self, claim: Claim, lane: str) -> tuple[Work, JobState | None] | None:
+        """None if this process no longer declares the job. Raises `CronError` if the run cannot be read."""
+        need = lanes.read_lane(lane).need
+        if need != lanes.DECLARED:
+            if claim.config is None:
+                return self._of_task(claim.job, need, claim.timing), None
+            return self._stand_in(claim, need), None
+        if (member := self._members.get(claim.job)) is None or claim.job in self._saving:
+            return None
+        work = member.spec.work
+        if self._earlier:
+            work = next((old for last, old in self._earlier.get(claim.job, ()) if claim.id <= last), work)
+        timeline, policy = _declared(claim.timing, work.policy.ping_url)
+        if policy != work.policy or timeline != work.timeline:
+            work = work._replace(
+                policy=policy, timeline=timeline, zone=timeline.zone if timeline else work.zone
+            )
+        return work, member.state
+
+    def _task_work(self, name: str, need: str, timing: str) -> Work:
+        timeline, options = read_run(timing)
+        task = self._builder.tasks.known(lanes.task_in(need))
+        return task.work(name, options, timeline.zone if timeline else self._zone, timeline)
+
+    def _stand_in(self, claim: Claim, need: str) -> Work:
+        """A worker loads the config, so a slow import cannot cost the lease, and a bad one fails the run."""
+        load = partial(self._loaded, claim.job, claim.config or "", claim.timing)
+        if lanes.task_in(need):
+            return self._of_task(claim.job, need, claim.timing)._replace(load=load)
+        timeline, options = read_run(claim.timing)
+        group = due.split_config(claim.config or "")[2]
+        return Work(
+            claim.job,
+            to_policy(options),
+            timeline.zone if timeline else self._zone,
+            timeline,
+            bool,
+            False,
+            group,
+            load=load,
+        )
+
+    def _load(self, name: str, config: str, timing: str) -> Work:
+        return self._builder.build(read_config(name, config, timing), trusted=False).work
+
+
+@lru_cache(maxsize=16384)
+def _declared(timing: str, ping_url: str | None) -> tuple[Timeline | None, Policy]:
+    timeline, options = read_run(timing)
+    return timeline, to_policy({**options, "ping_url": ping_url} if ping_url else options)

@@ -1,0 +1,39 @@
+"""A job's schedule and state, as they are shown to people."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from ontick.config.at_start import is_end_of_at_start
+from ontick.errors import CronError
+from ontick.job import CronJob
+from ontick.runtime.backend import JobStatus
+from ontick.schedule import timeline_of
+from ontick.schedule.zones import zone_name
+
+
+class Summary(NamedTuple):
+    name: str
+    schedule: str
+    time_zone: str
+    state: JobStatus
+    next_run: datetime | None
+    queue: str
+    priority: int
+    tick: str | None
+
+
+def summarise(job: CronJob) -> Summary:
+    at_start = is_end_of_at_start(job.options.get("end_at"))
+    next_run = None if job.is_paused else job.next_date()
+    state: JobStatus = "orphaned" if job.is_orphaned else "active"
+    if job.is_paused:
+        state = "paused"
+    elif not (next_run or at_start):
+        state = "finished"
+    try:
+        tick = job.config.tick if job.config else None
+    except CronError:
+        tick = "(unreadable)"
+    schedule = "@reboot" if at_start else str(job.cron_time.source)
+    zone = zone_name(timeline_of(job.cron_time).zone)
+    return Summary(job.name or "", schedule, zone, state, next_run, job.queue, job.priority, tick)
