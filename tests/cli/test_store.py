@@ -58,10 +58,10 @@ def test_a_crontab_runs_under_a_store(tmp_path, store):
 def test_migrate_asks_before_it_deletes(store):
     env = {"ONTICK_STORE": store}
     assert "no ontick store" in ontick("jobs", "list", env=env, code=2).stderr
-    assert ontick("migrate", env=env).stdout == "The store went from version 0 to 1.\n"
+    assert ontick("migrate", env=env).stdout == "The store went from version 0 to 2.\n"
     assert "deletes every job" in ontick("migrate", "--version", 0, env=env, code=1).stderr
-    assert ontick("migrate", env=env).stdout == "The store is at version 1.\n"
-    assert ontick("migrate", "--version", 0, "--yes", env=env).stdout.endswith("from version 1 to 0.\n")
+    assert ontick("migrate", env=env).stdout == "The store is at version 2.\n"
+    assert ontick("migrate", "--version", 0, "--yes", env=env).stdout.endswith("from version 2 to 0.\n")
 
 
 def test_a_store_that_cannot_be_reached_has_an_exit_code_of_its_own(tmp_path):

@@ -12,6 +12,7 @@ from click.core import ParameterSource
 from ontick.cli.init import serve_as_init
 from ontick.cli.once import run_once
 from ontick.cli.output import plural
+from ontick.cli.store_options import store_options
 from ontick.cli.targets import (
     dialect_option,
     import_scheduler,
@@ -26,9 +27,10 @@ if TYPE_CHECKING:
     from ontick.scheduler import Scheduler
 
 _FOR_READING = ("database", "dialect", "user_column", "overlap", "time_zone")
-_SET_IN_CODE = (*_FOR_READING, "store", "allow_stored_commands")
+_SET_IN_CODE = (*_FOR_READING, "store", "namespace", "allow_stored_commands")
 _NOT_WITH_ONCE = (
     "store",
+    "namespace",
     "allow_stored_commands",
     "queues",
     "worker_count",
@@ -49,9 +51,7 @@ def _priorities(ctx: click.Context, param: click.Parameter, text: str | None) ->
 
 @click.command()
 @click.argument("target", required=False, type=click.Path())
-@click.option(
-    "--store", metavar="URL", envvar="ONTICK_STORE", show_envvar=True, help="Keep jobs and history here."
-)
+@store_options
 @click.option("--allow-stored-commands", is_flag=True, help="Run commands, SQL and functions from the store.")
 @click.option("--database", metavar="URL", help="Where pg_cron definitions are run.")
 @click.option("--queue", "queues", metavar="NAME", multiple=True, help="Run only this queue. Repeatable.")
@@ -146,7 +146,7 @@ def _scheduler(target: str | None, console: "Console", **options: Any) -> tuple[
             )
         if not (target or options["store"]):
             raise click.UsageError("give a TARGET, or a --store whose jobs to run")
-        settings = {key: options[key] for key in ("store", "time_zone", "allow_stored_commands")}
+        settings = {key: options[key] for key in ("store", "namespace", "time_zone", "allow_stored_commands")}
         scheduler = Scheduler(config_provider=provider, **settings)
     workers = {key: options[key] for key in ("worker_count", "worker_priorities", "grace")}
     # Read here, a broken file ends the command; the scheduler would log it and wait for a better one.

@@ -1,20 +1,15 @@
 """`ontick jobs`, `ontick history` and `ontick migrate`: the commands that act on a store."""
 
 import json
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from ontick.cli.output import Coloured, json_option, note, print_json, print_table, to_cell
+from ontick.cli.store_options import need_store, open_store, store_options
 from ontick.errors import CronError
 from ontick.run import Outcome
 
-if TYPE_CHECKING:
-    from ontick import Scheduler
-
-store_option = click.option(
-    "--store", metavar="URL", envvar="ONTICK_STORE", show_envvar=True, required=True, help="The store."
-)
 
 _STATE_COLOURS = {"active": "green", "paused": "yellow", "orphaned": "red"}
 _OUTCOME_COLOURS = {Outcome.succeeded: "green", Outcome.failed: "red", Outcome.timed_out: "red"}
@@ -23,16 +18,6 @@ _RUN_FIELDS = (
     *("outcome", "duration", "attempt", "error", "host"),
 )
 _WIDEST_ERROR = 100
-
-
-def _open(store: str) -> "Scheduler":
-    """Refuse a database with no store in it, where a mistyped URL would look like an empty one."""
-    from ontick import Scheduler
-    from ontick.store import db_version
-
-    if not db_version(store):
-        raise CronError("that database has no ontick store in it; check the URL, or run: ontick migrate")
-    return Scheduler(store=store)
 
 
 @click.group()
@@ -49,13 +34,13 @@ def jobs() -> None:
 
 
 @jobs.command("list")
-@store_option
+@store_options
 @json_option
-def list_jobs(store: str, as_json: bool) -> None:
+def list_jobs(store: str | None, namespace: str | None, as_json: bool) -> None:
     """List the jobs. An orphaned one is one that no live process can run."""
     from ontick.summary import Summary, summarise
 
-    listed = sorted(map(summarise, _open(store).jobs), key=lambda job: job.name)
+    listed = sorted(map(summarise, open_store(store, namespace).jobs), key=lambda job: job.name)
     if as_json:
         print_json([job._asdict() for job in listed])
     elif listed:
@@ -90,8 +75,8 @@ def _from_json(ctx: click.Context, param: click.Parameter, text: str | None) -> 
 @click.option("--retries", type=int, metavar="N", help="Try a failed tick again this many times.")
 @click.option("--time-limit", metavar="DURATION", help="Cancel a tick that takes longer.")
 @click.option("--replace", is_flag=True, help="Replace the job if there is one of this name.")
-@store_option
-def add(schedule: str, store: str, replace: bool, **options: Any) -> None:
+@store_options
+def add(schedule: str, store: str | None, namespace: str | None, replace: bool, **options: Any) -> None:
     """Add a job, or replace one.
 
     \b
@@ -99,7 +84,7 @@ def add(schedule: str, store: str, replace: bool, **options: Any) -> None:
       ontick jobs add acme "0 8 * * mon" --task report --payload '{"tenant": "acme"}'
       ontick jobs add vacuum @daily --sql VACUUM --database '${DATABASE_URL}'
     """
-    from ontick import JobConfig, Scheduler
+    from ontick import JobConfig
 
     shell, database = options.pop("shell"), options.pop("database")
     tick = {key: value for key in ("function", "command", "sql") if (value := options.pop(key)) is not None}
@@ -111,7 +96,7 @@ def add(schedule: str, store: str, replace: bool, **options: Any) -> None:
         raise click.UsageError("--shell goes with --command")
     tick |= {"options": {"shell": True}} if shell else {"database": database} if "sql" in tick else {}
     config = JobConfig.from_dict({"cron_time": schedule, "on_tick": tick or None, **options})
-    scheduler = Scheduler(store=store, allow_stored_commands=True)
+    scheduler = open_store(store, namespace, may_create=True, allow_stored_commands=True)
     if not replace and scheduler.get(config.name):
         raise CronError(f"there is already a job named {config.name!r}; pass --replace to replace it")
     job = scheduler.get(scheduler.register(config))
@@ -122,37 +107,37 @@ def add(schedule: str, store: str, replace: bool, **options: Any) -> None:
 
 @jobs.command()
 @click.argument("name")
-@store_option
-def remove(name: str, store: str) -> None:
+@store_options
+def remove(name: str, store: str | None, namespace: str | None) -> None:
     """Remove a job. One declared in code returns when that code next starts."""
-    _open(store).remove(name)
+    open_store(store, namespace).remove(name)
     click.echo(f"Removed {name}")
 
 
 @jobs.command()
 @click.argument("name")
-@store_option
-def pause(name: str, store: str) -> None:
+@store_options
+def pause(name: str, store: str | None, namespace: str | None) -> None:
     """Hold a job, on every host."""
-    _open(store).pause(name)
+    open_store(store, namespace).pause(name)
     click.echo(f"Paused {name}")
 
 
 @jobs.command()
 @click.argument("name")
-@store_option
-def resume(name: str, store: str) -> None:
+@store_options
+def resume(name: str, store: str | None, namespace: str | None) -> None:
     """Let a paused job run again."""
-    _open(store).resume(name)
+    open_store(store, namespace).resume(name)
     click.echo(f"Resumed {name}")
 
 
 @jobs.command()
 @click.argument("name")
-@store_option
-def trigger(name: str, store: str) -> None:
+@store_options
+def trigger(name: str, store: str | None, namespace: str | None) -> None:
     """Have a job run once now. This does not wait for it."""
-    scheduler = _open(store)
+    scheduler = open_store(store, namespace)
     scheduler.trigger(name)
     click.echo(f"Triggered {name}")
     if (job := scheduler.get(name)) and job.is_orphaned:
@@ -162,9 +147,9 @@ def trigger(name: str, store: str) -> None:
 @click.command()
 @click.argument("name", required=False)
 @click.option("-n", "--limit", type=click.IntRange(1), default=20, metavar="N", help="The default is 20.")
-@store_option
+@store_options
 @json_option
-def history(name: str | None, limit: int, store: str, as_json: bool) -> None:
+def history(name: str | None, limit: int, store: str | None, namespace: str | None, as_json: bool) -> None:
     """Show the latest runs in a store, newest first.
 
     \b
@@ -174,7 +159,7 @@ def history(name: str | None, limit: int, store: str, as_json: bool) -> None:
     """
     from ontick.errors import unknown_job
 
-    scheduler = _open(store)
+    scheduler = open_store(store, namespace)
     runs = scheduler.history(name, limit)
     if name is not None and not runs and scheduler.get(name) is None:
         raise unknown_job(name, [job.name or "" for job in scheduler.find_jobs(limit=1000)])
@@ -204,8 +189,8 @@ def _shorten(text: str) -> str:
 @click.command()
 @click.option("--version", type=int, metavar="N", help="The default is the latest. 0 removes the store.")
 @click.option("--yes", is_flag=True, help="Go down a version without asking.")
-@store_option
-def migrate(version: int | None, yes: bool, store: str) -> None:
+@store_options
+def migrate(version: int | None, yes: bool, store: str | None, namespace: str | None) -> None:
     """Create, upgrade or remove a store's tables.
 
     \b
@@ -215,11 +200,12 @@ def migrate(version: int | None, yes: bool, store: str) -> None:
     """
     import ontick.store
 
-    found = ontick.store.db_version(store)
+    url = need_store(store)
+    found = ontick.store.db_version(url, namespace=namespace)
     wanted = ontick.store.LATEST if version is None else version
     if 0 <= wanted < found <= ontick.store.LATEST and not yes:
         loss = "every job and all history" if wanted == 0 else "what that version cannot hold"
         click.confirm(f"Going down to version {wanted} deletes {loss}. Go on?", abort=True, err=True)
-    ontick.store.migrate(store, wanted)
+    ontick.store.migrate(url, wanted, namespace=namespace)
     change = f"is at version {found}" if found == wanted else f"went from version {found} to {wanted}"
     click.echo(f"The store {change}.")

@@ -1,0 +1,81 @@
+"""From `--store` and `--namespace` to the `Scheduler` through which a command acts on a store.
+
+A program that embeds the command can give a `Scheduler` of its own as click's `obj`, in place of both:
+`main(arguments, obj=scheduler)`.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+from click.core import ParameterSource
+
+from ontick.errors import CronError
+
+if TYPE_CHECKING:
+    from ontick.scheduler import Scheduler
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def store_options(command: Command) -> Command:
+    """Give a command the parameters `store` and `namespace`, either of which may be None."""
+    store = click.option(
+        "--store", metavar="URL", envvar="ONTICK_STORE", show_envvar=True, help="The store's database."
+    )
+    namespace = click.option(
+        "--namespace",
+        metavar="NAME",
+        envvar="ONTICK_NAMESPACE",
+        show_envvar=True,
+        help="The app, where several share a database.",
+    )
+    return store(namespace(command))
+
+
+def given_scheduler() -> "Scheduler | None":
+    """That of the program that embeds the command, unless `--store` was typed."""
+    from ontick.scheduler import Scheduler
+
+    ctx = click.get_current_context()
+    scheduler = ctx.find_object(Scheduler)
+    if scheduler is None or ctx.get_parameter_source("store") is ParameterSource.COMMANDLINE:
+        return None
+    if ctx.get_parameter_source("namespace") is ParameterSource.COMMANDLINE:
+        raise click.UsageError("--namespace goes with --store here, as the app's scheduler has its own")
+    return scheduler
+
+
+def need_store(store: str | None) -> str:
+    if not store:
+        raise click.UsageError("give --store URL, or set ONTICK_STORE")
+    return store
+
+
+def open_store(
+    store: str | None, namespace: str | None, *, may_create: bool = False, **settings: Any
+) -> "Scheduler":
+    """A scheduler on the store, which is not started. `settings` are further arguments for it.
+
+    A database with no store is refused unless `may_create`, as a mistyped URL would look like an empty
+    store. So is an older store, as upgrading it would stop the processes that are running on it.
+    """
+    from ontick.scheduler import Scheduler
+
+    if scheduler := given_scheduler():
+        return scheduler
+    url = need_store(store)
+    from ontick.store import LATEST, db_version
+
+    version = db_version(url, namespace=namespace)
+    if not (version or may_create):
+        what, typed = ("", "URL") if not namespace else (f" for {namespace!r}", "URL and the namespace")
+        raise CronError(
+            f"that database has no ontick store in it{what}; check the {typed}, or run: ontick migrate"
+        )
+    if 0 < version < LATEST:
+        raise CronError(
+            "that store is from an older ontick, whose processes may still be running on it; "
+            "to upgrade it, run `ontick migrate` or start a scheduler"
+        )
+    return Scheduler(store=url, namespace=namespace, **settings)
