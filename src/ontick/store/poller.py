@@ -166,7 +166,10 @@ class Poller:
         self._last_contact, self._write_failures, self._expects_work = self._clock.time(), 0, self._is_behind
         self._needs_upkeep = False
         if renews:
+            needs = self.lease.needs
             self._renewed()
+            if self.lease.needs != needs:  # this step did not look for the runs of its new tasks
+                pause, self._expects_work = 0, True
         self._pruner.wrote([*self.held.written(), *(each.run.job for each in tx.news)])
         self.held.cancel(view.cancels)
         if taken:

@@ -32,6 +32,12 @@ class Defaults:
             self._stored, self._read_at = dict(tx.all("SELECT name, options FROM {tasks}")), time.monotonic()
         return to_policy({**read_run(self._stored.setdefault(task, "{}"))[1], **options})
 
+    def sort_anew(self, tx: Transaction, need: str) -> None:
+        """If this process has the task that is needed, sort its jobs and waiting runs by its options."""
+        if (own := self._own.get(lanes.task_in(need))) is not None:
+            _sort_jobs(tx, own.name, own.options)
+            _sort_runs(tx, own.name, own.options)
+
 
 def names(tx: Transaction) -> list[str]:
     return tx.column("SELECT name FROM {tasks}")

@@ -30,7 +30,7 @@ class Upkeep:
         working = [each for each in live if each.seen_at > tx.now - SILENCE and each.profile.queues != []]
         self.working = max(len(working), 1)
         self.watched_since = min((each.since for each in working), default=tx.now)
-        self._point_out_orphans(tx, live)
+        self._look_after_orphans(tx, live, local)
         self._point_out_conflicts(tx, live)
 
     def _recover(self, tx: Transaction, local: Local) -> None:
@@ -44,21 +44,24 @@ class Upkeep:
             else:
                 endings.recover(tx, process, dead.get(process, ""), local.defaults)
 
-    def _point_out_orphans(self, tx: Transaction, live: list[Process]) -> None:
+    def _look_after_orphans(self, tx: Transaction, live: list[Process], local: Local) -> None:
+        """A process that had not yet seen a task's options may have put its work in the wrong queue."""
         until = tx.now - _NOTICED_AFTER
         overdue = job_rows.overdue(tx, self._looked_at, until, 1000, live)
         self._looked_at = until
         orphans = [
-            (name, lanes.explain(need, queue_name))
-            for name, need, queue_name, _, is_served in overdue
+            (name, need, lanes.explain(need, queue_name), due)
+            for name, need, queue_name, due, is_served in overdue
             if not is_served
         ]
         orphans += [
-            (name, needed)
+            (name, lanes.read_lane(lane).need, needed, run_at)
             for lane, run_at, name in queue.lane_heads(tx)
             if run_at < until and (needed := queue.unserved(lane, live, tx.now))
         ]
-        for name, needed in orphans[:MOST_WARNINGS]:
+        for need in {need for _, need, _, at in orphans if self._is_news((need, at))}:
+            local.defaults.sort_anew(tx, need)
+        for name, _, needed, _ in orphans[:MOST_WARNINGS]:
             if self._is_news((name, needed)):
                 log.warning("Job %r does not run until %s", name, needed, extra={"job": name})
 
