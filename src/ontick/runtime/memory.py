@@ -146,6 +146,8 @@ class MemoryBackend:
     def reported(self, attempt: Attempt) -> None:
         if self.history is not None:
             self.history.add(attempt)
+        if attempt.occasion.key is not None and attempt.retry_in is None:  # its tick may be stuck for ever
+            del self.keyed[attempt.work.name, attempt.occasion.key]
 
     def release(self, attempt: Attempt) -> None:
         if attempt.retry_in is not None:
@@ -155,7 +157,8 @@ class MemoryBackend:
                 self._pass_turn(turn)
             if attempt.job is None:
                 del self.enqueued[attempt.id]
-                self.keyed.pop((attempt.work.name, attempt.occasion.key or ""), None)
+                if attempt.started is None and attempt.occasion.key is not None:
+                    del self.keyed[attempt.work.name, attempt.occasion.key]
         if self._stopped:
             self._stopped.discard(attempt)
 
@@ -175,10 +178,12 @@ class MemoryBackend:
         *,
         ready: list[Attempt] | None = None,
         now_too: bool = False,
+        is_dated: bool = False,
     ) -> Attempt:
         """Admit one run. If it may start, it goes into `ready`, or else in line.
 
-        With `now_too`, as for `fire_on_tick`, it does not wait for the backend to be started.
+        With `now_too`, as for `fire_on_tick`, it does not wait for the backend to be started. With
+        `is_dated`, it waits for its scheduled time.
         """
         overlaps = (
             job is not None and not occasion.is_patient and _overlaps(job, work.policy, occasion, False)
@@ -187,7 +192,7 @@ class MemoryBackend:
         if overlaps:
             self._skip([attempt], Outcome.overlapped)
         else:
-            if job is None and occasion.scheduled > self.now():
+            if is_dated and occasion.scheduled > self.now():
                 self.starts[attempt] = occasion.scheduled
             self._place(attempt, ready, now_too=now_too)
         return attempt

@@ -121,8 +121,7 @@ class MemoryLedger:
     def attempts(self, id: str) -> list[Run]:
         with LOCK:
             attempts = self._attempts(id)
-        if attempts and (control := attempts[-1].control):
-            control.read()  # which renders the last log record, and so must be outside the lock
+        _settle_output(attempts)
         with LOCK:
             return [self._shown(attempt) for attempt in attempts]
 
@@ -136,6 +135,8 @@ class MemoryLedger:
 
         with LOCK:
             runs = nsmallest(limit, self._in_progress(name), key=order)
+        _settle_output(runs)
+        with LOCK:
             return [Run(run.record().still_going()) if run.outcome else self._shown(run) for run in runs]
 
     def history(self, query: RunQuery) -> list[Run]:
@@ -156,6 +157,7 @@ class MemoryLedger:
             found = [
                 run for run in (member.state.last_run, member.state.last_success) if run and matches(run)
             ][:1]
+        _settle_output(found)
         return [run.snapshot() for run in found]
 
     def last_date(self, name: str) -> float | None:
@@ -240,7 +242,11 @@ class MemoryLedger:
         ready: list[Attempt] = []
         added = [
             self._backend.add(
-                None, work, Occasion(at, Reason.enqueue, payload, False, True, runs.key), ready=ready
+                None,
+                work,
+                Occasion(at, Reason.enqueue, payload, False, True, runs.key),
+                ready=ready,
+                is_dated=True,
             )
             for payload in runs.payloads
         ]
@@ -301,6 +307,13 @@ class MemoryLedger:
             "parked": "its concurrency limit",
         }.get(run.phase, "a worker")
         return Run(run.record()._replace(waits_for=waits_for, starts=self._backend.starts.get(run)))
+
+
+def _settle_output(runs: Sequence[Attempt]) -> None:
+    """Render the last log record of each tick that is still going. Call it outside the lock."""
+    for run in runs:
+        if run.is_going and run.control:
+            run.control.read()
 
 
 def _status(info: JobInfo) -> str:

@@ -53,6 +53,7 @@ class HeldClaims:
         self._unwritten: dict[Attempt, None] = {}
         self._results: dict[Attempt, str] = {}
         self._recorded: set[int] = set()  # history has their last word
+        self._last_tries: set[Attempt] = set()  # their job was removed while they ran
         self._outputs: dict[int, int] = {}  # how many writes of each have been saved
         self._quick: deque[tuple[float, Counter[str]]] = deque()
         self._writing: tuple[list[Attempt], list[Attempt]] = (
@@ -69,7 +70,7 @@ class HeldClaims:
         )
 
     def may_retry(self, attempt: Attempt) -> bool:
-        return True
+        return attempt not in self._last_tries
 
     def reported(self, attempt: Attempt) -> None:
         if attempt.outcome is not Outcome.succeeded:  # which is released at once
@@ -242,9 +243,12 @@ class HeldClaims:
     def cancel(self, marked: Collection[tuple[int, str]]) -> None:
         """Act on the cancels that the store has for this process's runs."""
         with LOCK:
+            self._last_tries = set()
             for id, how in marked:
-                if (attempt := self._held.get(id)) and not self._take_back(attempt) and how == "now":
-                    self._parts.runner.cut_short(attempt, Interruption("cancel"))
+                if (attempt := self._held.get(id)) and not self._take_back(attempt):
+                    self._last_tries.add(attempt)
+                    if how == "now":
+                        self._parts.runner.cut_short(attempt, Interruption("cancel"))
 
     def put_back_stale(self) -> None:
         stale = self._parts.timer.clock.monotonic() - LONGEST_HOLD
@@ -334,9 +338,7 @@ class HeldClaims:
 
     def _record(self, attempt: Attempt, outcome: Outcome, is_bare: bool) -> Record:
         times = round((attempt.started or 0) * 1e6), round((attempt.finished or 0) * 1e6)
-        output = (
-            self._storable(attempt.control.read(settled=False)) if attempt.control and not is_bare else None
-        )
+        output = self._storable(attempt.control.read()) if attempt.control and not is_bare else None
         if outcome is Outcome.succeeded:
             return Record(
                 attempt.id,
