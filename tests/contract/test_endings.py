@@ -1,0 +1,200 @@
+"""A tick ends once, and never quietly."""
+
+import asyncio
+import functools
+import logging
+import time
+from datetime import timedelta
+
+import pytest
+
+from ontick import CronError, JobConfig, UnknownJobError, current_run
+from ontick.runtime import runner
+from tests.contract.support import EVERY_10S, NEVER, Ticks, at, endings, fail, ignore, logged, nothing, story
+from tests.support import wait_until
+
+
+def test_the_last_failure_is_final_and_is_told_once(scheduler, clock, caplog):
+    told = []
+    scheduler.add(at(1), fail, retries=2, error_handler=lambda error: told.append((error, current_run())))
+    clock.advance("10s")
+    assert endings(scheduler) == [(1, "failed", False), (2, "failed", False), (3, "failed", True)]
+    assert [run.started_at for run in scheduler.history()] == [at(4), at(2), at(1)]
+    [(error, run)] = told
+    assert (type(error), run.attempt, run.is_final) == (ValueError, 3, True)
+    assert {each.id for each in scheduler.history()} == {run.id}
+    assert len(logged(caplog)) == 1
+
+
+def test_a_function_that_returns_past_its_limit_is_not_run_again(scheduler, clock, caplog):
+    done, told = [], []
+
+    @scheduler.job(at(1), time_limit="1s", retries=2, error_handler=told.append)
+    def slow():
+        clock.advance("1.3s")
+        done.append(True)
+
+    clock.advance("10s")
+    assert (len(done), list(map(type, told)), len(logged(caplog))) == (1, [TimeoutError], 1)
+    assert endings(scheduler) == [(1, "timed_out", True)]
+
+
+def test_a_function_that_gives_up_at_its_limit_is_retried(scheduler, clock):
+    @scheduler.job(at(1), time_limit="1s", retries=1, error_handler=ignore)
+    def polite():
+        while not current_run().is_cancelled:
+            clock.advance("0.5s")
+
+    clock.advance("10s")
+    assert endings(scheduler) == [(1, "timed_out", False), (2, "timed_out", True)]
+
+
+def test_a_stuck_thread_is_given_up_whatever_retries_it_has(scheduler, onlooker, clock, caplog):
+    told, seen = [], []
+
+    @scheduler.job(at(1), time_limit="1s", retries=5, error_handler=told.append)
+    def hang():
+        clock.advance("6s")
+        seen.extend([len(told), len(logged(caplog)), endings(onlooker), len(onlooker.in_progress())])
+
+    clock.advance("20s")
+    assert seen == [1, 1, [(1, "timed_out", True)], 1]
+    assert (len(told), endings(scheduler), scheduler.in_progress()) == (1, [(1, "timed_out", True)], [])
+
+
+def test_a_timeout_keeps_the_stack_at_which_the_tick_was(place, gate, monkeypatch):
+    monkeypatch.setattr(runner, "STUCK_AFTER", 0.05)
+    scheduler = place.started()
+
+    def wait_for_the_printer():
+        gate.wait()
+
+    @scheduler.task(time_limit="50ms", retries=1)
+    def thread():
+        wait_for_the_printer()
+
+    @scheduler.task(time_limit="200ms")
+    async def coroutine():
+        await asyncio.sleep(60)
+
+    ids = [scheduler.enqueue(task).id for task in (thread, coroutine)]
+    wait_until(lambda: all(scheduler.get_run(id).is_final for id in ids))
+    assert "in wait_for_the_printer" in scheduler.get_run(ids[0]).traceback
+    assert "await asyncio.sleep(60)" in scheduler.get_run(ids[1]).traceback
+
+
+def test_a_tick_that_ends_within_the_grace_has_succeeded(place, gate):
+    scheduler = place.started()
+    scheduler.task("slow")(lambda: (gate.set(), time.sleep(0.1)))
+    run = scheduler.enqueue("slow")
+    assert gate.wait(20)
+    scheduler.stop()
+    assert scheduler.get_run(run.id).outcome == "succeeded"
+
+
+def passed_through(function):
+    return functools.wraps(function)(lambda: function())
+
+
+def numbers():
+    yield 1
+
+
+async def async_numbers():
+    yield 1
+
+
+@pytest.mark.parametrize("tick", [passed_through(numbers), lambda: async_numbers()], ids=["sync", "async"])
+def test_a_tick_that_only_makes_a_generator_fails(scheduler, clock, tick):
+    scheduler.add(at(1), tick, name="lazy", error_handler=ignore)
+    clock.advance("2s")
+    [run] = scheduler.history()
+    assert run.outcome == "failed"
+    assert "generator" in str(run.error)
+
+
+def test_what_cannot_be_described_holds_nothing_up(scheduler, clock):
+    class Rude(Exception):
+        def __repr__(self):
+            raise KeyboardInterrupt
+
+        __str__ = __repr__
+
+    def throw(error):
+        raise error
+
+    scheduler.add(EVERY_10S, Rude, name="result")
+    scheduler.add(EVERY_10S, lambda: throw(Rude()), name="error", error_handler=ignore)
+    scheduler.add(EVERY_10S, lambda: throw(ValueError("\0 \ud800 €")), name="text", error_handler=ignore)
+    scheduler.add(EVERY_10S, lambda: {"\0\ud800": float("nan")}, name="value")
+    scheduler.add(EVERY_10S, lambda: throw(SystemExit(3)), name="exit", error_handler=ignore)
+    clock.advance("20s")
+    for name in ("result", "value"):
+        assert story(scheduler, name) == [(10, "succeeded"), (20, "succeeded")]
+    for name in ("error", "text", "exit"):
+        assert story(scheduler, name) == [(10, "failed"), (20, "failed")]
+
+
+def test_a_tick_that_meets_a_running_one_is_overlapped(scheduler, clock):
+    scheduler.add(EVERY_10S, lambda: clock.advance("15s"), name="slow", end_at=at(30))
+    clock.advance("50s")
+    assert sorted(story(scheduler)) == [(10, "succeeded"), (20, "overlapped"), (30, "succeeded")]
+
+
+@pytest.mark.parametrize(("missed", "ran"), [("skip", []), ("run_once", [30]), ("run_all", [10, 20, 30])])
+def test_late_ticks_follow_the_missed_policy(scheduler, clock, missed, ran):
+    scheduler.add(EVERY_10S, ticks := Ticks(), name="beat", missed=missed)
+    clock.advance("1s")
+    clock.jump("37s")
+    clock.advance("3s")
+    assert ticks == [*ran, 40]
+    stretches = [(run.scheduled_at, run.last_scheduled_at) for run in scheduler.history(outcome="missed")]
+    assert stretches == {"skip": [(at(10), at(30))], "run_once": [(at(10), at(20))], "run_all": []}[missed]
+
+
+def test_the_warning_for_a_missed_tick_has_its_lateness_and_schedule(scheduler, clock, caplog):
+    scheduler.add("30 0 * * * *", nothing, missed="skip")
+    clock.jump("75s")
+    [warning] = logged(caplog, logging.WARNING)
+    assert "by 45s" in warning
+    assert "30 0 * * * *" in warning
+
+
+def test_many_late_reminders_make_no_flood(scheduler, clock, caplog):
+    sent = []
+    scheduler.task("send")(lambda: sent.append(True))
+    for number in range(300):
+        scheduler.register(JobConfig(at(5), name=f"reminder-{number}", task="send"))
+    clock.jump("1h")
+    scheduler.stop()
+    warnings = logged(caplog, logging.WARNING)
+    assert (len(sent), len(warnings)) == (300, 101)
+    assert "200 like it" in warnings[-1]
+
+
+def test_an_end_date_includes_its_day(scheduler, clock):
+    scheduler.add("0 12 * * *", ticks := Ticks(), name="noon", end_at="2030-01-01")
+    clock.jump(hours=12)
+    clock.jump(hours=24)
+    assert ticks == [12 * 3600]
+    assert not scheduler.get("noon").is_active
+
+
+def test_an_interval_that_starts_now_runs_its_first_tick(scheduler, clock):
+    clock.advance("1s")
+    scheduler.add("@every 5m", ticks := Ticks(), name="sync", start_at=clock.now() - timedelta(seconds=0.5))
+    clock.advance()
+    assert ticks == [0.5]
+
+
+def test_an_unknown_job_has_its_own_error(scheduler):
+    scheduler.add(NEVER, nothing, name="report")
+    assert issubclass(UnknownJobError, CronError)
+    for command in (scheduler.pause, scheduler.resume, scheduler.trigger, scheduler.remove):
+        with pytest.raises(UnknownJobError, match="did you mean 'report'"):
+            command("reprot")
+    with pytest.raises(UnknownJobError):
+        scheduler.backfill("reprot", at(-60), at(0))
+    with pytest.raises(UnknownJobError):
+        scheduler.unregister("reprot")
+    assert (scheduler.get("reprot"), scheduler.history("reprot")) == (None, [])
