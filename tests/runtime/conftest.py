@@ -3,6 +3,7 @@ import threading
 import pytest
 
 from ontick import CronJob, Scheduler
+from ontick.runtime.engine import ENGINES
 from ontick.testing import VirtualClock
 from tests.runtime.support import START
 
@@ -56,6 +57,5 @@ def bare(gate):
     gate.set()
     for job in made:
         job.stop()
-        BARE_JOBS.stop(job._member)[
-            0
-        ].reporter.log.flush()  # or its counts would be logged in some later test
+    for engine in list(ENGINES):
+        engine.reporter.log.flush()  # or its counts would be logged in some later test

@@ -10,6 +10,7 @@ from ontick.runtime.engine import Engine
 from ontick.runtime.member import Member
 from ontick.runtime.memory import MemoryBackend
 from ontick.runtime.spec import JobSpec
+from ontick.ticks.isolation.guard import refuse_in_isolated_process
 
 
 class BareJobs:
@@ -18,6 +19,7 @@ class BareJobs:
 
     def start(self, member: Member) -> None:
         notice_fork()
+        refuse_in_isolated_process()
         if member.spec.work.is_coroutine:
             refuse_trio()
         with LOCK:

@@ -16,6 +16,7 @@ from ontick.runtime.engine import Engine, Settings
 from ontick.runtime.member import Member
 from ontick.runtime.spec import JobSpec, Work
 from ontick.ticks.function import Call
+from ontick.ticks.isolation.guard import refuse_in_isolated_process
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -43,6 +44,7 @@ class JobSet:
     def open(self, prepare: Callable[[Engine], object]) -> Engine:
         """Start the scheduler."""
         notice_fork()
+        refuse_in_isolated_process()
         refuse_trio()
         with self._in_turn():
             if self.running:
