@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from ontick import CronError, JobConfig, MemoryConfigProvider, current_run
+from ontick import CronError, JobConfig, MemoryConfigProvider
 from tests.support import run_python, wait_until
 
 NEVER = "0 0 29 2 *"
@@ -37,15 +37,14 @@ def greeting(cron_time=NEVER, **options):
     return JobConfig(cron_time, **{"name": "acme", "task": "greet", "payload": {"tenant": "acme"}} | options)
 
 
-def test_the_latest_process_to_start_sets_the_schedule_and_the_others_follow(store):
-    ran = []
-    old = declare(store, NEVER, lambda: ran.append(current_run()))
-    declare(store, "@every 50ms").stop()
-    wait_until(lambda: len(ran) > 2)
-    assert old.get("report").cron_time.source == "@every 50ms"
-    declare(store, "0 4 29 2 *").stop()
+def test_the_newest_live_process_sets_the_schedule(store):
+    old = declare(store, NEVER)
+    new = declare(store, "0 4 29 2 *")
     assert datetime.fromtimestamp(store.next_due("report"), UTC).hour == 4
     assert old.get("report").next_date().hour == 4
+    new.stop()
+    assert datetime.fromtimestamp(store.next_due("report"), UTC).hour == 0
+    assert old.get("report").cron_time.source == NEVER
 
 
 def test_declaring_a_job_again_keeps_its_due_tick(store, hourly):
@@ -324,9 +323,9 @@ def test_resuming_or_rescheduling_leaves_a_declared_job_active(store):
     scheduler.resume("report")
     assert (job.is_active, job.is_paused) == (True, False)
 
-    declare(store, NEVER, end_at=datetime(2020, 1, 1)).stop()
+    newer = declare(store, NEVER, end_at=datetime(2020, 1, 1))
     assert not scheduler.get("report").is_active
-    declare(store, "@daily").stop()
+    newer.stop()
     assert scheduler.get("report").is_active
     job.stop()
     assert not scheduler.get("report").is_active
@@ -434,26 +433,19 @@ def test_a_registered_jobs_name_is_never_suggested(store):
             call("repor")
 
 
-def let_time_pass(store):
-    """Wait until the one process, whose lease is a second long, has done its upkeep a few times."""
-    seen = "SELECT seen_at FROM ontick_workers"
-    [(before,)] = store.sql(seen)
-    wait_until(lambda: store.sql(seen)[0][0] > before + 1_200_000)
-
-
-def test_a_tick_that_has_long_waited_runs_as_soon_as_its_job_moves_to_a_served_queue(store):
+def test_a_waiting_tick_stays_in_the_queue_that_it_came_due_in(store):
     scheduler = with_task(store, [], queues=["default"], lease="1s")
     scheduler.register(greeting(queue="mail"))
     scheduler.trigger("acme")
-    store.sql("UPDATE ontick_queue SET run_at = run_at - 600000000")
     with scheduler:
-        let_time_pass(store)
         scheduler.register(greeting())
-        assert wait_until(scheduler.history)
+        [waiting] = scheduler.in_progress()
+        assert "queue 'mail'" in waiting.waits_for
+    with with_task(store, [], queues=["mail"]):
+        assert wait_until(scheduler.history)[0].id == waiting.id
 
 
-def test_a_retry_that_outlived_its_job_does_not_hold_up_one_of_the_same_name(store, monkeypatch):
-    monkeypatch.setattr("ontick.store.processes.SILENCE", 300_000)
+def test_a_retry_that_outlived_its_job_does_not_hold_up_one_of_the_same_name(store):
     scheduler = with_task(store, [], lease="1s")
 
     @scheduler.task("quit")
@@ -462,9 +454,7 @@ def test_a_retry_that_outlived_its_job_does_not_hold_up_one_of_the_same_name(sto
         raise ValueError
 
     with scheduler:
-        let_time_pass(store)
         scheduler.register(greeting(task="quit", retries=1, retry_delay="0s", run_on_init=True))
-        wait_until(scheduler.history)
-        let_time_pass(store)
+        wait_until(lambda: [run.outcome for run in scheduler.history()] == ["cancelled", "failed"])
         scheduler.register(greeting("@every 50ms"))
         assert wait_until(lambda: any(run.outcome == "succeeded" for run in scheduler.history()))

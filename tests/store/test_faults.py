@@ -10,16 +10,17 @@ from datetime import UTC, datetime
 import pytest
 
 from ontick import CronError, JobConfig, MemoryConfigProvider, Scheduler, current_run
+from ontick.testing import VirtualClock
 from tests.support import run_python, wait_until
 
-sqlalchemy = pytest.importorskip("sqlalchemy")
+pytest.importorskip("sqlalchemy")
 
 NEVER = "0 0 29 2 *"
 YEAR = 365 * 86400 * 10**6
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 
 
-def with_job(store, cron_time, tick=print, **options):
+def with_job(store, /, cron_time, tick=print, **options):
     scheduler = store.scheduler(**options)
     scheduler.add(cron_time, tick, name="report")
     return scheduler
@@ -28,14 +29,15 @@ def with_job(store, cron_time, tick=print, **options):
 def hold_claim(store, *, expires_in, shift=0):
     """Leave a tick of the job as if another process were running it."""
     now = int(time.time() * 1e6) + shift
+    store.scheduler().trigger("report")
     store.sql(
-        "INSERT INTO ontick_workers VALUES ('other', 'other:1', 'null', :now, :now, :end)",
+        "INSERT INTO ontick_workers VALUES ('other', 'other:1', :profile, :now, :now, :end, 1)",
+        profile=json.dumps({"queues": None, "needs": [], "keep_runs": 1, "keep_for": 1}),
         now=now,
         end=now + int(expires_in * 1e6),
     )
     store.sql(
-        "INSERT INTO ontick_queue (job, priority, scheduled_at, run_at, process, claimed_at)"
-        " VALUES ('report', 100, :now, :now, 'other', :now)",
+        "UPDATE ontick_queue SET scheduled_at = :now, run_at = :now, claimed_at = :now, process = 'other'",
         now=now,
     )
 
@@ -51,17 +53,19 @@ def test_a_clock_that_was_corrected_while_nothing_ran_strands_no_job_and_no_clai
 
 
 def test_a_step_forward_gives_other_processes_time_to_renew(store):
-    from ontick.runtime.engine import Engine
     from ontick.store.database import Database
-    from ontick.store.lease import Lease
 
-    store.scheduler().history()
-    lease = Lease(Engine(), 30, None, print)
-    with Database(store.url).transaction() as tx:
-        lease.renew(tx)
-        assert not lease.spares_others()
-        lease.renew(tx._replace(now=tx.now + 60 * 10**6))
-        assert lease.spares_others()
+    step = 0
+    with VirtualClock() as clock:
+        database = Database(store.url, None, lambda: round((clock.now().timestamp() + step) * 1e6))
+        with with_job(store, NEVER, store=database) as scheduler:
+            clock.advance("5s")
+            hold_claim(store, expires_in=30)
+            step = 600
+            clock.advance("10s")
+            assert scheduler.history() == []
+            clock.advance("10s")
+            assert [run.outcome for run in scheduler.history()] == ["succeeded", "abandoned"]
 
 
 @pytest.mark.parametrize("moved_by", [-3600, 3600])
@@ -160,9 +164,10 @@ def test_a_process_that_is_frozen_while_it_starts_does_not_hold_up_the_others(po
 
 
 @posix_only
-def test_a_signal_handler_that_interrupts_a_transaction_does_not_wait_for_it(store):
-    engine = sqlalchemy.create_engine(store.engine.url)
-    scheduler = store.scheduler(store=engine)
+def test_a_signal_handler_that_interrupts_a_transaction_does_not_wait_for_it(store, monkeypatch):
+    from ontick.store.sql import Transaction
+
+    scheduler = store.scheduler()
     scheduler.register(JobConfig(NEVER, name="acme", task="noop"))
     errors = []
 
@@ -175,13 +180,14 @@ def test_a_signal_handler_that_interrupts_a_transaction_does_not_wait_for_it(sto
 
     previous = signal.signal(signal.SIGUSR1, handle)
     try:
-        sqlalchemy.event.listen(engine, "commit", lambda _: signal.raise_signal(signal.SIGUSR1), once=True)
+        monkeypatch.setattr(
+            Transaction, "notify", lambda _: (monkeypatch.undo(), signal.raise_signal(signal.SIGUSR1))
+        )
         scheduler.trigger("acme")
     finally:
         signal.signal(signal.SIGUSR1, previous)
     wait_until(lambda: scheduler.get("acme").is_paused)
     assert ["signal handler" in error for error in errors] == [True]
-    engine.dispose()
 
 
 @posix_only
@@ -242,8 +248,7 @@ def test_the_search_for_work_does_not_pass_a_claim_that_waits_for_a_worker(store
         wait_until(lambda: scheduler.history("report"))
 
 
-def test_work_that_gets_behind_the_search_is_found_by_the_next_sweep(store, monkeypatch, hourly):
-    monkeypatch.setattr("ontick.store.upkeep._SWEEP_EVERY", 1)
+def test_work_that_gets_behind_the_search_is_found(store, hourly):
     schedule, last = hourly
     with with_job(store, schedule, lease="2s") as scheduler:
         scheduler.trigger("report")

@@ -32,9 +32,9 @@ def meanwhile(monkeypatch):
 
 
 def during_start(meanwhile, scheduler, call):
-    from ontick.store.rounds import Rounds
+    from ontick.store.poller import Poller
 
-    finish = meanwhile(Rounds, "join", call)
+    finish = meanwhile(Poller, "joined", call)
     scheduler.start()
     finish()
 
@@ -75,18 +75,22 @@ def test_a_job_that_is_started_during_the_start_runs(store, meanwhile):
 def test_a_schedule_that_is_set_during_the_start_is_stored(store, meanwhile):
     scheduler = store.scheduler()
     job = scheduler.add(NEVER, print, name="report")
-    finish = meanwhile(scheduler._roster, "_save_all", lambda: job.set_time("0 0 1 1 *"))
+    from ontick.store.backend import StoreBackend
+
+    finish = meanwhile(StoreBackend, "join", lambda: job.set_time("0 0 1 1 *"))
     scheduler.start()
     finish()
     assert store.scheduler().get("report").cron_time.source == "0 0 1 1 *"
 
 
 def test_a_job_that_is_added_as_its_namesake_is_removed_is_both_stored_and_declared(store, meanwhile):
+    from ontick.store.backend import StoreBackend
+
     with store.scheduler() as scheduler:
         scheduler.add(NEVER, print, name="report")
         finish = meanwhile(
-            scheduler._roster._views,
-            "report",
+            StoreBackend,
+            "committed",
             lambda: scheduler.add(NEVER, lambda: "new", name="report", replace=True),
         )
         scheduler.remove("report")

@@ -4,6 +4,7 @@ import asyncio
 import threading
 import time
 from collections import Counter
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
@@ -305,7 +306,7 @@ def test_a_run_cut_short_by_shutdown_follows_on_crash(store, on_crash, expected)
     assert outcomes(scheduler) == expected
 
 
-def test_reruns_are_bounded_and_use_up_no_retry(store):
+def test_shutdowns_use_up_nothing(store):
     release = threading.Event()
     scheduler = store.scheduler()
     attempts = []
@@ -315,13 +316,13 @@ def test_reruns_are_bounded_and_use_up_no_retry(store):
         while not current_run().is_cancelled:
             release.wait(0.005)
 
-    scheduler.add(NEVER, tick, name="long", run_on_init=True, retries=9)
-    for attempt in (1, 2, 3, 4):
+    scheduler.add(NEVER, tick, name="long", run_on_init=True)
+    for attempt in range(1, 7):
         scheduler.start()
         wait_until(lambda attempt=attempt: attempt in attempts)
         scheduler.stop("0s")
-    assert outcomes(scheduler) == ["abandoned"] * 4
-    assert store.count("queue") == 0
+    assert outcomes(scheduler) == ["abandoned"] * 6
+    assert store.sql("SELECT attempt, failures, crashes FROM ontick_queue") == [(7, 0, 0)]
 
 
 def test_shutdown_releases_claims_that_had_not_begun(store):
@@ -347,9 +348,6 @@ def test_shutdown_releases_claims_that_had_not_begun(store):
 
 
 def test_a_process_taken_for_dead_cancels_its_tick_and_cannot_overwrite_its_successor(store):
-    from ontick.store import claims
-    from ontick.store.database import Database
-
     cancelled = threading.Event()
 
     def tick():
@@ -361,37 +359,35 @@ def test_a_process_taken_for_dead_cancels_its_tick_and_cannot_overwrite_its_succ
     with store.scheduler(lease="2s") as scheduler:
         job = scheduler.add(NEVER, tick, name="job", run_on_init=True)
         wait_until(lambda: job.is_callback_running)
-        with Database(store.url).transaction() as tx:
-            hosts = dict(tx.connection.exec_driver_sql("SELECT id, host FROM ontick_workers").all())
-            tx.connection.exec_driver_sql("UPDATE ontick_workers SET expires_at = 0")
-            claims.abandon(tx, hosts)
+        with store.engine.begin() as connection:  # as if another process had taken it over and finished it
+            connection.exec_driver_sql("DELETE FROM ontick_workers")
+            connection.exec_driver_sql("DELETE FROM ontick_queue")
         assert cancelled.wait(20)
-        wait_until(lambda: store.count("queue") == 0)
-    assert [(run.outcome, run.result) for run in scheduler.history()] == [
-        ("succeeded", 2),
-        ("abandoned", None),
-    ]
+        wait_until(lambda: not job.is_callback_running)
+    assert (job.last_run.outcome, scheduler.history()) == ("abandoned", [])
 
 
 @pytest.mark.parametrize("commits", [True, False])
 def test_a_commit_whose_answer_is_lost_neither_loses_nor_repeats_a_tick(store, commits):
-    from sqlalchemy import event
-    from sqlalchemy.exc import OperationalError
+    from ontick.store import StoreError
+    from ontick.store.database import Database
 
     runs, faults = [], []
 
-    @event.listens_for(store.engine, "commit")
-    def drop_the_line(connection):
-        if (
-            threading.current_thread().name == "ontick-store"
-            and len(runs) >= len(faults) * 2
-            and len(faults) < 4
-        ):
-            faults.append(None)
-            (connection.connection.commit if commits else connection.connection.rollback)()
-            raise OperationalError("COMMIT", None, OSError("the line went dead"))
+    class Unreliable(Database):
+        @contextmanager
+        def transaction(self, *args):
+            is_pollers = threading.current_thread().name == "ontick-store" and args[0] == "write"
+            drops = is_pollers and len(runs) >= len(faults) * 2 and len(faults) < 4
+            faults.extend([None] * drops)
+            with super().transaction(*args) as tx:
+                yield tx
+                if drops and not commits:
+                    raise StoreError("the line went dead")
+            if drops:
+                raise StoreError("the line went dead")
 
-    with store.scheduler(store=store.engine) as scheduler:
+    with store.scheduler(store=Unreliable(store.url)) as scheduler:
         scheduler.add("@every 50ms", recorder(runs), name="job", wait_for_completion=False)
         wait_until(lambda: len(faults) == 4 and len(runs) > 60)
         scheduler.pause("job")

@@ -23,11 +23,11 @@ def test_migrate_goes_up_and_down_to_nothing(store):
     assert db_version(store.url) == 0
     migrate(store.url)
     migrate(store.engine, LATEST)
-    assert db_version(store.engine) == LATEST == 1
+    assert db_version(store.engine) == LATEST == 2
     migrate(store.url, 0)
     assert (db_version(store.url), tables(store)) == (0, ["mine"])
-    with pytest.raises(CronError, match="from 0 to 1"):
-        migrate(store.url, 2)
+    with pytest.raises(CronError, match="from 0 to 2"):
+        migrate(store.url, 3)
 
 
 def test_asking_for_the_version_creates_no_file(tmp_path):
@@ -38,12 +38,12 @@ def test_asking_for_the_version_creates_no_file(tmp_path):
 def test_migrate_joins_the_applications_transaction(store):
     with store.engine.connect() as connection:
         migrate(connection)
-        assert db_version(connection) == 1
+        assert db_version(connection) == LATEST
         connection.rollback()
     assert tables(store) == []
     with store.engine.begin() as connection:
         migrate(connection)
-    assert db_version(store.url) == 1
+    assert db_version(store.url) == LATEST
 
 
 def test_many_schedulers_can_create_the_schema_at_once(store):

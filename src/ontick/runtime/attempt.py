@@ -229,7 +229,7 @@ class Attempt:
     def record(self) -> RunRecord:
         work, occasion, outcome, failure = self.work, self.occasion, self.outcome, self.failure
         state = _FINISHED if outcome else _STATES[self.phase]
-        return RunRecord(
+        facts = (
             self.id,
             work.name,
             work.zone,
@@ -249,4 +249,7 @@ class Attempt:
             failure and failure.error,
             failure and failure.traceback,
             self.control.read(settled=False) if self.control else "",
+            None,
+            None,
         )
+        return RunRecord._make(facts)

@@ -234,6 +234,7 @@ class Engine:
                     why = "has stopped, as the event loop that it was started in has closed"
                     self.reporter.warn(member.name, "loop", why)
                     self._halt(member)
+            self.runner.take_back_undelivered()
 
     def forget(self) -> None:
         """In a forked child: the threads are gone, and the runs belong to the parent."""

@@ -20,8 +20,9 @@ if TYPE_CHECKING:
 
 Done: TypeAlias = Callable[[Any, object, BaseException | None], object]
 
-# Tasks started in one turn of the loop: few enough that its other work gets in between.
-_CHUNK = 100
+# Runs begun in one turn of the loop: few enough that its other work gets in between, and that quick ones have
+# ended before the next would meet the default `concurrency`.
+_CHUNK = 20
 
 
 class TaskCancelled(BaseException):
@@ -63,27 +64,40 @@ class LoopTask:
 
 
 class LoopBridge:
-    """The way into one loop. A burst of tasks wakes the loop once."""
+    """The way into one loop. A burst of work wakes the loop once."""
 
     def __init__(self, loop: "AbstractEventLoop") -> None:
         from asyncio import CancelledError
 
         self.loop = loop
         self.tasks: dict[LoopTask, bool] = {}  # False for one that is being ended
+        self.line: deque[tuple[Callable[[Any], object], Any]] = deque()  # calls to make on the loop
         self._cancellations = (CancelledError, GeneratorExit)
-        self._inbox: deque[LoopTask] = deque()
         self._is_woken = False
 
-    def send(self, task: LoopTask) -> None:
-        self.tasks[task] = True
-        self._inbox.append(task)
+    def call(self, function: Callable[[Any], object], argument: object) -> None:
+        """Have the loop's thread make a call, in a context of its own."""
+        self.line.append((function, argument))
         if not self._is_woken:
             self._is_woken = True
             with suppress(RuntimeError):  # the loop has closed
-                self.loop.call_soon_threadsafe(self._start_tasks, context=Context())
+                self.loop.call_soon_threadsafe(self._serve)
+
+    def send(self, task: LoopTask) -> None:
+        """Start a task, from any thread."""
+        self.tasks[task] = True
+        self.call(self.start, task)
         if self.loop.is_closed():  # and a sweep may already have dropped this bridge
             with LOCK:
                 self.end(task, None, TaskCancelled())
+
+    def start(self, task: LoopTask) -> None:
+        """Start a task, from the loop's own thread."""
+        self.tasks[task] = True
+        if task.is_cancelled:  # a shutdown is under way, and the loop may not turn again
+            self.end(task, None, TaskCancelled())
+        else:
+            task.task = self.loop.create_task(self._carry(task))
 
     def stranded(self) -> list[LoopTask]:
         """The tasks that will never end by themselves: one cancelled before its first step runs none."""
@@ -100,18 +114,16 @@ class LoopBridge:
             finally:
                 del self.tasks[task]
 
-    def _start_tasks(self) -> None:
-        inbox, create_task = self._inbox, self.loop.create_task
-        for _ in range(min(len(inbox), _CHUNK)):
-            task = inbox.popleft()
-            if task.is_cancelled:  # a shutdown is under way, and the loop may not turn again
-                self.end(task, None, TaskCancelled())
-            else:
-                task.task = create_task(self._carry(task))
-        self._is_woken = False
-        if inbox:
-            self._is_woken = True
-            self.loop.call_soon(self._start_tasks)
+    def _serve(self) -> None:
+        line = self.line
+        try:
+            for _ in range(min(len(line), _CHUNK)):
+                Context().run(*line.popleft())
+        finally:
+            self._is_woken = False
+            if line:
+                self._is_woken = True
+                self.loop.call_soon(self._serve)
 
     async def _carry(self, task: LoopTask) -> None:
         CURRENT.set(task.run)
@@ -136,6 +148,7 @@ class LoopBridges:
     def __init__(self) -> None:
         self._bridges: dict[AbstractEventLoop, LoopBridge] = {}
         self._searched = 0.0
+        self.undelivered: list[object] = []  # the arguments of the calls that closed loops never made
 
     def to(self, loop: "AbstractEventLoop") -> LoopBridge:
         """The bridge to a loop, which from now on is watched for closing."""
@@ -153,8 +166,12 @@ class LoopBridges:
                     bridge.end(task, None, TaskCancelled())
         for loop in closed:
             if not self._bridges[loop].tasks:
-                del self._bridges[loop]
+                self.undelivered += (argument for _, argument in self._bridges.pop(loop).line)
         return closed
+
+    def in_line(self) -> list[object]:
+        """The arguments of the calls that have yet to be made."""
+        return [argument for bridge in list(self._bridges.values()) for _, argument in bridge.line.copy()]
 
     def count(self) -> int:
         return sum(len(bridge.tasks) for bridge in list(self._bridges.values()))

@@ -153,7 +153,7 @@ class MemoryBackend:
         if attempt.retry_in is not None:
             self._retry(attempt, attempt.retry_in)
         else:
-            if (turn := self._turn_of.pop(attempt.id, None)) is not None:
+            if self._turn_of and (turn := self._turn_of.pop(attempt.id, None)) is not None:
                 self._pass_turn(turn)
             if attempt.job is None:
                 del self.enqueued[attempt.id]
@@ -291,6 +291,7 @@ class MemoryBackend:
         late: list[Attempt],
     ) -> None:
         policy, ids = group.policy, self._ids
+        has_jitter, has_lock = policy.jitter > 0, policy.lock is not None
         idle = {member for member in group.members if not member.state.runs} if len(due.instants) > 1 else ()
         is_patient = due.following is None and next(iter(group.members)).spec.cron_time.real_date
         for index, instant in enumerate(due.instants):
@@ -301,34 +302,29 @@ class MemoryBackend:
             takes_turns = rules.takes_turns(policy, Reason.schedule, is_owed=occasion.is_owed)
             for member in group.members:
                 job = member.state
-                overlaps = (
-                    bool(job.runs) and not is_patient and _overlaps(job, policy, occasion, member in idle)
-                )
+                is_busy = bool(job.runs)
+                overlaps = is_busy and not is_patient and _overlaps(job, policy, occasion, member in idle)
                 attempt = Attempt(next(ids), self, job, member.spec.work, occasion)
                 if overlaps:
                     overlapped.append(attempt)
                     continue
                 if is_late:
                     late.append(attempt)
-                if policy.jitter:
+                if has_jitter:
                     self.starts[attempt] = now + jitter(policy, due, now)
                     self._place(attempt, ready)
-                elif not takes_turns or self._take_turn(attempt):
+                elif not (takes_turns and (is_busy or has_lock)) or self._take_turn(attempt):
                     ready.append(attempt)
 
     def _place(self, attempt: Attempt, ready: list[Attempt] | None = None, *, now_too: bool = False) -> None:
         """Have a run wait for the first of these that it lacks: a start, its time, its turn, a worker."""
-        work, occasion = attempt.work, attempt.occasion
+        work = attempt.work
         is_paused = attempt.number > 1 and attempt.job is not None and work.name in self.paused
         if is_paused or (self.started_at is None and not now_too):
             self._hold(attempt)
         elif (start := self.starts.get(attempt)) is not None:
             self._delay(attempt, start, now_too)
-        elif (
-            attempt.id in self._turn_of
-            or not rules.takes_turns(work.policy, occasion.reason, is_owed=occasion.is_owed)
-            or self._take_turn(attempt)
-        ):
+        elif attempt.id in self._turn_of or not _takes_turns(attempt) or self._take_turn(attempt):
             if ready is None:
                 self._parts.runner.line_up((attempt,), work.policy.priority)
             else:
@@ -364,10 +360,19 @@ class MemoryBackend:
 
     def _take_turn(self, attempt: Attempt) -> bool:
         turn = attempt.work.policy.lock or attempt.job
+        # A tick that found its job idle has the job's turn without asking. Now that is written down.
+        if isinstance(turn, JobState) and (first := turn.runs[0]) is not attempt and self._has_turn_unasked(first):
+            self._turns.enter(turn, 1, first, 0)
+            self._turn_of[first.id] = turn
         if self._turns.enter(turn, 1, attempt, rules.turn_rank(attempt.occasion.reason)):
             self._turn_of[attempt.id] = turn
             return True
         return False
+
+    def _has_turn_unasked(self, run: Attempt) -> bool:
+        needs_it = run.work.policy.lock is None and _takes_turns(run)
+        is_set_aside = run.phase in ("held", "delayed", "behind")
+        return needs_it and not is_set_aside and run.source is self and run.id not in self._turn_of
 
     def _pass_turn(self, turn: Hashable) -> None:
         if (follower := self._turns.leave(turn)) is not None:
@@ -386,6 +391,8 @@ class MemoryBackend:
         if failed in self._stopped:  # since it failed
             self.cancel([retry])
         else:
+            if retry.work.policy.lock is None and retry.id not in self._turn_of and _takes_turns(retry):
+                self._take_turn(retry)  # which it had without asking, and keeps
             self._release_lock(retry)
             self.starts[retry] = self.now() + delay
             self._place(retry, now_too=True)
@@ -410,6 +417,10 @@ class MemoryBackend:
             self.detach(member)
             member.note_due(-inf)
             self.attach(member)
+
+
+def _takes_turns(run: Attempt) -> bool:
+    return rules.takes_turns(run.work.policy, run.occasion.reason, is_owed=run.occasion.is_owed)
 
 
 def _overlaps(job: JobState, policy: Policy, occasion: Occasion, was_idle: bool) -> bool:

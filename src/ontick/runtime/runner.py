@@ -1,8 +1,9 @@
 """The one path that every run takes: wait in line, execute, get an outcome, and go back to its source."""
 
-from collections.abc import Awaitable, Hashable, Iterable, Iterator, Sequence
-from contextvars import Context, copy_context
+from collections.abc import Awaitable, Iterable, Iterator, Sequence
+from contextvars import copy_context
 from functools import partial
+from itertools import chain
 from math import inf
 from operator import call
 from threading import Event, get_ident
@@ -20,7 +21,7 @@ from ontick.runtime.around import Around
 from ontick.runtime.attempt import Attempt, Interruption
 from ontick.runtime.failure import Failure, coroutine_stack, failure_at, failure_of, thread_stack
 from ontick.runtime.gates import Gates
-from ontick.runtime.loops import LoopBridges, LoopTask, TaskCancelled, background_loop
+from ontick.runtime.loops import LoopBridge, LoopBridges, LoopTask, TaskCancelled, background_loop
 from ontick.runtime.pool import Pool
 from ontick.runtime.reporter import Reporter
 from ontick.runtime.spec import Work
@@ -59,9 +60,11 @@ class Runner:
         self.real_timer = timer if timer.clock is SYSTEM else Timer(SYSTEM)
         self.cancelling: Pool[Call] = Pool("cancel", call, [inf] * MOST_WORKERS, self.real_timer)
         self._timer, self._time, self._bridges, self._reporter = timer, timer.clock.time, bridges, reporter
-        self._around, self._limits_groups = around, limits_groups
+        self._around, self._default_limit = around, rules.CONCURRENCY if limits_groups else None
         self._gates = Gates("parked")
         self._is_halted = False
+        # A coroutine needs no worker, unless it must count against a set number, or keep a virtual clock's order.
+        self._begins_on_loop = ceilings is None and timer.clock is SYSTEM
 
     def line_up(self, attempts: Iterable[Attempt], priority: int) -> Sequence[Attempt]:
         """Have workers run these. What is returned shrinks as they leave the line."""
@@ -72,7 +75,8 @@ class Runner:
 
     def waiting(self) -> Iterator[Attempt]:
         """The attempts that wait for a worker or for their `concurrency`. Call it under the lock."""
-        yield from (attempt for attempt in self.workers.waiting() if attempt.phase == "in line")
+        lined_up = chain(self.workers.waiting(), self._bridges.in_line())
+        yield from (each for each in lined_up if isinstance(each, Attempt) and each.phase == "in line")
         yield from self._gates.waiting()
 
     def oldest_waiting(self) -> Run | None:
@@ -80,12 +84,12 @@ class Runner:
         oldest = min(self.waiting(), key=lambda attempt: attempt.occasion.scheduled, default=None)
         return oldest.snapshot() if oldest else None
 
-    def limit_of(self, work: Work) -> int | None:
+    def _limit_of(self, work: Work) -> int | None:
         """How many runs may be under way with this one: those of its group, or else those of its job."""
         policy = work.policy
         if policy.concurrency:
             return policy.concurrency
-        limit = rules.CONCURRENCY if self._limits_groups and work.group is not None else None
+        limit = self._default_limit if work.group is not None else None
         if policy.wait_for_completion or (work.is_coroutine and not self.worker_count):
             return limit
         # A job that overlaps itself and hangs must leave workers for the others.
@@ -122,6 +126,12 @@ class Runner:
             self._reporter.in_background(self._report(attempt, None, None, has_ended=False))
         self.interrupt(attempt, interruption)
 
+    def take_back_undelivered(self) -> None:
+        """Line up again the runs that were on their way to a loop that has closed. Call it under the lock."""
+        while self._bridges.undelivered:
+            if isinstance(attempt := self._bridges.undelivered.pop(), Attempt) and attempt.phase == "in line":
+                self.line_up((attempt,), attempt.work.policy.priority)
+
     def halt(self) -> None:
         """Begin nothing more."""
         self._is_halted = True
@@ -134,35 +144,42 @@ class Runner:
         self.workers.forget()
         self.cancelling.forget()
 
-    def _execute(self, attempt: Attempt, here: bool = False) -> None:
+    def _execute(self, attempt: Attempt, here: bool = False, bridge: LoopBridge | None = None) -> None:
+        """`here` is in the thread of `fire_on_tick`, and with `bridge` it is on that loop's."""
         work = attempt.work
+        policy = work.policy
+        if work.is_coroutine and self._begins_on_loop and not (bridge or here or work.load or policy.isolate):
+            bridge = self._bridge_for(attempt)
+            bridge.call(self._execute_on_loop, attempt)
+            return
         with LOCK:
             if attempt.phase != "in line" or (self._is_halted and not here):
                 return
-            if attempt.gate is None and not here and (limit := self.limit_of(work)):
-                gate = self._gate_of(attempt)
-                if not self._gates.enter(gate, limit, attempt, work.policy.priority):
+            if attempt.gate is None and not here and (limit := self._limit_of(work)):
+                gate = ((self._default_limit or policy.concurrency) and work.group) or attempt.job or work.name
+                if not self._gates.enter(gate, limit, attempt, policy.priority):
                     return
                 attempt.gate = gate
             attempt.begin(self._time())
             self.running[attempt] = None
         CURRENT.set(attempt)
         try:
-            if work.policy.time_limit:
-                self._limit(attempt, work.policy.time_limit)
+            if policy.time_limit:
+                self._limit(attempt, policy.time_limit)
             if work.load:
                 work = attempt.work = work.load()
-            if work.policy.ping_url:
-                self._reporter.ping(work.policy.ping_url, attempt.snapshot())
+                policy = work.policy
+            if policy.ping_url:
+                self._reporter.ping(policy.ping_url, attempt.snapshot())
             tick = work.call
-            if (payload := attempt.occasion.payload or work.payload) or work.policy.isolate:
+            if (payload := attempt.occasion.payload or work.payload) or policy.isolate:
                 tick = _prepare(work, payload)
-            if self._around is None or (work.is_coroutine and not work.policy.isolate):
+            if self._around is None or (work.is_coroutine and not policy.isolate):
                 result = tick()
             else:
                 result = self._around.call(attempt, tick)
             if result is not None and is_awaitable(result):
-                self._hand_to_loop(attempt, result, here)
+                self._hand_to_loop(attempt, result, here, bridge)
                 return
         except BaseException as error:
             self._finish(attempt, None, error)
@@ -171,25 +188,24 @@ class Runner:
         else:
             self._finish(attempt, result, None)
 
-    def _gate_of(self, attempt: Attempt) -> Hashable:
-        work = attempt.work
-        if work.group is not None and (self._limits_groups or work.policy.concurrency):
-            return work.group
-        return attempt.job or work.name
+    def _execute_on_loop(self, attempt: Attempt) -> None:
+        self._execute(attempt, False, self._bridge_for(attempt))
 
-    def _leave_gate(self, attempt: Attempt) -> Attempt | None:
-        """Pass its place on. A coroutine that follows one on its loop is returned for the caller to begin."""
+    def _bridge_for(self, attempt: Attempt) -> LoopBridge:
+        loop = self._reporter.loop_of(attempt)
+        return self._bridges.to(background_loop() if loop is None or loop.is_closed() else loop)
+
+    def _leave_gate(self, attempt: Attempt) -> None:
         gate, attempt.gate = attempt.gate, None
         if (follower := self._gates.leave(gate)) is not None:
             follower.gate, work = gate, follower.work
-            on_loop = attempt.task and work.is_coroutine and not (work.load or work.policy.isolate)
-            if on_loop and not self.worker_count and self._timer is self.real_timer:
-                return follower
-            self.line_up((follower,), work.policy.priority)
-        return None
+            if work.is_coroutine and self._begins_on_loop and not (work.load or work.policy.isolate):
+                self._execute(follower)  # which only passes it to its loop
+            else:
+                self.line_up((follower,), work.policy.priority)
 
-    def _hand_to_loop(self, attempt: Attempt, awaitable: Awaitable[object], here: bool) -> None:
-        bridge = self._bridges.to(self._reporter.loop_of(attempt) or background_loop())
+    def _hand_to_loop(self, attempt: Attempt, awaitable: Awaitable[object], here: bool, own: LoopBridge | None) -> None:
+        bridge = own or self._bridges.to(self._reporter.loop_of(attempt) or background_loop())
         wrap = self._around.wait if self._around else None
         task = attempt.task = LoopTask(bridge, awaitable, attempt, self._finish, wrap)
         if attempt.job is not None:
@@ -209,6 +225,8 @@ class Runner:
             task.done = finish
             bridge.send(task)
             ended.wait()
+        elif own:
+            bridge.start(task)
         else:
             bridge.send(task)
 
@@ -248,7 +266,7 @@ class Runner:
         if attempt.control is not None:
             attempt.control.write("")  # which renders its last log record
         failure = None if error is None or isinstance(error, TaskCancelled) else failure_of(error)
-        follower = complain = None
+        complain = None
         with LOCK:
             if attempt.phase == "over":  # this is a process that the tick has forked
                 return
@@ -260,17 +278,16 @@ class Runner:
                 else:
                     complain = self._report(attempt, error, failure, has_ended=True)
             if complain is None:
-                follower = self._release(attempt)
+                self._release(attempt)
         if complain:
             try:
                 complain()
             finally:
                 with LOCK:
-                    follower = self._release(attempt) if attempt in self.running else None
+                    if attempt in self.running:
+                        self._release(attempt)
         elif was_abandoned and error is None and not attempt.get_control().was_seen:
             attempt.source.outlived(attempt)
-        if follower:
-            Context().run(self._execute, follower)
 
     def _report(
         self, attempt: Attempt, error: BaseException | None, failure: Failure | None, *, has_ended: bool
@@ -293,15 +310,15 @@ class Runner:
         if url := attempt.work.policy.ping_url:
             self._reporter.ping(url, attempt.snapshot())
 
-    def _release(self, attempt: Attempt) -> Attempt | None:
+    def _release(self, attempt: Attempt) -> None:
         del self.running[attempt]
         if attempt.alarms:
             for alarm in attempt.alarms:
                 alarm.cancel()
-        follower = None if attempt.gate is None else self._leave_gate(attempt)
+        if attempt.gate is not None:
+            self._leave_gate(attempt)
         attempt.task, attempt.alarms = None, ()
         attempt.end()
-        return follower
 
 
 def _prepare(work: Work, payload: str | None) -> Call:

@@ -20,7 +20,6 @@ from typing import Any, NamedTuple, TypeAlias
 from ontick.errors import CronError, summarise
 from ontick.run import CURRENT
 from ontick.ticks.function import is_awaitable
-from ontick.ticks.isolation.guard import STARTS_ON_IMPORT
 from ontick.ticks.process.output import output_to
 
 _PLAIN = (str, int, float, bool, type(None))
@@ -104,8 +103,6 @@ def _load(work: Work) -> Any:
             settings.DATABASES[alias]["NAME"] = name
         django.setup()
     call = pickle.loads(work.call)
-    if any(thread.name.startswith("ontick") for thread in threading.enumerate()):
-        raise CronError(STARTS_ON_IMPORT)
     CURRENT.set(pickle.loads(work.run))
     return call
 
