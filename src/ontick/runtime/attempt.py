@@ -33,9 +33,10 @@ CHANGES: dict[Phase, frozenset[Phase]] = {
     "reported": frozenset(["over"]),  # it has its outcome; the tick or its handler may still be going
     "over": frozenset(),  # with no outcome if it went back to a store, or belongs to a parent process
 }
+_NEXT = {phase: {each: each for each in allowed} for phase, allowed in CHANGES.items()}
 WAITING = frozenset(["held", "delayed", "behind", "in line", "parked"])
 _STATES = dict.fromkeys(CHANGES, State.waiting) | {"running": State.running}
-_FINISHED = State.finished
+_FINISHED, _SUCCEEDED = State.finished, Outcome.succeeded
 
 
 class Occasion(NamedTuple):
@@ -175,31 +176,30 @@ class Attempt:
             job.runs.append(self)
 
     def move(self, phase: Phase) -> None:
-        if phase not in CHANGES[self.phase]:
-            raise RuntimeError(f"a run of {self.work.name!r} cannot go from {self.phase} to {phase}")
-        self.phase = phase
+        """Raises `KeyError` for a change that is not allowed."""
+        self.phase = _NEXT[self.phase][phase]
 
     def renumber(self, number: int) -> None:
         """A store recorded this attempt as abandoned, and has given the run back to it."""
         self.number = number
 
     def begin(self, now: float) -> None:
-        self.move("running")
+        self.phase = _NEXT[self.phase]["running"]
         self.started = now
         if self.job is not None:
             self.job.last_date = self.occasion.scheduled
 
     def conclude(self, outcome: Outcome, now: float) -> None:
-        self.move("reported")
+        self.phase = _NEXT[self.phase]["reported"]
         self.outcome, self.finished = outcome, now
         if (job := self.job) is not None:
             job.last_run = self
-            if outcome == "succeeded":
+            if outcome is _SUCCEEDED:
                 job.last_success = self
 
     def end(self) -> None:
         """Leave the job's runs in progress, and tell the source."""
-        self.move("over")
+        self.phase = _NEXT[self.phase]["over"]
         job = self.job
         if job is not None:
             job.runs.remove(self)

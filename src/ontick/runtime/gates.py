@@ -10,19 +10,19 @@ from ontick.runtime.attempt import Attempt, Phase
 class Gates:
     """A gate exists while it is held. Runs wait at it in the given phase, by rank and then in order."""
 
-    __slots__ = ("_held", "_order", "_phase", "_waiting")
+    __slots__ = ("_order", "_phase", "_waiting", "held")
 
     def __init__(self, phase: Phase) -> None:
         self._phase = phase
-        self._held: dict[Hashable, int] = {}
+        self.held: dict[Hashable, int] = {}
         self._waiting: dict[Hashable, list[tuple[int, int, int, Attempt]]] = {}
         self._order = count()
 
     def enter(self, gate: Hashable, limit: int, attempt: Attempt, rank: int) -> bool:
         """Take a place, or else wait for one."""
-        held = self._held.get(gate, 0)
+        held = self.held.get(gate, 0)
         if held < limit:
-            self._held[gate] = held + 1
+            self.held[gate] = held + 1
             return True
         attempt.move(self._phase)
         heappush(self._waiting.setdefault(gate, []), (rank, next(self._order), limit, attempt))
@@ -30,7 +30,7 @@ class Gates:
 
     def leave(self, gate: Hashable) -> Attempt | None:
         """Give up a place. If a run was waiting for it, that now has it, and is in line again."""
-        held = self._held[gate]
+        held = self.held[gate]
         if (waiting := self._waiting.get(gate)) is not None:
             while waiting and waiting[0][3].phase != self._phase:  # it was cancelled as it waited
                 heappop(waiting)
@@ -41,9 +41,9 @@ class Gates:
                 attempt.move("in line")
                 return attempt
         if held == 1:
-            del self._held[gate]
+            del self.held[gate]
         else:
-            self._held[gate] = held - 1
+            self.held[gate] = held - 1
         return None
 
     def waiting(self) -> Iterator[Attempt]:

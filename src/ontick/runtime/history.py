@@ -1,6 +1,7 @@
 """The latest finished runs, in bounded memory."""
 
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 
 from ontick.runtime.attempt import Attempt
 
@@ -52,21 +53,23 @@ class History:
         return list(self._enqueued.get(id) or [run for run in self._runs if run.id == id])
 
     def _thin(self) -> None:
-        runs, oldest = self._runs, (self._runs[-1].finished or 0) - self._keep_for
-        names = {run.work.name for run in runs if run.job is not None}
-        counts, share = dict.fromkeys(names, 0), min(KEPT_PER_JOB, KEPT // (len(names) or 1)) or 1
-        kept, of_jobs, enqueued = [], 0, 0
-        for run in reversed(runs):
-            if run.job is None:
-                if enqueued < KEPT_ENQUEUED and (run.finished or 0) >= oldest:
-                    enqueued += 1
-                    kept.append(run)
-            elif of_jobs == KEPT and not self._enqueued:
-                break
-            elif of_jobs < KEPT and (count := counts[run.work.name]) < share:
-                counts[run.work.name], of_jobs = count + 1, of_jobs + 1
+        runs, oldest = self._runs[::-1], (self._runs[-1].finished or 0) - self._keep_for
+        enqueued = [run for run in runs if run.job is None and (run.finished or 0) >= oldest] if self._enqueued else []
+        of_jobs = [run for run in runs if run.job is not None] if self._enqueued else runs
+        names = list(map(_name, of_jobs))
+        counts = dict.fromkeys(names, 0)
+        share, kept = min(KEPT_PER_JOB, KEPT // (len(counts) or 1)) or 1, []
+        for run, name in zip(of_jobs, names, strict=True):
+            if (count := counts[name]) < share:
+                counts[name] = count + 1
                 kept.append(run)
+                if len(kept) == KEPT:
+                    break
+        if self._enqueued:
+            self._enqueued = {run.id: self._enqueued[run.id] for run in enqueued[:KEPT_ENQUEUED]}
+            kept = list(filter({*kept, *enqueued[:KEPT_ENQUEUED]}.__contains__, runs))
         self._runs = kept[::-1]
         self._thin_at = 2 * max(len(kept), KEPT_PER_JOB)
-        if self._enqueued:
-            self._enqueued = {run.id: self._enqueued[run.id] for run in kept if run.job is None}
+
+
+_name = attrgetter("work.name")

@@ -26,7 +26,7 @@ from ontick.runtime.pool import Pool
 from ontick.runtime.reporter import Reporter
 from ontick.runtime.spec import Work
 from ontick.runtime.timer import Timer
-from ontick.runtime.verdict import judge
+from ontick.runtime.verdict import did_its_work, judge
 from ontick.ticks.function import Call, is_awaitable
 
 MOST_WORKERS = 512
@@ -62,6 +62,7 @@ class Runner:
         self._timer, self._time, self._bridges, self._reporter = timer, timer.clock.time, bridges, reporter
         self._around, self._default_limit = around, rules.CONCURRENCY if limits_groups else None
         self._gates = Gates("parked")
+        self._alone: Attempt | None = None
         self._is_halted = False
         # A coroutine needs no worker, unless it must count against a set number, or keep a virtual clock's order.
         self._begins_on_loop = ceilings is None and timer.clock is SYSTEM
@@ -155,11 +156,11 @@ class Runner:
         with LOCK:
             if attempt.phase != "in line" or (self._is_halted and not here):
                 return
-            if attempt.gate is None and not here and (limit := self._limit_of(work)):
-                gate = ((self._default_limit or policy.concurrency) and work.group) or attempt.job or work.name
-                if not self._gates.enter(gate, limit, attempt, policy.priority):
+            if attempt.gate is None and not here:
+                if not (self.running or self._gates.held):
+                    self._alone = attempt  # it can exceed no limit, so it is counted only once it has company
+                elif not self._enter_gate(attempt):
                     return
-                attempt.gate = gate
             attempt.begin(self._time())
             self.running[attempt] = None
         CURRENT.set(attempt)
@@ -194,6 +195,19 @@ class Runner:
     def _bridge_for(self, attempt: Attempt) -> LoopBridge:
         loop = self._reporter.loop_of(attempt)
         return self._bridges.to(background_loop() if loop is None or loop.is_closed() else loop)
+
+    def _enter_gate(self, attempt: Attempt) -> bool:
+        """Count a run against its limit. False if it must wait there."""
+        alone, self._alone = self._alone, None
+        if alone is not None and alone in self.running:
+            self._enter_gate(alone)
+        work = attempt.work
+        if limit := self._limit_of(work):
+            gate = ((self._default_limit or work.policy.concurrency) and work.group) or attempt.job or work.name
+            if not self._gates.enter(gate, limit, attempt, work.policy.priority):
+                return False
+            attempt.gate = gate
+        return True
 
     def _leave_gate(self, attempt: Attempt) -> None:
         gate, attempt.gate = attempt.gate, None
@@ -266,28 +280,27 @@ class Runner:
         if attempt.control is not None:
             attempt.control.write("")  # which renders its last log record
         failure = None if error is None or isinstance(error, TaskCancelled) else failure_of(error)
-        complain = None
         with LOCK:
-            if attempt.phase == "over":  # this is a process that the tick has forked
-                return
-            was_abandoned = attempt.outcome == "abandoned" and attempt.retry_in is not None
             if attempt.phase == "running":
                 attempt.result = result
                 if error is None and attempt.interruption is None:
                     self._conclude(attempt, _SUCCEEDED, self._time(), None)
-                else:
-                    complain = self._report(attempt, error, failure, has_ended=True)
-            if complain is None:
+                    self._release(attempt)
+                    return
+                tell = self._report(attempt, error, failure, has_ended=True)
+            elif attempt.phase == "over":  # this is a process that the tick has forked
+                return
+            elif attempt.outcome == "abandoned" and attempt.retry_in is not None and did_its_work(attempt, error):
                 self._release(attempt)
-        if complain:
-            try:
-                complain()
-            finally:
-                with LOCK:
-                    if attempt in self.running:
-                        self._release(attempt)
-        elif was_abandoned and error is None and not attempt.get_control().was_seen:
-            attempt.source.outlived(attempt)
+                tell = partial(attempt.source.outlived, attempt)
+            else:
+                tell = bool
+        try:
+            tell()
+        finally:
+            with LOCK:
+                if attempt in self.running:
+                    self._release(attempt)
 
     def _report(
         self, attempt: Attempt, error: BaseException | None, failure: Failure | None, *, has_ended: bool

@@ -31,13 +31,13 @@ def judge(
 ) -> Verdict:
     policy, failures, crashes = attempt.work.policy, attempt.failures, attempt.crashes
     asked = attempt.interruption or (Interruption("shutdown") if isinstance(error, TaskCancelled) else None)
-    did_its_work = has_ended and error is None and not _has_heard(attempt)
+    is_done = has_ended and did_its_work(attempt, error)
 
     if asked is None or asked.cause == "time limit":
         timed_out = asked is not None or isinstance(error, TickTimeoutError)
         if asked and asked.failure:
             error, failure = asked.failure.error, asked.failure
-        may_retry = has_ended and not did_its_work and attempt.source.may_retry(attempt)
+        may_retry = has_ended and not is_done and attempt.source.may_retry(attempt)
         retry_in = rules.retry_in(policy, failures + 1) if may_retry else None
         outcome = Outcome.timed_out if timed_out else Outcome.failed
         return Verdict(outcome, failures + 1, crashes, error, failure, retry_in)
@@ -45,7 +45,7 @@ def judge(
         return Verdict(Outcome.cancelled, failures, crashes)
     if asked.cause == "lost":
         return Verdict(Outcome.abandoned, failures, crashes, retry_in=0)
-    if did_its_work:
+    if is_done:
         return Verdict(Outcome.succeeded, failures, crashes)
 
     crashes += asked.cause == "lease"
@@ -58,11 +58,11 @@ def judge(
     return Verdict(outcome, failures, crashes, failure.error, failure)
 
 
-def _has_heard(attempt: Attempt) -> bool:
-    """Whether a tick that returned may have done so early, because it was asked to end."""
+def did_its_work(attempt: Attempt, error: BaseException | None) -> bool:
+    """Whether a tick that has ended returned, and cannot have done so early because it was asked to."""
     control, work = attempt.control, attempt.work
-    if control is None or isinstance(work.call, Tick) or work.policy.isolate:  # these raise if they are ended
+    if error is not None:
         return False
-    return (
-        control.was_seen or control.was_hooked or (attempt.task is not None and attempt.task.was_interrupted)
-    )
+    if control is None or isinstance(work.call, Tick) or work.policy.isolate:  # these raise if they are ended
+        return True
+    return not (control.was_seen or control.was_hooked or (attempt.task and attempt.task.was_interrupted))

@@ -77,7 +77,7 @@ class CronTime:
         2026-07-06 09:30:00+02:00
     """
 
-    __slots__ = ("_clock", "_days", "_rule", "_source", "_time_zone", "_utc_offset")
+    __slots__ = ("_clock", "_days", "_rule", "_source", "_time_zone", "_timeline", "_utc_offset")
 
     validate_cron_expression = staticmethod(validate_cron_expression)
 
@@ -94,6 +94,7 @@ class CronTime:
         self._utc_offset = utc_offset
         self._days = days
         self._clock = None if time_zone is None and utc_offset is None else given_clock(time_zone, utc_offset)
+        self._timeline: Timeline | None = None
         if days not in ("either", "both"):
             raise CronError(f"days must be 'either' or 'both', not {days!r}")
         if isinstance(source, str):
@@ -333,10 +334,14 @@ def timeline_of(cron_time: CronTime, origin: float | None = None) -> Timeline:
         cron_time: The schedule.
         origin: An interval's first run, in seconds since the epoch. Other schedules ignore it.
     """
-    rule = cron_time._rule
+    rule, clock = cron_time._rule, cron_time._clock or system_clock()
     if origin is not None and isinstance(rule, Every):
-        rule = Every(rule.period, round(origin * MICROSECONDS))
-    return Timeline(rule, cron_time._clock or system_clock())
+        return Timeline(Every(rule.period, round(origin * MICROSECONDS)), clock)
+    # The jobs that share a `CronTime` share its timeline too, unless the system's zone has changed.
+    timeline = cron_time._timeline
+    if timeline is None or timeline.zone is not clock.zone:
+        timeline = cron_time._timeline = Timeline(rule, clock)
+    return timeline
 
 
 def moved_from(cron_time: CronTime, run: datetime) -> datetime | None:
