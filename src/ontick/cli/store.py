@@ -10,7 +10,6 @@ from ontick.cli.store_options import need_store, open_store, store_options
 from ontick.errors import CronError
 from ontick.run import Outcome
 
-
 _STATE_COLOURS = {"active": "green", "paused": "yellow", "orphaned": "red"}
 _OUTCOME_COLOURS = {Outcome.succeeded: "green", Outcome.failed: "red", Outcome.timed_out: "red"}
 _RUN_FIELDS = (

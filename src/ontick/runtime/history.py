@@ -54,7 +54,11 @@ class History:
 
     def _thin(self) -> None:
         runs, oldest = self._runs[::-1], (self._runs[-1].finished or 0) - self._keep_for
-        enqueued = [run for run in runs if run.job is None and (run.finished or 0) >= oldest] if self._enqueued else []
+        enqueued = (
+            [run for run in runs if run.job is None and (run.finished or 0) >= oldest]
+            if self._enqueued
+            else []
+        )
         of_jobs = [run for run in runs if run.job is not None] if self._enqueued else runs
         names = list(map(_name, of_jobs))
         counts = dict.fromkeys(names, 0)

@@ -1,6 +1,5 @@
 """Handing coroutines to event loops from other threads."""
 
-import os
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from ontick.clock import SYSTEM
 from ontick.errors import CronError
 from ontick.interpreter.call_context import running_loop
-from ontick.interpreter.lock import LOCK
+from ontick.interpreter.lock import LOCK, in_forked_child
 from ontick.interpreter.threads import spawn
 from ontick.run import CURRENT, Live, Run
 
@@ -118,7 +117,8 @@ class LoopBridge:
         line = self.line
         try:
             for _ in range(min(len(line), _CHUNK)):
-                Context().run(*line.popleft())
+                function, argument = line.popleft()
+                Context().run(function, argument)
         finally:
             self._is_woken = False
             if line:
@@ -182,24 +182,39 @@ class LoopBridges:
 
 def is_turning(loop: "AbstractEventLoop") -> bool:
     """Whether what was sent to a loop can go on while this thread waits."""
-    return loop is not running_loop() and (loop.is_running() or loop is _background.get(os.getpid()))
+    return loop is not running_loop() and (loop.is_running() or loop is _background)
 
 
-_background: "dict[int, AbstractEventLoop]" = {}
+_background: "AbstractEventLoop | None" = None
 
 
 def background_loop() -> "AbstractEventLoop":
     """The loop for jobs that were started outside any. A forked child gets its own."""
-    with LOCK:
-        if os.getpid() not in _background:
-            import asyncio
+    return _background or _start_background_loop()
 
+
+def _start_background_loop() -> "AbstractEventLoop":
+    global _background
+    import asyncio
+
+    with LOCK:
+        if _background is None:
             loop = asyncio.new_event_loop()
             if not spawn("loop", lambda: _run_forever(loop)):
                 loop.close()
                 raise CronError("no thread can be started for an event loop")
-            _background[os.getpid()] = loop
-        return _background[os.getpid()]
+            _background = loop
+        return _background
+
+
+def _leave_parents_loop() -> None:
+    global _background
+    _PARENTS_LOOPS.append(_background)  # closing it here would unregister the parent's sockets too
+    _background = None
+
+
+_PARENTS_LOOPS: "list[AbstractEventLoop | None]" = []
+in_forked_child(_leave_parents_loop)
 
 
 def _run_forever(loop: "AbstractEventLoop") -> None:

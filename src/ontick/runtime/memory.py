@@ -361,7 +361,11 @@ class MemoryBackend:
     def _take_turn(self, attempt: Attempt) -> bool:
         turn = attempt.work.policy.lock or attempt.job
         # A tick that found its job idle has the job's turn without asking. Now that is written down.
-        if isinstance(turn, JobState) and (first := turn.runs[0]) is not attempt and self._has_turn_unasked(first):
+        if (
+            isinstance(turn, JobState)
+            and (first := turn.runs[0]) is not attempt
+            and self._has_turn_unasked(first)
+        ):
             self._turns.enter(turn, 1, first, 0)
             self._turn_of[first.id] = turn
         if self._turns.enter(turn, 1, attempt, rules.turn_rank(attempt.occasion.reason)):

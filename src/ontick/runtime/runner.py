@@ -1,8 +1,8 @@
 """The one path that every run takes: wait in line, execute, get an outcome, and go back to its source."""
 
-from collections.abc import Awaitable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextvars import copy_context
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from math import inf
 from operator import call
@@ -64,7 +64,7 @@ class Runner:
         self._gates = Gates("parked")
         self._alone: Attempt | None = None
         self._is_halted = False
-        # A coroutine needs no worker, unless it must count against a set number, or keep a virtual clock's order.
+        # A coroutine needs no worker, except to count against a set number or keep a virtual clock's order.
         self._begins_on_loop = ceilings is None and timer.clock is SYSTEM
 
     def line_up(self, attempts: Iterable[Attempt], priority: int) -> Sequence[Attempt]:
@@ -150,8 +150,7 @@ class Runner:
         work = attempt.work
         policy = work.policy
         if work.is_coroutine and self._begins_on_loop and not (bridge or here or work.load or policy.isolate):
-            bridge = self._bridge_for(attempt)
-            bridge.call(self._execute_on_loop, attempt)
+            self._bridge_for(attempt).call(self._execute_on_loop, attempt)
             return
         with LOCK:
             if attempt.phase != "in line" or (self._is_halted and not here):
@@ -203,7 +202,9 @@ class Runner:
             self._enter_gate(alone)
         work = attempt.work
         if limit := self._limit_of(work):
-            gate = ((self._default_limit or work.policy.concurrency) and work.group) or attempt.job or work.name
+            gate = (
+                ((self._default_limit or work.policy.concurrency) and work.group) or attempt.job or work.name
+            )
             if not self._gates.enter(gate, limit, attempt, work.policy.priority):
                 return False
             attempt.gate = gate
@@ -218,7 +219,9 @@ class Runner:
             else:
                 self.line_up((follower,), work.policy.priority)
 
-    def _hand_to_loop(self, attempt: Attempt, awaitable: Awaitable[object], here: bool, own: LoopBridge | None) -> None:
+    def _hand_to_loop(
+        self, attempt: Attempt, awaitable: Awaitable[object], here: bool, own: LoopBridge | None
+    ) -> None:
         bridge = own or self._bridges.to(self._reporter.loop_of(attempt) or background_loop())
         wrap = self._around.wait if self._around else None
         task = attempt.task = LoopTask(bridge, awaitable, attempt, self._finish, wrap)
@@ -290,7 +293,11 @@ class Runner:
                 tell = self._report(attempt, error, failure, has_ended=True)
             elif attempt.phase == "over":  # this is a process that the tick has forked
                 return
-            elif attempt.outcome == "abandoned" and attempt.retry_in is not None and did_its_work(attempt, error):
+            elif (
+                attempt.outcome == "abandoned"
+                and attempt.retry_in is not None
+                and did_its_work(attempt, error)
+            ):
                 self._release(attempt)
                 tell = partial(attempt.source.outlived, attempt)
             else:
@@ -336,7 +343,7 @@ class Runner:
 
 def _prepare(work: Work, payload: str | None) -> Call:
     """The tick with its payload. Each run gets its own copy, as it may change what it is given."""
-    tick: Any = partial(work.call, **_decode(payload)) if payload else work.call
+    tick: Any = partial(work.call, **_decoder()(payload)[0]) if payload else work.call
     if work.policy.isolate:
         from ontick.ticks.isolated import run_isolated
 
@@ -344,7 +351,8 @@ def _prepare(work: Work, payload: str | None) -> Call:
     return tick  # type: ignore[no-any-return]
 
 
-def _decode(payload: str) -> Any:
-    import json
+@cache
+def _decoder() -> Callable[[str], tuple[Any, int]]:
+    from json import JSONDecoder  # which a bare job never needs
 
-    return json.loads(payload)
+    return JSONDecoder().raw_decode

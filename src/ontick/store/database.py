@@ -33,6 +33,7 @@ _BEGIN = (
     " SET LOCAL idle_in_transaction_session_timeout = 30000; SET LOCAL jit = off;"
     " SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;"
     " SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off;"
+    " SET LOCAL plan_cache_mode = force_generic_plan;"
     " SELECT CAST(extract(epoch FROM clock_timestamp()) * 1000000 AS bigint)"
 )
 _SCHEMA_PATIENCE = 3600.0

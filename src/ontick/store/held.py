@@ -15,6 +15,7 @@ from ontick.store import endings, history
 from ontick.store.capacity import Capacity
 from ontick.store.due import Unreadable
 from ontick.store.endings import Endings, Record, Return
+from ontick.store.lanes import read_lane
 from ontick.store.queue import Claim
 from ontick.store.sql import StoreError, Transaction, micros
 from ontick.store.store import Store
@@ -25,6 +26,7 @@ log = logging.getLogger("ontick")
 QUICK = 0.005  # seconds within which a tick must end for more of its kind to be claimed ahead
 PACE_WINDOW = 0.1
 LONGEST_HOLD = 1.0  # a claim that has not begun by then goes back, in case another process has room
+_SUCCEEDED, _ENQUEUE = Outcome.succeeded, Reason.enqueue  # looking a member up costs more than using it
 _REASONS = {reason.value: reason for reason in Reason}
 
 
@@ -73,7 +75,7 @@ class HeldClaims:
         return attempt not in self._last_tries
 
     def reported(self, attempt: Attempt) -> None:
-        if attempt.outcome is not Outcome.succeeded:  # which is released at once
+        if attempt.outcome is not _SUCCEEDED:  # which is released at once
             self.release(attempt)
 
     def release(self, attempt: Attempt) -> None:
@@ -115,10 +117,10 @@ class HeldClaims:
         wanted, late, told = True, [], {run.id: run for run in notices}
         with LOCK:
             for lane, claims in taken:
-                batch = []
+                batch, need = [], read_lane(lane).need
                 for claim in claims:
                     try:
-                        found = None if self._is_closed else self._works.find(claim, lane)
+                        found = None if self._is_closed else self._works.find(claim, need)
                     except CronError as error:
                         found, unreadable[claim.timing] = None, (claim.job, error)
                     if found is None:
@@ -160,7 +162,7 @@ class HeldClaims:
         self._unwritten |= dict.fromkeys(self._inbox.popleft() for _ in range(len(self._inbox)))
         with LOCK:  # so that each is seen before or after a change, and not during it
             waiting = [(each, each.phase == "over") for each in self._unwritten]
-        for stray in [each for each, _ in waiting if self._held.get(each.id) is not each]:
+        for stray in [each for each in self._unwritten if self._held.get(each.id) is not each]:
             del self._unwritten[stray]
             self._results.pop(stray, None)
         mine = endings.lock(tx, self._me, [each.id for each in self._unwritten])
@@ -187,7 +189,7 @@ class HeldClaims:
                 self._recorded.discard(attempt.id)
                 self._outputs.pop(attempt.id, None)
         self._writing = [], []
-        return [each.work.name for each in leaving if each.occasion.reason is not Reason.enqueue]
+        return [each.work.name for each in leaving if each.occasion.reason is not _ENQUEUE]
 
     def reconcile(self, tx: Transaction) -> Mapping[int, tuple[int, bool]]:
         self._writing = [], []
@@ -315,7 +317,7 @@ class HeldClaims:
             return
         if outcome is not None and id not in self._recorded:
             ended.records.append(self._record(attempt, outcome, is_bare))
-            if outcome is Outcome.succeeded:
+            if outcome is _SUCCEEDED:
                 ended.verdicts[attempt.work.name] = None
             elif is_final and attempt.failure:
                 ended.verdicts[attempt.work.name] = ended.records[-1].error
@@ -339,7 +341,7 @@ class HeldClaims:
     def _record(self, attempt: Attempt, outcome: Outcome, is_bare: bool) -> Record:
         times = round((attempt.started or 0) * 1e6), round((attempt.finished or 0) * 1e6)
         output = self._storable(attempt.control.read()) if attempt.control and not is_bare else None
-        if outcome is Outcome.succeeded:
+        if outcome is _SUCCEEDED:
             return Record(
                 attempt.id,
                 None,

@@ -38,8 +38,9 @@ log = logging.getLogger("ontick")
 
 POLL_EVERY = 0.5
 SHORTEST_PATIENCE, LONGEST_PATIENCE = 5.0, 10.0  # for one statement; a third of the lease, within these
-DUE_AT_ONCE = 2500
+DUE_AT_ONCE = 2400  # fewer than can be claimed at once
 _LANES_AT_ONCE = 100
+_MOST_PUT_OFF = 5
 _PAUSE = 0.02  # after finding work that another process has locked, or leaving some for others
 _BARE_AFTER = 3  # failures in a row while writing outcomes, after which their texts are left out
 
@@ -77,6 +78,8 @@ class Poller:
         self._needs_upkeep = self._expects_work = True
         self._caught_up_at = inf  # since when it has been handing out ticks without a break
         self._is_behind = False  # more was due than one step hands out
+        self._has_more = False  # it claimed all that it had room for
+        self._put_off = 0  # for how many steps in a row it has left due jobs, to claim first
         self._prunes_on = False
         self._write_failures = 0
         self._empty_since: dict[str, int] = {}  # the lanes whose first runs it has been unable to claim
@@ -94,7 +97,10 @@ class Poller:
 
     def joined(self) -> None:
         self.lease.renewed()
-        self._last_contact = self._clock.time()
+        self._last_contact, self._caught_up_at = (
+            self._clock.time(),
+            min(self._caught_up_at, self.lease.renewed_at),
+        )
 
     def start(self) -> None:
         self._is_started = True
@@ -158,10 +164,11 @@ class Poller:
             notices = history.latest_of(
                 tx, [claim.id for _, claims in taken for claim in claims if claim.recorded], UTC
             )
-            pause = (
-                _PAUSE / 4 if self._upkeep.working > 1 and not tx.is_postgres else 0
-            )  # for others to get the file
-            if not (taken or self._is_behind):
+            if self._has_more or self._is_behind:  # on SQLite, others need a gap in which to get the file
+                pause = _PAUSE / 4 if self._upkeep.working > 1 and not tx.is_postgres else 0
+            elif taken:  # a moment for these to begin, and for other processes to take their share
+                pause = _PAUSE if self._upkeep.working > 1 else _PAUSE / 10
+            else:
                 pause = max(self._pause(tx, view), 0 if handed_out else _PAUSE)
         self._last_contact, self._write_failures, self._expects_work = self._clock.time(), 0, self._is_behind
         self._needs_upkeep = False
@@ -174,9 +181,8 @@ class Poller:
         self.held.cancel(view.cancels)
         if taken:
             are_wanted, of_runs = self.held.accept(taken, notices) if self.lease.holds() else (False, {})
-            self._in_doubt |= (
-                not are_wanted
-            )  # so the next step finds that they are not held, and puts them back
+            # The next step then finds that they are not held, and puts them back.
+            self._in_doubt |= not are_wanted
             unreadable |= of_runs
             pause = pause if are_wanted else _PAUSE
         self._search.leave_out(unreadable)
@@ -243,6 +249,11 @@ class Poller:
 
     def _hand_out(self, tx: Transaction, view: View) -> tuple[View, due.Unreadable, bool]:
         """Turn due ticks into runs, and give turns. Returns the new view, and whether any tick was due."""
+        # In a burst, what is handed out faster than it is claimed would only overlap its job's next tick.
+        if self._is_behind and self._has_more and self._put_off < _MOST_PUT_OFF:
+            self._put_off += 1
+            return view, {}, False
+        self._put_off = 0
         locked: list[job_rows.JobRow] = []
         unreadable: due.Unreadable = {}
         if view.due is not None and view.due <= tx.now and not self._is_halted:
@@ -277,7 +288,7 @@ class Poller:
         ready = [(lane, first) for lane, first in view.lanes if first <= tx.now]
         self._empty_since = {lane: self._empty_since[lane] for lane, _ in ready if lane in self._empty_since}
         taken: list[tuple[str, list[Claim]]] = []
-        capacity = self.held.capacity() if ready else None
+        capacity, self._has_more = self.held.capacity() if ready else None, False
         for lane, first in ready:
             if capacity and len(taken) < _LANES_AT_ONCE and (room := capacity.room(lane)):
                 if claims := queue.claim(
@@ -285,6 +296,7 @@ class Poller:
                 ):
                     taken.append((lane, claims))
                     capacity.take(lane, len(claims))
+                    self._has_more |= len(claims) == room or len(taken) == _LANES_AT_ONCE
                     self._empty_since.pop(lane, None)
                 else:
                     self._empty_since.setdefault(lane, tx.now)

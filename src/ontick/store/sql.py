@@ -147,7 +147,8 @@ class Transaction:
         elif self.is_postgres:
             columns = zip(*values, strict=True) if values else [()] * len(kinds)
             for index, (column, kind) in enumerate(zip(columns, kinds, strict=True)):
-                is_null = index and column.count(None) == len(column)  # a shorter column is padded with NULL
+                # A column of NULLs is sent empty, as the database pads the shorter ones.
+                is_null = index and column[:1] == (None,) and column.count(None) == len(column)
                 parameters[f"rows{index}"] = self._array(() if is_null else column, kind)
         else:
             parameters[name] = _encode(values)

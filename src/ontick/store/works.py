@@ -50,9 +50,8 @@ class Works:
         if ids and (member := self._members.get(name)):
             self._earlier[name] = [*earlier, (max(ids), member.spec.work)]
 
-    def find(self, claim: Claim, lane: str) -> tuple[Work, JobState | None] | None:
+    def find(self, claim: Claim, need: str) -> tuple[Work, JobState | None] | None:
         """None if this process no longer declares the job. Raises `CronError` if the run cannot be read."""
-        need = lanes.read_lane(lane).need
         if need != lanes.DECLARED:
             if claim.config is None:
                 return self._of_task(claim.job, need, claim.timing), None
