@@ -59,7 +59,9 @@ def remember(value: str, name: str = "") -> None:
 
     found = re.match(_USER_AND_PASSWORD, "".join(value.partition("://")[1:]))
     password = (found and found[2]) or ""
-    for secret in {value, value.strip(), password, unquote(password)}:
+    # Output is shown a line at a time, so each long line of a value such as a private key is a secret too.
+    lines = [line.strip() for line in value.splitlines() if len(line.strip()) > _LONGEST_WORD]
+    for secret in {value, value.strip(), password, unquote(password), *lines}:
         if len(secret) >= _SHORTEST_SECRET:
             raw = os.fsencode(secret)
             _remembered.update([secret, repr(secret)[1:-1], quote(raw), quote(raw, safe=""), quote_plus(raw)])

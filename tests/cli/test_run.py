@@ -7,6 +7,7 @@ from contextlib import closing
 import psutil
 import pytest
 
+from ontick import Scheduler
 from tests.cli.support import EXAMPLES, ontick, running
 from tests.support import wait_until
 
@@ -81,6 +82,44 @@ def test_every_line_from_a_scheduler_in_code_carries_its_job(tmp_path):
         failure = run.wait_for("fail", "failed")
     assert failure["error"] == "KeyError: 'gone'"
     assert re.findall(r"line \d+, in (\w+)", failure["traceback"]) == ["fail"]
+
+
+KEPT = """
+import logging, sys
+from ontick import Scheduler
+from ontick.masking import remember
+
+logging.basicConfig(level="INFO")  # its handler writes to the stream that prints go to
+remember("first-line-of-a-key\\nsecond-line-of-a-key")
+scheduler = Scheduler(store="sqlite:///jobs.db", keep_output=%s)
+
+@scheduler.job("@yearly", run_on_init=True)
+def talk():
+    print("one", "postgresql://app:hunter2@db/shop")
+    logging.getLogger("app").warning("careful")
+    print("first-line-of-a-key\\nsecond-line-of-a-key", file=sys.stderr)
+"""
+
+
+@pytest.mark.parametrize("keep", [True, False])
+def test_a_functions_prints_and_log_records_are_kept_once_and_masked(tmp_path, keep):
+    pytest.importorskip("sqlalchemy")
+    (tmp_path / "app.py").write_text(KEPT % keep)
+    scheduler = Scheduler(store=f"sqlite:///{tmp_path}/jobs.db")
+    with running(tmp_path, "app:scheduler") as run:
+        [record] = wait_until(scheduler.history, timeout=40)
+        assert run.wait_for("talk", "succeeded")["id"] == record.id
+    assert record.output == "one postgresql://app:***@db/shop\nWARNING app: careful\n***\n" * keep
+    assert not re.search("hunter2|line-of-a-key", (tmp_path / "log").read_text())
+
+
+def test_a_secret_in_a_log_record_or_a_traceback_is_masked(tmp_path):
+    leaky = APP.replace('"gone"', '"token=hunter2"').replace('"careful"', '"careful, password=hunter2"')
+    (tmp_path / "app.py").write_text(leaky)
+    with running(tmp_path, "app:scheduler") as run:
+        assert "token=***" in run.wait_for("fail", "failed")["traceback"]
+        run.wait_for("talk", "careful, password=***")
+    assert "hunter2" not in (tmp_path / "log").read_text()
 
 
 def test_queues_and_workers_are_laid_over_a_scheduler_in_code(tmp_path):
@@ -168,8 +207,8 @@ def test_sighup_reloads_without_waiting_for_a_poll(tmp_path):
     (tmp_path / "crontab").write_text("# name: old\n@reboot echo up\n")
     (tmp_path / "app.py").write_text(
         "from ontick import Scheduler\n"
-        "from ontick.config import catalog, crontab\n"
-        "catalog.POLL_EVERY = 3600\n"
+        "from ontick.config import crontab, sync\n"
+        "sync.POLL_EVERY = 3600\n"
         "scheduler = Scheduler(config_provider=crontab.CrontabProvider('crontab'))\n"
     )
     with running(tmp_path, "app:scheduler") as run:

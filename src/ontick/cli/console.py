@@ -1,12 +1,13 @@
 """The output of `ontick run`: what jobs print, what is logged and how runs end, each line with its job."""
 
+import inspect
 import io
 import json
 import logging
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -16,7 +17,8 @@ from typing import Any, TextIO
 import ontick
 from ontick.cli.output import paint, plural, to_cell, to_json
 from ontick.errors import summarise
-from ontick.run import Outcome, Run, current_run
+from ontick.masking import mask
+from ontick.run import Outcome, Run, current_run, output_writer
 from ontick.ticks.process.output import Lines, output_to
 from ontick.ticks.sql.result import SqlResult
 
@@ -37,11 +39,12 @@ class Console(logging.Handler):
         self._terminals = {stream for stream in self._streams.values() if stream.isatty()}
         self._writing = RLock()
         self._width = len("ontick")
-        self._unfinished: dict[Run | None, dict[str, Lines]] = {None: self._cutters(None)}
+        # For each run under way, and None for ontick itself: the line that is being printed on each stream.
+        self._unfinished: dict[Run | None, dict[str, Lines]] = {None: {}}
 
     @contextmanager
     def capturing(self) -> Iterator[None]:
-        """Take over `sys.stdout` and `sys.stderr`, so that what a function prints gets its job's name."""
+        """Take over `sys.stdout` and `sys.stderr`, to show and keep a function's prints as its run's."""
         sys.stdout, sys.stderr = (
             io.TextIOWrapper(
                 _Tap(partial(self._printed, name), self._streams[name]),
@@ -60,20 +63,23 @@ class Console(logging.Handler):
     def make_room_for(self, names: list[str]) -> None:
         self._width = min(max([self._width, *map(len, names)]), _WIDEST_NAME)
 
-    @contextmanager
-    def around(self, run: Run) -> Iterator[None]:
-        if run not in self._unfinished:  # a function that returns a coroutine is wrapped twice
-            self._unfinished[run] = self._cutters(run.job)
-            self.progress(run.job, "started", scheduled_at=run.scheduled_at, attempt=run.attempt)
-        with output_to(partial(self._output, run.job)):
-            yield
+    def around(self, run: Run) -> AbstractContextManager[None]:
+        cutters: dict[str, Lines] = {}
+        is_new = self._unfinished.setdefault(run, cutters) is cutters  # an awaited result is wrapped again
+        if is_new and not self._quiet:
+            self.progress(run.job, "started", id=run.id, scheduled_at=run.scheduled_at, attempt=run.attempt)
+        return output_to(partial(self._output, run.job))
 
     def finished(self, run: Run) -> None:
         """Give each start its end. The library logs why a run failed, but only counts the repeats."""
         if (cutters := self._unfinished.pop(run, None)) is None:
             return
-        _finish(cutters)
-        fields = {field: getattr(run, field) for field in _RUN_FIELDS[:-1]}
+        if cutters:
+            with self._writing:
+                _finish(cutters)
+        if self._quiet:
+            return
+        fields = {field: getattr(run, field) for field in ("id", *_RUN_FIELDS[:-1])}
         if run.outcome is Outcome.succeeded:
             count = run.result.row_count if isinstance(run.result, SqlResult) else None
             rows = "" if count is None or count < 0 else f", {plural(count, 'row')}"
@@ -85,39 +91,41 @@ class Console(logging.Handler):
 
     def progress(self, job: str | None, message: str, **fields: object) -> None:
         if not self._quiet:
-            self._write(job, message, level="info", **fields)
+            self._write(job, mask(message), level="info", **fields)
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
             run = current_run()
             job = getattr(record, "job", None) if record.name == "ontick" else None
-            message = record.getMessage().removeprefix(f"Job {job!r} ")
+            message = mask(record.getMessage().removeprefix(f"Job {job!r} "))
             fields = {
                 field: getattr(record, field) for field in _RUN_FIELDS if job and hasattr(record, field)
             }
             if record.exc_info and (error := record.exc_info[1]):
                 fields["error"] = summarise(error)
                 if trace := _users_traceback(error):
-                    fields["traceback"] = trace
+                    fields["traceback"] = mask(trace)
             self._write(job or (run.job if run else None), message, level=record.levelname.lower(), **fields)
         except Exception:
             self.handleError(record)
 
-    def _cutters(self, job: str | None) -> dict[str, Lines]:
-        return {name: Lines(name, partial(self._output, job)) for name in _STREAMS}
-
     def _printed(self, stream: str, data: bytes) -> None:
         run = current_run()
+        if (keep := output_writer()) and not _is_logging():
+            keep(data.decode(errors="replace"))
         with self._writing:
-            if cutters := self._unfinished.get(run):
-                cutters[stream](data)
-            else:  # a thread that has outlived its run
-                cutters = self._cutters(run.job if run else None)
-                cutters[stream](data.removesuffix(b"\n"))
-                _finish(cutters)
+            cutters = self._unfinished.get(run)
+            cutter = (cutters or {}).get(stream) or Lines(
+                stream, partial(self._output, run.job if run else None)
+            )
+            if cutters is None:  # a thread that has outlived its run
+                cutter(data.removesuffix(b"\n"))
+                cutter(b"")
+            else:
+                cutters.setdefault(stream, cutter)(data)
 
     def _output(self, job: str | None, stream: str, line: str) -> None:
-        self._write(job, line, stream=stream)
+        self._write(job, mask(line), stream=stream)
 
     def _write(self, job: str | None, message: str, **fields: Any) -> None:
         now = datetime.now().astimezone()
@@ -168,6 +176,14 @@ class _Tap(io.RawIOBase):
         if data:
             self._receive(bytes(data))
         return len(data)
+
+
+def _is_logging() -> bool:
+    """Whether one of the application's log handlers is writing. A run's output has its records already."""
+    frame = inspect.currentframe()
+    while frame and frame.f_code is not logging.Handler.handle.__code__:
+        frame = frame.f_back
+    return frame is not None
 
 
 def _finish(cutters: dict[str, Lines]) -> None:
