@@ -11,10 +11,11 @@ from tests.support import wait_until
 
 COMMAND = [sys.executable, "-m", "ontick"]
 EXAMPLES = Path(__file__).parents[2] / "examples"
+UNSET = ("ONTICK_STORE", "ONTICK_NAMESPACE", "NO_COLOR")
 
 
 def environment(**changes):
-    kept = {name: value for name, value in os.environ.items() if name not in ("ONTICK_STORE", "NO_COLOR")}
+    kept = {name: value for name, value in os.environ.items() if name not in UNSET}
     return kept | {"TZ": "UTC", "COLUMNS": "80"} | changes
 
 

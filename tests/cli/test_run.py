@@ -108,7 +108,7 @@ def test_a_functions_prints_and_log_records_are_kept_once_and_masked(tmp_path, k
     scheduler = Scheduler(store=f"sqlite:///{tmp_path}/jobs.db")
     with running(tmp_path, "app:scheduler") as run:
         [record] = wait_until(scheduler.history, timeout=40)
-        assert run.wait_for("talk", "succeeded")["id"] == record.id
+        assert run.wait_for("talk", "succeeded")["run_id"] == record.id
     assert record.output == "one postgresql://app:***@db/shop\nWARNING app: careful\n***\n" * keep
     assert not re.search("hunter2|line-of-a-key", (tmp_path / "log").read_text())
 
@@ -117,7 +117,7 @@ def test_a_secret_in_a_log_record_or_a_traceback_is_masked(tmp_path):
     leaky = APP.replace('"gone"', '"token=hunter2"').replace('"careful"', '"careful, password=hunter2"')
     (tmp_path / "app.py").write_text(leaky)
     with running(tmp_path, "app:scheduler") as run:
-        assert "token=***" in run.wait_for("fail", "failed")["traceback"]
+        assert run.wait_for("fail", "failed")["error"] == "KeyError: 'token=***'"
         run.wait_for("talk", "careful, password=***")
     assert "hunter2" not in (tmp_path / "log").read_text()
 

@@ -1,5 +1,8 @@
 import pytest
+from click.testing import CliRunner
 
+from ontick import JobConfig, Scheduler
+from ontick.cli import main
 from tests.cli.support import data, ontick, running
 from tests.support import wait_until
 
@@ -19,8 +22,8 @@ def test_jobs_are_added_paused_resumed_and_removed(store):
     ontick("jobs", "pause", "a", env=env)
     ontick(*add, "--replace", "--queue", "night", env=env)
     assert ontick("jobs", "list", env=env).stdout.splitlines() == [
-        "NAME  SCHEDULE   TIME ZONE   STATE   NEXT RUN  QUEUE  PRIORITY  TICK",
-        "a     0 3 * * *  Asia/Tokyo  paused  -         night  100       login",
+        "NAME  SCHEDULE   TIME ZONE   STATE   NEXT RUN  QUEUE  PRIORITY  TICK   LAST OUTCOME",
+        "a     0 3 * * *  Asia/Tokyo  paused  -         night  100       login  -",
     ]
     ontick("jobs", "resume", "a", env=env)
     (job,) = data("jobs", "list", env=env)
@@ -43,6 +46,8 @@ def test_a_triggered_job_runs_in_another_process_and_shows_in_history(request, t
     assert "exited with code 3" in record["error"]
     heading, row = ontick("history", *at).stdout.splitlines()
     assert row.index("failed") == heading.index("OUTCOME")
+    assert row.split()[0] == record["id"]
+    assert data("jobs", "list", *at)[0]["last_outcome"] == "failed"
 
 
 def test_a_crontab_runs_under_a_store(tmp_path, store):
@@ -88,3 +93,53 @@ def test_a_url_in_the_wrong_place_keeps_its_password(store, tmp_path, command):
         ontick("migrate", env=env)
     result = ontick(*command.split(), f"postgresql://app:hunter2@/shop?host={tmp_path}", env=env, code=2)
     assert "hunter2" not in result.stdout + result.stderr
+
+
+def test_jobs_are_listed_a_page_at_a_time(store):
+    scheduler = Scheduler(store=store)
+    for name in ("a-1", "A-2", "a-3", "b_1"):
+        scheduler.register(JobConfig("@daily", name=name, task="report"))
+    scheduler.pause("a-3")
+    at = ("--store", store)
+    first = ontick("jobs", "list", "a-", "--limit", 2, *at)
+    assert [line.split()[0] for line in first.stdout.splitlines()] == ["NAME", "A-2", "a-1"]
+    assert first.stderr.endswith("--offset 2\n")
+    assert [job["name"] for job in data("jobs", "list", "a-", "--offset", 2, *at)] == ["a-3"]
+    assert [job["name"] for job in data("jobs", "list", "--state", "paused", *at)] == ["a-3"]
+
+
+def test_add_takes_the_options_for_running(store):
+    options = ("--concurrency", 3, "--lock", "db", "--isolate", "--ping-url", "${PING}")
+    ontick("jobs", "add", "a", "@daily", "--task", "report", *options, "--store", store)
+    config = Scheduler(store=store).get("a").config
+    assert (config.concurrency, config.lock, config.isolate, config.ping_url) == (3, "db", True, "${PING}")
+
+
+def test_a_namespace_keeps_apps_apart(tmp_path, store):
+    shop = {"ONTICK_STORE": store, "ONTICK_NAMESPACE": "shop"}
+    ontick("migrate", "--namespace", "blog", env=shop)
+    assert "check the URL and the namespace" in ontick("ps", env=shop, code=2).stderr
+    (tmp_path / "crontab").write_text("# name: boot\n@reboot echo up\n")
+    with running(tmp_path, "crontab", "--store", store, "--namespace", "shop"):
+        wait_until(lambda: Scheduler(store=store, namespace="shop").history("boot"))
+    assert [run["job"] for run in data("history", env=shop)] == ["boot"]
+    assert data("history", "--namespace", "blog", env=shop) == []
+
+
+@pytest.mark.parametrize("command", ["jobs list", "history", "jobs add a @daily --task report"])
+def test_only_migrate_upgrades_an_older_store(store, command):
+    from ontick.store import db_version, migrate
+
+    migrate(store, 1)
+    assert "`ontick migrate`" in ontick(*command.split(), "--store", store, code=2).stderr
+    assert db_version(store) == 1
+
+
+def test_a_program_can_give_the_commands_its_own_scheduler(store):
+    scheduler = Scheduler(store=store, namespace="shop")
+    scheduler.register(JobConfig("@daily", name="a", task="report"))
+    invoke = CliRunner(env={"ONTICK_STORE": "sqlite:///elsewhere/jobs.db"}).invoke
+    assert invoke(main, ["jobs", "pause", "a"], obj=scheduler).output == "Paused a\n"
+    assert scheduler.get("a").is_paused
+    assert "no ontick store" in invoke(main, ["ps", "--store", store], obj=scheduler).output
+    assert "give --store" in invoke(main, ["ps"], env={"ONTICK_STORE": None}).output

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from ontick.cli.output import Exit
+from ontick.cli.output import Exit, plain_text
 from ontick.errors import CronError
 
 # A command's module is imported when it is called, so `ontick next` pays for no other.
@@ -16,9 +16,15 @@ _COMMANDS = {
     "check": "check:check",
     "agenda": "agenda:agenda",
     "run": "run:run",
-    "jobs": "store:jobs",
-    "history": "store:history",
-    "migrate": "store:migrate",
+    "jobs": "jobs:jobs",
+    "ps": "runs:ps",
+    "history": "runs:history",
+    "logs": "runs:logs",
+    "cancel": "cancel:cancel",
+    "rerun": "new_runs:rerun",
+    "backfill": "new_runs:backfill",
+    "enqueue": "new_runs:enqueue",
+    "migrate": "migrate:migrate",
     "pgcron": "pgcron:pgcron",
 }
 _DRIVERS = ("psycopg", "sqlalchemy", "sqlite3")
@@ -35,7 +41,7 @@ def _without_passwords(message: str) -> str:
 
 class _Failure(click.ClickException):
     def __init__(self, message: str, exit_code: Exit) -> None:
-        super().__init__(_without_passwords(message).strip())
+        super().__init__(plain_text(_without_passwords(message)).strip())
         self.exit_code = exit_code  # type: ignore[misc]
 
 
@@ -79,7 +85,7 @@ class _Commands(click.Group):
 )
 @click.version_option(package_name="ontick", message="ontick %(version)s")
 def main() -> None:
-    """Explain schedules, run crontabs and job files, and inspect jobs and their history.
+    """Explain schedules, run crontabs and job files, and inspect and steer jobs and their runs.
 
     \b
     Examples:
@@ -93,7 +99,7 @@ def main() -> None:
 
     \b
     Exit codes:
-      1  a check found something wrong
+      1  a check found something wrong, or a run that was waited for did not succeed
       2  bad arguments or input
       3  a database or an extra is unavailable
     """

@@ -24,7 +24,8 @@ from ontick.ticks.sql.result import SqlResult
 
 _STREAMS = ("stdout", "stderr")
 _COLOURS = {"info": "dim", "warning": "yellow", "error": "red", "critical": "red"}
-_RUN_FIELDS = ("outcome", "scheduled_at", "attempt", "duration", "repeats")
+_RUN_FIELDS = ("outcome", "scheduled_at", "attempt", "duration")
+_RECORD_FIELDS = ("run_id", *_RUN_FIELDS, "repeats", "error")
 _PACKAGE = Path(ontick.__file__).parent
 _WIDEST_NAME = 30
 
@@ -67,7 +68,9 @@ class Console(logging.Handler):
         cutters: dict[str, Lines] = {}
         is_new = self._unfinished.setdefault(run, cutters) is cutters  # an awaited result is wrapped again
         if is_new and not self._quiet:
-            self.progress(run.job, "started", id=run.id, scheduled_at=run.scheduled_at, attempt=run.attempt)
+            self.progress(
+                run.job, "started", run_id=run.id, scheduled_at=run.scheduled_at, attempt=run.attempt
+            )
         return output_to(partial(self._output, run.job))
 
     def finished(self, run: Run) -> None:
@@ -79,7 +82,7 @@ class Console(logging.Handler):
                 _finish(cutters)
         if self._quiet:
             return
-        fields = {field: getattr(run, field) for field in ("id", *_RUN_FIELDS[:-1])}
+        fields = {"run_id": run.id} | {field: getattr(run, field) for field in _RUN_FIELDS}
         if run.outcome is Outcome.succeeded:
             count = run.result.row_count if isinstance(run.result, SqlResult) else None
             rows = "" if count is None or count < 0 else f", {plural(count, 'row')}"
@@ -99,7 +102,7 @@ class Console(logging.Handler):
             job = getattr(record, "job", None) if record.name == "ontick" else None
             message = mask(record.getMessage().removeprefix(f"Job {job!r} "))
             fields = {
-                field: getattr(record, field) for field in _RUN_FIELDS if job and hasattr(record, field)
+                field: getattr(record, field) for field in _RECORD_FIELDS if job and hasattr(record, field)
             }
             if record.exc_info and (error := record.exc_info[1]):
                 fields["error"] = summarise(error)

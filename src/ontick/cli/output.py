@@ -92,6 +92,12 @@ def to_cell(value: object) -> str:
     return text if text.isprintable() else printable(" ".join(text.split()))
 
 
+def plain_text(text: str) -> str:
+    """Text of any number of lines, with nothing else in it that a terminal would act on."""
+    lines = click.unstyle(text).replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    return "\n".join("\t".join(map(printable, line.split("\t"))) for line in lines)
+
+
 def printable(text: str) -> str:
     """The text, of the same length, with a space for each character that has no picture."""
     return "".join(character if character.isprintable() else " " for character in text)

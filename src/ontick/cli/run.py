@@ -151,6 +151,8 @@ def _scheduler(target: str | None, console: "Console", **options: Any) -> tuple[
     workers = {key: options[key] for key in ("worker_count", "worker_priorities", "grace")}
     # Read here, a broken file ends the command; the scheduler would log it and wait for a better one.
     configs = provider.get_configs() if provider else None
+    if provider:
+        scheduler.reload()  # so that `configure` has the file's jobs to check the workers against
     scheduler.configure(queues=options["queues"] or None, around=[console.around], **workers)
     return scheduler, [job.name or "" for job in (scheduler.jobs if configs is None else configs)]
 

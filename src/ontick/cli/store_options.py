@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 from click.core import ParameterSource
 
+from ontick.checks import identifier
 from ontick.errors import CronError
 
 if TYPE_CHECKING:
@@ -31,6 +32,11 @@ def store_options(command: Command) -> Command:
         help="The app, where several share a database.",
     )
     return store(namespace(command))
+
+
+def check_name(ctx: click.Context, param: click.Parameter, text: str | None) -> str | None:
+    """For an argument that is looked up in the store, whose driver may not take other text."""
+    return text and identifier(text, param.human_readable_name)
 
 
 def given_scheduler() -> "Scheduler | None":

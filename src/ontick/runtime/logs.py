@@ -118,6 +118,8 @@ def write(level: int, trouble: Trouble, repeats: int = 0, scope: str = "") -> No
             "attempt": run.attempt,
             "duration": None if run.duration is None else run.duration.total_seconds(),
         }
+    if error is not None:
+        extra["error"] = summarise(error)
     if repeats > 1:
         what += f" ({scope}the latest of {repeats} like it since the last record)"
     try:

@@ -1,0 +1,52 @@
+"""How the commands show a run: as JSON, as a table's cell, and in a line."""
+
+from ontick.cli.output import Coloured, to_cell
+from ontick.errors import summarise
+from ontick.masking import mask
+from ontick.run import Outcome, Run, State
+
+_OUTCOME_COLOURS = {Outcome.succeeded: "green", Outcome.failed: "red", Outcome.timed_out: "red"}
+_FIELDS = (
+    *("id", "job", "state", "reason", "scheduled_at", "last_scheduled_at", "started_at", "finished_at"),
+    *("outcome", "is_final", "duration", "attempt", "host", "waits_for", "starts_at"),
+)
+
+
+def error_of(run: Run) -> str | None:
+    return None if run.error is None else summarise(run.error)
+
+
+def fields_of(run: Run) -> dict[str, object]:
+    return {field: getattr(run, field) for field in _FIELDS} | {"error": error_of(run)}
+
+
+def all_fields_of(run: Run) -> dict[str, object]:
+    return fields_of(run) | {"traceback": run.traceback and mask(run.traceback), "output": mask(run.output)}
+
+
+def outcome_cell(outcome: Outcome | None) -> Coloured:
+    return Coloured(outcome, outcome and _OUTCOME_COLOURS.get(outcome, "yellow"))
+
+
+def waiting_for(run: Run) -> str | None:
+    return f"{run.waits_for}, at {to_cell(run.starts_at)}" if run.starts_at else run.waits_for
+
+
+def rest_of_stretch(run: Run) -> str | None:
+    """For the one record of several missed ticks."""
+    is_stretch = run.last_scheduled_at != run.scheduled_at
+    return f"with each tick through {to_cell(run.last_scheduled_at)}" if is_stretch else None
+
+
+def describe(run: Run) -> str:
+    """Which run it is, and how it stands."""
+    if run.state is State.waiting:
+        how = f"waiting for {waiting_for(run)}"
+    elif run.state is State.running:
+        how = f"running on {run.host} since {to_cell(run.started_at)}"
+    elif run.duration is None:
+        how = ", ".join(filter(None, [run.outcome, rest_of_stretch(run)]))
+    else:
+        how = f"{run.outcome} after {to_cell(run.duration)} on {run.host}"
+    attempt = f", attempt {run.attempt}" if run.attempt > 1 else ""
+    return to_cell(f"Run {run.id} of {run.job} for {to_cell(run.scheduled_at)}{attempt}: {how}")

@@ -1,0 +1,182 @@
+"""`ps`, `logs`, `history`, `cancel`, `rerun`, `backfill` and `enqueue`, beside a running scheduler."""
+
+import json
+import logging
+import subprocess
+import time
+from threading import Event
+
+import pytest
+from click.testing import CliRunner
+
+from ontick import Scheduler, current_run
+from ontick.cli import main
+from ontick.cli.output import plain_text
+from ontick.cli.transcript import overlap
+from tests.cli.support import COMMAND, environment
+from tests.support import wait_until
+
+pytest.importorskip("sqlalchemy")
+
+log = logging.getLogger("app")
+
+
+class App:
+    def __init__(self, url):
+        self.url, self.go, self.is_broken = url, Event(), True
+        self.scheduler = scheduler = Scheduler(store=url, time_zone="Asia/Tokyo", grace="0s")
+        scheduler.add("0 3 1 1 *", self.report, name="report", retries=1, retry_delay="1ms")
+        scheduler.add("0 3 1 1 *", self.slow, name="slow")
+        scheduler.task("mail")(lambda to: log.warning("to %s", to))
+
+    def report(self):
+        log.warning(
+            "for %d, \x1b[31mattempt\x1b]0;title\x07 %d",
+            current_run().scheduled_at.year,
+            current_run().attempt,
+        )
+        if self.is_broken:
+            raise KeyError("gone") from OSError("no disk")
+
+    def slow(self):
+        log.warning("begun")
+        while not (self.go.is_set() or current_run().is_cancelled):
+            time.sleep(0.01)
+        log.warning("ended")
+
+    def ontick(self, *arguments, code=0):
+        result = CliRunner().invoke(main, [*arguments, "--store", self.url], catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        return result
+
+    def data(self, *arguments, code=0):
+        return json.loads(self.ontick(*arguments, "--json", code=code).stdout)
+
+    def begin_slow(self):
+        id = self.scheduler.trigger("slow").id
+        wait_until(lambda: self.scheduler.get_run(id).output)
+        return id
+
+
+@pytest.fixture
+def app(tmp_path):
+    app = App(f"sqlite:///{tmp_path / 'jobs.db'}")
+    with app.scheduler:
+        yield app
+        app.go.set()
+
+
+def test_a_hanging_run_is_seen_and_cancelled(app):
+    assert app.ontick("ps").stderr == "Nothing is running or waiting.\n"
+    id = app.begin_slow()
+    [behind] = app.data("jobs", "trigger", "slow", "--scheduled-at", "2020-01-01 03:00")
+    assert behind["scheduled_at"] == "2020-01-01T03:00:00+09:00"
+    heading, first, second = app.ontick("ps", "slow").stdout.splitlines()
+    assert (first.split()[0], first[heading.index("STATE") :].split()[0]) == (id, "running")
+    assert second[heading.index("WAITS FOR") :] == "an earlier run of its job"
+    assert "There are more" in app.ontick("ps", "-n", "1").stderr
+    assert "see: ontick ps" in app.ontick("history", "slow").stderr
+    assert app.ontick("logs", "slow").stdout == "WARNING app: begun\n"
+    assert "was not run" in app.ontick("jobs", "trigger", "slow", code=1).stderr
+
+    cancelled = app.ontick("cancel", behind["id"], "999", id, code=2)
+    assert cancelled.stderr == "Error: there is no run with the id '999'\n"
+    assert cancelled.stdout.splitlines()[0].endswith(": cancelled")
+    wait_until(lambda: not app.data("ps"))
+    assert {run["id"] for run in app.data("history", "--outcome", "cancelled")} == {id, behind["id"]}
+
+
+def test_a_failure_is_explained_and_run_again(app):
+    waited = app.ontick("jobs", "trigger", "report", "--scheduled-at", "2020-01-01T03:00", "--wait", code=1)
+    assert waited.stdout.count("KeyError: 'gone'") == waited.stdout.count("OSError: no disk") == 2
+    assert "for 2020, attempt ]0;title  2\n" in waited.stdout
+    last, first = app.data("history", "report", "--outcome", "failed", "--since", "1h")
+    assert (first["is_final"], last["is_final"], last["id"]) == (False, True, first["id"])
+    assert app.ontick("logs", last["id"]).stdout == app.ontick("logs", "report").stdout == waited.stdout
+    assert "no disk" in app.data("logs", "report")[1]["traceback"]
+    assert app.ontick("cancel", last["id"]).stdout.endswith("; it had already ended\n")
+
+    app.is_broken = False
+    [again] = app.data("rerun", last["id"], "--wait")
+    assert (again["outcome"], again["scheduled_at"]) == ("succeeded", last["scheduled_at"])
+    assert app.data("history", "--since", "2999-01-01") == app.data("history", "--before", "2001-01-01") == []
+
+
+def test_output_is_followed_from_another_process(app):
+    id = app.begin_slow()
+    command = [*COMMAND, "logs", "slow", "--follow", "--store", app.url]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, env=environment(), text=True, **pipes) as process:
+        first = process.stdout.readline()
+        app.go.set()
+        rest, headings = process.communicate(timeout=30)
+    assert (first, rest, process.returncode) == ("WARNING app: begun\n", "WARNING app: ended\n", 0)
+    assert [line.split(": ")[1].split()[0] for line in headings.splitlines()] == ["running", "succeeded"]
+    assert headings.startswith(f"Run {id} of slow")
+
+
+def test_a_backfill_fills_only_the_holes(app):
+    app.is_broken = False
+    app.ontick("jobs", "trigger", "report", "--scheduled-at", "2021-01-01 03:00", "--wait")
+    backfill = ("backfill", "report", "2020-01-01", "2022-01-01")
+    assert (
+        app.ontick(*backfill, "--dry-run").stdout == "2020-01-01 03:00:00+09:00\n2022-01-01 03:00:00+09:00\n"
+    )
+    assert len(app.data(*backfill, "--dry-run", "--rerun")) == 3
+    assert (len(app.data("history")), app.data("ps")) == (1, [])
+    assert "Added 2 runs" in app.ontick(*backfill).stderr
+    wait_until(lambda: not app.data("ps"))
+    assert [run["scheduled_at"][:4] for run in app.data("history")] == ["2022", "2020", "2021"]
+    assert "nothing to run" in app.ontick(*backfill).stderr
+
+
+def test_a_task_is_enqueued(app):
+    assert app.ontick("enqueue", "mail", "--payload", '{"to": 7}', "--wait").stdout == "WARNING app: to 7\n"
+    assert "waits for its time" in app.ontick("enqueue", "mail", "--at", "1h").stderr
+    assert app.ontick("logs", "mail").stdout == "WARNING app: to 7\n"
+    assert "has the task 'mial'" in app.ontick("enqueue", "mial").stderr
+
+
+def test_a_job_may_be_named_like_an_id(app):
+    app.go.set()
+    [run] = app.data("jobs", "trigger", "slow", "--wait")
+    app.scheduler.add("@yearly", lambda: None, name=run["id"])
+    assert "add --id or --name" in app.ontick("logs", run["id"], code=2).stderr
+    assert "begun" in app.ontick("logs", run["id"], "--id").stdout
+    assert "has not run yet" in app.ontick("logs", run["id"], "--name").stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("ps reprot", "did you mean 'report'?"),
+        ("history mial", "did you mean 'mail'?"),
+        ("logs reprot", "did you mean 'report'?"),
+        ("logs 999", "no run with the id '999'"),
+        ("rerun report", "no run with the id 'report'"),
+        ("history --since yesterday", "neither a duration"),
+        ("backfill report 2021-01-01 2020-01-01", "before its start"),
+        ("backfill report March", "must be a date"),
+        ("jobs trigger report --scheduled-at soon", "must be a date"),
+    ],
+)
+def test_a_mistake_is_named(app, command, cause):
+    assert cause in app.ontick(*command.split(), code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "seen"),
+    [
+        ("", "a\n", 0),
+        ("a\n", "a\nb\n", 2),
+        ("a\nb\na\nc\n", "a\nc\nd\n", 4),
+        ("a\n", "b\n", 0),
+        ("a\n", "a\na\n", 2),
+    ],
+)
+def test_following_skips_what_it_has_shown(old, new, seen):
+    assert overlap(old, new) == seen
+
+
+def test_stored_text_keeps_only_its_lines_and_tabs():
+    assert plain_text("\x1b[2J\x1b[1ma\tb\r\n10%\r20%\x08\x9bc\n") == "a\tb\n10%\n20%  c\n"
