@@ -134,6 +134,7 @@ def test_a_restart_of_postgres_fails_no_later_call_and_holds_up_no_stop(new_clus
         assert not stopping.is_alive()
 
 
+@pytest.mark.parametrize("store", ["postgresql"], indirect=True)
 def test_a_lease_that_runs_out_says_why_its_tick_is_cancelled(store, caplog):
     began, cancelled = threading.Event(), threading.Event()
 

@@ -84,14 +84,16 @@ def test_a_frequent_job_is_pruned_without_losing_a_rare_one_or_repeating_a_tick(
     assert all(earlier < later for earlier, later in pairwise(times))
 
 
-def test_old_runs_are_pruned(store):
-    one_run(store, print)
+def test_old_runs_are_pruned_by_their_own_jobs_retention(store):
+    for name, keep_for in (("long", "32d"), ("usual", "30d")):
+        with store.scheduler(keep_for=keep_for) as scheduler:
+            scheduler.add(NEVER, print, name=name, wait_for_completion=False)
+            for _ in range(3):
+                scheduler.trigger(name)
+            wait_until(lambda name=name, scheduler=scheduler: len(scheduler.history(name)) == 3)
     store.sql("UPDATE ontick_runs SET finished_at = finished_at - :age", age=31 * 86400 * 10**6)
-    with store.scheduler(keep_for="32d") as scheduler:
-        scheduler.add(NEVER, print, name="new", run_on_init=True)
-        wait_until(lambda: len(scheduler.history()) == 2)
-    with store.scheduler() as scheduler:
-        wait_until(lambda: [run.job for run in scheduler.history()] == ["new"])
+    with store.scheduler(keep_for="1h") as scheduler:
+        wait_until(lambda: [run.job for run in scheduler.history()] == ["usual", "long", "long", "long"])
 
 
 def test_a_registered_job_that_is_over_goes_with_its_last_run(store):
@@ -113,5 +115,5 @@ def test_a_registered_job_that_is_over_goes_with_its_last_run(store):
     scheduler.pause("paused")
     scheduler.trigger("waiting")
     with store.scheduler() as other:
-        wait_until(lambda: len(other.history()) == 1)
+        wait_until(lambda: sorted(run.job for run in other.history()) == ["paused", "recent", "recurring"])
         assert [job.name for job in other.jobs] == kept
