@@ -60,7 +60,8 @@ ALTER TABLE {runs} ADD COLUMN traceback text;
 ALTER TABLE {runs} ADD COLUMN output text;
 CREATE INDEX {name runs_run} ON {runs} (run) WHERE run IS NOT NULL;
 CREATE INDEX {name runs_finished} ON {runs} (finished_at);
-CREATE INDEX {name runs_outcome} ON {runs} (outcome, id) WHERE outcome <> 'succeeded';
+CREATE INDEX {name runs_outcome} ON {runs} (outcome, finished_at, id) WHERE outcome <> 'succeeded';
+CREATE INDEX {name runs_job_outcome} ON {runs} (job, outcome, finished_at, id) WHERE outcome <> 'succeeded';
 
 -- The live processes. One lease covers all of a process's claims.
 CREATE TABLE {workers} (
@@ -99,7 +100,8 @@ ALTER TABLE {queue} SET (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_t
 _DOWN = """
 DROP TABLE {queue}; DROP TABLE {workers}; DROP TABLE {declarations}; DROP TABLE {tasks}; DROP TABLE
 {retention}; DROP TABLE {failures}; DROP TABLE {notes}; DROP INDEX {index runs_run}; DROP INDEX {index
-runs_finished}; DROP INDEX {index runs_outcome}; ALTER TABLE {jobs} DROP COLUMN schedule; ALTER TABLE {runs}
+runs_finished}; DROP INDEX {index runs_outcome}; DROP INDEX {index runs_job_outcome};
+ALTER TABLE {jobs} DROP COLUMN schedule; ALTER TABLE {runs}
 DROP COLUMN run; ALTER TABLE {runs} DROP COLUMN reason; ALTER TABLE {runs} DROP COLUMN is_final; ALTER TABLE
 {runs} DROP COLUMN timing; ALTER TABLE {runs} DROP COLUMN payload; ALTER TABLE {runs} DROP COLUMN traceback;
 ALTER TABLE {runs} DROP COLUMN output

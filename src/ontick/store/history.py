@@ -13,11 +13,14 @@ from ontick.masking import mask
 from ontick.run import Outcome, Reason, Run, RunRecord, State
 from ontick.runtime.backend import RunQuery
 from ontick.schedule import Timeline
-from ontick.store.sql import News, Transaction, maybe_seconds, micros
+from ontick.store.sql import News, Transaction, maybe_micros, maybe_seconds, micros
 from ontick.store.timing import read_run
 
 LONGEST_RESULT = 4000  # for a job's run. An enqueued run's result is someone's answer, and may be far longer.
-_MANY = 5000  # runs under one name, above which its index is no use for a filter
+_DISORDER = 10_000
+# For a query that is ordered by `job` first. Given `job = :name`, PostgreSQL may read all history backwards
+# in the hope of soon meeting a name that is common, though all its runs are old.
+_NAMED = "job {in names:text}"
 
 
 class Skipped(NamedTuple):
@@ -64,40 +67,47 @@ def skip(tx: Transaction, skipped: Sequence[Skipped], host: str) -> list[Run]:
 
 
 def read(tx: Transaction, query: RunQuery, zone: tzinfo) -> list[Run]:
-    """Newest first.
+    """Newest first, in the order of whichever index leads straight to the runs that are wanted.
 
-    A job's runs are few, so its index serves any filter. A task's may be millions, so there a filter
-    uses its own index: that of the outcomes other than success, or that of the finishing times.
+    Outcomes other than success have their own indexes, by finishing time. The index of names is in the order
+    of recording, as it is written for every run, so there times are first turned into ids.
     """
     name, limit, outcome, since, before = query
-    is_timed = since is not None or isinstance(before, float)
-    is_picky = is_timed or outcome not in (None, Outcome.succeeded)
-    by_job = name is not None and not (is_picky and _has_many(tx, name))
-    terms, order = ["true"], "finished_at DESC, id DESC" if is_timed and not by_job else "id DESC"
-    if name is not None:
-        terms.append("job = :name" if by_job else "job || '' = :name")
-    if outcome is not None:
-        terms.append(f"outcome = '{Outcome(outcome)}'")
-        if outcome is not Outcome.succeeded and not by_job:
-            terms.append("outcome <> 'succeeded'")
-            order = "id DESC"
-    finished = "finished_at + 0" if by_job else "finished_at"
-    last = None if isinstance(before, Run) or before is None else micros(before)
-    if since is not None:
-        terms.append(f"{finished} >= :since")
-    if last is not None:
-        terms.append(f"{finished} < :last")
-    last_id = None
+    first, last, last_id = maybe_micros(since), None, None
     if isinstance(before, Run):
-        [(last_id, last)] = [
-            (row[0], row[9]) for row in _attempts(tx, before.id) if row[6] == before.attempt
-        ][-1:] or [(0, 0)]
-        terms.append("id < :last_id" if order == "id DESC" else "(finished_at, id) < (:last, :last_id)")
+        rows = [row for row in _attempts(tx, before.id) if row[6] == before.attempt]
+        if rows:
+            last_id, last = rows[-1][0], rows[-1][9]
+        elif before.finished_at:  # it has been pruned since
+            last = micros(before.finished_at.timestamp())
+    else:
+        last = maybe_micros(before)
+    is_success = outcome in (None, Outcome.succeeded)
+    by_id = is_success and (name is not None or (first is None and (last is None or last_id is not None)))
+    finished = "finished_at + 0" if by_id else "finished_at"
+    terms, order = ["true"], "id DESC" if by_id else "finished_at DESC, id DESC"
+    if name is not None:
+        terms.append(_NAMED)
+        order = f"job DESC, {order}"
+    if outcome is not None:
+        terms.append(
+            f"outcome = '{Outcome(outcome)}'" + ("" if is_success else " AND outcome <> 'succeeded'")
+        )
+    if first is not None:
+        terms.append(f"{finished} >= :first")
+    if last_id is not None:
+        terms.append("id < :last_id" if by_id else "(finished_at, id) < (:last, :last_id)")
+    elif last is not None:
+        terms.append(f"{finished} < :last")
+    floor = ceiling = None
+    if by_id and name is not None:
+        if floor := first and _id_beyond(tx, name, first, is_later=False):
+            terms.append("id > :floor")
+        if ceiling := last and not last_id and _id_beyond(tx, name, last, is_later=True):
+            terms.append("id < :ceiling")
     statement = f"SELECT {_COLUMNS} FROM {{runs}} WHERE {' AND '.join(terms)} ORDER BY {order} LIMIT :limit"
-    found = tx.all(
-        statement, name=name, limit=limit, since=since and micros(since), last=last, last_id=last_id
-    )
-    return [_run(row, zone) for row in found]
+    bounds = {"first": first, "last": last, "last_id": last_id, "floor": floor, "ceiling": ceiling}
+    return [_run(row, zone) for row in tx.all(statement, names=[name], limit=limit, **bounds)]
 
 
 def attempts(tx: Transaction, id: str, zone: tzinfo) -> list[Run]:
@@ -122,10 +132,11 @@ def own_copy(tx: Transaction, id: str) -> tuple[str, str | None]:
 
 def last_started(tx: Transaction, name: str) -> int | None:
     """The scheduled time of the job's latest finished run that began."""
-    statement = """
-        SELECT scheduled_at FROM {runs} WHERE job = :name AND started_at IS NOT NULL ORDER BY id DESC LIMIT 1
+    statement = f"""
+        SELECT scheduled_at FROM {{runs}} WHERE {_NAMED} AND started_at IS NOT NULL
+        ORDER BY job DESC, id DESC LIMIT 1
     """
-    return tx.value(statement, name=name)  # type: ignore[no-any-return]
+    return tx.value(statement, names=[name])  # type: ignore[no-any-return]
 
 
 def succeeded_ticks(tx: Transaction, name: str) -> list[int]:
@@ -181,10 +192,24 @@ _SHORT = _Short()
 _SHORT.maxstring = _SHORT.maxother = 1000
 
 
-def _has_many(tx: Transaction, name: str) -> bool:
-    return bool(
-        tx.value("SELECT 1 FROM {runs} WHERE job = :name LIMIT 1 OFFSET :many", name=name, many=_MANY)
-    )
+def _id_beyond(tx: Transaction, name: str, moment: int, *, is_later: bool) -> int | None:
+    """An id past which every run of this name finished later than `moment`, or else earlier.
+
+    Runs are recorded in about the order in which they finish, and this allows `_DISORDER` places for "about".
+    None if the name has fewer runs than that on that side, which are then quick to read.
+    """
+    side, furthest, way = (">=", "max", "ASC") if is_later else ("<", "min", "DESC")
+    nearest = f"""
+        SELECT {furthest}(id) FROM (
+            SELECT id FROM {{runs}} WHERE finished_at {side} :moment ORDER BY finished_at {way} LIMIT 100
+        ) AS nearest
+    """
+    beyond = f"""
+        SELECT id FROM {{runs}} WHERE {_NAMED} AND id {side} :id ORDER BY job {way}, id {way}
+        LIMIT 1 OFFSET :places
+    """
+    id = tx.value(nearest, moment=moment)
+    return id and tx.value(beyond, names=[name], id=id, places=_DISORDER)  # type: ignore[no-any-return]
 
 
 def _attempts(tx: Transaction, id: str) -> list[Any]:
