@@ -324,10 +324,12 @@ def _run(row: Sequence[Any], everyone: Sequence[processes.Process] | None, now: 
         return Run(
             record._replace(waits_for="its time" if attempt == 1 else "its retry", starts=run_at / 1e6)
         )
+    elif everyone is not None and (needed := unserved(lane, everyone, now)):
+        waits_for = needed
     elif stage != turns.READY:
         waits_for = f"the lock {turn[5:]!r}" if turn.startswith("lock:") else "an earlier run of its job"
     else:
-        waits_for = "a worker" if everyone is None else unserved(lane, everyone, now) or "a worker"
+        waits_for = "a worker"
     return Run(record._replace(waits_for=waits_for))
 
 
