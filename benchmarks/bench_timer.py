@@ -14,6 +14,7 @@ import sys
 import time
 import tracemalloc
 from array import array
+from collections import Counter
 from functools import cache
 from itertools import combinations, islice
 from math import ceil
@@ -25,9 +26,9 @@ from benchmarks.report import Result
 
 ZONE = "America/New_York"
 SECONDS = 4
-OURS = ("CronJob", "Scheduler")
 
-stamps = array("d")
+stamps, heard = array("d"), array("b")
+LISTENED = "Scheduler with a listener"
 
 
 def tick():
@@ -52,18 +53,19 @@ def cron_job(_):
     return lambda minutes, tick: CronJob(expression(minutes), tick, start=True, time_zone=ZONE)
 
 
-def from_config(_):
-    from ontick import CronJob
-
-    return lambda minutes, tick: CronJob.from_config(
-        {"cronTime": expression(minutes), "onTick": tick, "start": True, "timeZone": ZONE}
-    )
-
-
 def scheduler(_):
     from ontick import Scheduler
 
     scheduler = Scheduler(time_zone=ZONE)
+    scheduler.start()
+    return lambda minutes, tick: scheduler.add(expression(minutes), tick)
+
+
+def listened(_):
+    from ontick import Scheduler
+
+    scheduler = Scheduler(time_zone=ZONE)
+    scheduler.add_listener(lambda run: heard.append(run.outcome == "succeeded"))
     scheduler.start()
     return lambda minutes, tick: scheduler.add(expression(minutes), tick)
 
@@ -88,8 +90,8 @@ def aiocron(_):
 
 CONTENDERS = {
     "CronJob": cron_job,
-    "from_config": from_config,
     "Scheduler": scheduler,
+    LISTENED: listened,
     "APScheduler": apscheduler,
     "aiocron": aiocron,
 }
@@ -109,22 +111,47 @@ def different_minutes(count):
 async def load(contender, jobs, is_async, different):
     add, function = CONTENDERS[contender](is_async), async_tick if is_async else tick
     fields = different_minutes(jobs) if different else ["*"] * jobs
-    memory = psutil.Process().memory_info().rss
-    kept = [add(minutes, function) for minutes in fields]
+    for minutes in fields:
+        add(minutes, function)
     start = ceil(time.time()) + 2
     await asyncio.sleep(start - 0.01 - time.time())
     cpu, count = time.process_time(), len(stamps)
     await asyncio.sleep(start + SECONDS - 0.01 - time.time())
     cpu, count = time.process_time() - cpu, len(stamps) - count
-    memory = psutil.Process().memory_info().rss - memory - len(stamps) * stamps.itemsize
     await asyncio.sleep(0.01)
     lateness = sorted(stamp % 1 for stamp in stamps[:] if start <= stamp < start + SECONDS)
     return {
         "cpu": cpu / max(count, 1) * 1e6,
         "p99": lateness[len(lateness) * 99 // 100] * 1000 if lateness else 1000,
         "lost": max(0, 100 - 100 * len(lateness) / (jobs * SECONDS)),
-        "bytes": memory / len(kept),
     }
+
+
+async def stall(jobs):
+    """Seconds from the end of a one-second stall until a second in which every tick ran begins."""
+    add = listened(False)
+    for _ in range(jobs):
+        add("*", tick)
+    await asyncio.sleep(2.9 - time.time() % 1)
+    subprocess.run(f"kill -STOP {os.getpid()}; sleep 1; kill -CONT {os.getpid()}", shell=True)
+    resumed = time.time()
+    await asyncio.sleep(10)
+    counts = Counter(map(int, stamps[:]))
+    seconds = range(ceil(resumed), int(time.time()))
+    unsteady = [second for second in seconds if counts[second] != jobs]
+    return max(unsteady, default=resumed - 1) + 1 - resumed
+
+
+async def overload(jobs):
+    """Ticks run a second, and how much memory grew in the last six of nine seconds."""
+    add = listened(False)
+    for _ in range(jobs):
+        add("*", int)
+    await asyncio.sleep(3)
+    memory, ran, began = psutil.Process().memory_info().rss, heard.count(True), time.time()
+    await asyncio.sleep(6)
+    rate = (heard.count(True) - ran) / (time.time() - began)
+    return {"rate": rate, "growth": (psutil.Process().memory_info().rss - memory) / 1e6}
 
 
 async def size(contender):
@@ -193,30 +220,43 @@ def against(work, unit, ours, peers, times=None):
     return Result(work, unit, ours, peers, f"{times}x", ours * times <= min(peers.values()))
 
 
-def compare_load(what, is_async, different, cpu_times=None, p99_times=None):
+def compare_load(what, is_async, different, targets, p99_times=None):
+    """`targets` has, for each of ours, how many times less CPU than the best peer it should take."""
     peers = {peer: trial(load, peer, 10_000, is_async, different) for peer in ("APScheduler", "aiocron")}
-    for ours in OURS:
+    cpu, p99 = ({peer: each[key] for peer, each in peers.items()} for key in ("cpu", "p99"))
+    for ours, times in targets.items():
         figures, work = trial(load, ours, 10_000, is_async, different), f"{what}, {ours}"
-        cpu, p99, lost = ({peer: each[key] for peer, each in peers.items()} for key in ("cpu", "p99", "lost"))
-        yield against(f"{work}: CPU a tick", "µs", figures["cpu"], cpu, cpu_times)
-        yield against(f"{work}: p99 lateness", "ms", figures["p99"], p99, p99_times)
-        yield Result(f"{work}: ticks lost", "%", figures["lost"], lost, "none", not figures["lost"])
+        yield against(f"{work}: CPU a tick", "µs", figures["cpu"], cpu, times)
+        if p99_times and ours == "Scheduler":
+            yield against(f"{work}: p99 lateness", "ms", figures["p99"], p99, p99_times)
+        if figures["lost"]:
+            yield Result(f"{work}: ticks lost", "%", figures["lost"], {}, "none", False)
 
 
 def measure():
-    yield from compare_load("10,000 jobs due every second", False, False, 10, 10)
-    yield from compare_load("10,000 coroutine jobs", True, False, 3)
-    yield from compare_load("10,000 different schedules", False, True)
-    for ours in OURS:
-        figures, work = trial(load, ours, 100_000, False, False), f"100,000 jobs due every second, {ours}"
-        yield Result(f"{work}: ticks lost", "%", figures["lost"], {}, "none", not figures["lost"])
-        yield Result(f"{work}: p99 lateness", "ms", figures["p99"])
-        held, peak = trial(size, ours), figures["bytes"]
-        yield Result(f"{work}: memory a job, between ticks", "B", held, {}, "under 1 kB", held < 1000)
-        yield Result(f"{work}: resident memory a job, with a tick of each in line", "B", peak)
+    targets = {"CronJob": 10, "Scheduler": 10, LISTENED: 5}
+    yield from compare_load("10,000 jobs due every second", False, False, targets, 10)
+    yield from compare_load("10,000 coroutine jobs", True, False, {"Scheduler": 8})
+    yield from compare_load("10,000 different schedules", False, True, {"Scheduler": 10})
+    work = f"100,000 jobs due every second, {LISTENED}"
+    lost = trial(load, LISTENED, 100_000, False, False)["lost"]
+    yield Result(f"{work}: ticks lost", "%", lost, {}, "none", not lost)
+    seconds = trial(stall, 100_000)
+    yield Result(f"{work}: on time again after a 1 s stall", "s", seconds, {}, "3 s", seconds <= 3)
+    figures = trial(overload, 200_000)
+    work = f"200,000 jobs due every second, more than it can run ({figures['rate']:,.0f} a second run)"
+    yield Result(
+        f"{work}: memory growth in 6 s",
+        "MB",
+        max(figures["growth"], 0),
+        {},
+        "100,000 run",
+        figures["rate"] >= 100_000,
+    )
+    held = trial(size, "Scheduler")
+    yield Result("memory a job, between ticks", "B", held, {}, "under 1 kB", held < 1000)
     peers = {"APScheduler": trial(adding, "APScheduler")}
-    for ours in ("CronJob", "from_config", "Scheduler"):
-        yield against(f"make and start a job, {ours}", "µs", trial(adding, ours), peers)
+    yield against("make and start a job", "µs", trial(adding, "Scheduler"), peers)
     yield Result("200 blocking ticks due together: the last begins after", "ms", trial(burst, "CronJob"))
     yield Result("a year of a daily job on `VirtualClock`", "ms", trial(virtual_year, "CronJob"))
     peers = {"APScheduler": import_time("from apscheduler.schedulers.background import BackgroundScheduler")}

@@ -71,8 +71,7 @@ class Fleet(contextlib.ExitStack):
     def finish(self):
         """Let nothing more come due, and stop when the last claim is settled."""
         admin = self.store.scheduler()
-        for job in admin.jobs:
-            admin.pause(job.name)
+        self.store.sql("UPDATE ontick_jobs SET next_due = NULL")  # a pause would also hold back the reruns
         wait_until(lambda: self.store.count("queue") == 0, 60)
         self.stop(*self.processes)
         return admin.history(limit=10**6)
@@ -97,6 +96,8 @@ class Fleet(contextlib.ExitStack):
             if run.outcome == "succeeded"
         }
         assert set(began.values()) == {1}
-        assert succeeded <= began.keys() <= succeeded | abandoned
+        # A tick that outlived its lease, and that nobody took over, succeeds as the attempt after its own.
+        outlived = {(job, at, attempt + 1) for job, at, attempt in abandoned & began.keys()}
+        assert succeeded - outlived <= began.keys() <= succeeded | abandoned
         assert all((job, at, attempt - 1) in abandoned for job, at, attempt in began if attempt > 1)
         return abandoned
