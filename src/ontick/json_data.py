@@ -22,6 +22,7 @@ def json_text(value: object, name: str) -> str:
     return text
 
 
+_LEAVES = frozenset([str, int, float, bool, type(None)])
 _TEXT = frozenset([str])
 _INSTEAD = {
     "datetime": "write value.isoformat()",
@@ -53,11 +54,14 @@ def _refuse(part: object) -> Any:
 _encode = json.JSONEncoder(default=_refuse, allow_nan=False, separators=(",", ":")).encode
 
 
-def _check_keys(value: object) -> None:
+def _check_keys(value: Any) -> None:
     """JSON would turn other keys into text, and the task would get something else than it was given."""
-    if isinstance(value, Mapping):
+    if isinstance(value, dict | Mapping):
         if not all(isinstance(key, str) for key in value):
             raise TypeError("its keys must be text")
-        value = list(value.values())
-    for part in value if isinstance(value, list | tuple) else ():
-        _check_keys(part)
+        value = value.values()
+    elif not isinstance(value, list | tuple):
+        return
+    for part in value:
+        if type(part) not in _LEAVES:
+            _check_keys(part)

@@ -29,7 +29,7 @@ _IMPORT_PATH = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 class _Checked:
     """Room for what was worked out to check a config, outside the fields that are compared and stored."""
 
-    __slots__ = ("_command",)
+    __slots__ = ("_command", "_options")
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -158,7 +158,9 @@ class JobConfig(_Checked):
 
     def _plain_timing(self) -> dict[str, Any]:
         cron_time, options = checked_timing(self, None)
-        plain = self._plain_policy() if options else {}
+        plain = {} if _UNPLAIN.isdisjoint(options) else self._plain_policy()
+        if "start_at" not in options and "end_at" not in options:  # which depend on the scheduler's zone
+            plain["_options"] = options
         return plain | {
             "cron_time": cron_time.source if isinstance(cron_time.source, str) else str(cron_time),
             "time_zone": None if cron_time.time_zone is None else zone_name(timeline_of(cron_time).zone),
@@ -206,6 +208,7 @@ class JobConfig(_Checked):
 
 
 _DEFAULTS = {field.name: field.default for field in fields(JobConfig)}
+_UNPLAIN = frozenset(["time_limit", "retry_delay", "jitter", "start_at", "end_at"])
 _of_policy = attrgetter(*Policy._fields)
 # Stored jobs are found by their fingerprints, which do not count an option that is given its default.
 _NOT_IN_FINGERPRINT = [
@@ -221,6 +224,8 @@ def checked_timing(config: JobConfig, default_zone: Zone | None) -> tuple[CronTi
     """A config's schedule, and those options for running that it gives."""
     zone = default_zone if config.time_zone is None and config.utc_offset is None else config.time_zone
     cron_time = to_cron_time(config.cron_time, zone, config.utc_offset, config.days)
+    if (options := getattr(config, "_options", None)) is not None:
+        return cron_time, options
     given = {
         key: value for key, value in zip(Policy._fields, _of_policy(config), strict=True) if value is not None
     }

@@ -46,10 +46,11 @@ class PrivateLine:
     def __init__(self, on_notice: Callable[[], object]) -> None:
         self.on_notice = on_notice
         self.pooled: Any = None
+        self.kept: dict[str, Any] = {}
         self.socket: int | None = None  # which becomes readable when a notification comes, if it is listening
 
     def close(self) -> None:
-        pooled, self.pooled, self.socket = self.pooled, None, None
+        pooled, self.pooled, self.kept, self.socket = self.pooled, None, {}, None
         if pooled:
             pooled.invalidate()
 
@@ -204,7 +205,10 @@ class Database:
     ) -> tuple[Any, Callable[[str, Any], list[Any]], int | None, bool]:
         pooled = (line and line.pooled) or self._engine.raw_connection()
         connection: Any = pooled.dbapi_connection
-        cursor, had_autocommit = connection.cursor(), connection.autocommit
+        # A cursor that is used again has its statement and its converters ready.
+        kept = line.kept if line else pooled.info if self._is_own else {}
+        cursor = kept.get("cursor") or kept.setdefault("cursor", connection.cursor())
+        had_autocommit = connection.autocommit
         # The server's own timeout comes first, as its error says more.
         deadline = Deadline(
             patience + 1, partial(hang_up, connection) if hasattr(connection, "fileno") else bool

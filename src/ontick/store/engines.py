@@ -73,6 +73,7 @@ def _create(written: DatabaseUrl) -> Engine:
         # In a SQL_ASCII database's own encoding, psycopg would give bytes for text.
         creator=lambda: connect(written, client_encoding="UTF8"),
         isolation_level=ISOLATION,
+        pool_reset_on_return=None,  # `Database` ends each transaction itself
     )
     _limit_first_queries(engine)
     return engine
