@@ -135,7 +135,7 @@ class Runner:
 
     def halt(self) -> None:
         """Begin nothing more."""
-        self._is_halted = True
+        self._is_halted, self._alone = True, None
 
     def forget(self) -> None:
         """In a forked child: every run belongs to the parent."""
