@@ -23,8 +23,8 @@ def run_once(target: str | None, name: str, console: "Console", **reading: Any) 
     if not target or is_import_path(target):
         raise CronError("--once needs a file of jobs; for a job in a store, use `ontick jobs trigger`")
     job = _find(open_provider(target, **reading).get_configs(), name)
-    no_more_ticks = {"start_at": None, "end_at": AT_START["end_at"]}
-    job = job.replace(start=True, run_on_init=True, retries=0, jitter=None, **no_more_ticks)
+    job = job.replace(start=True, run_on_init=True, retries=0, jitter=None)
+    job = job.replace(start_at=None, end_at=AT_START["end_at"])  # so that it has no more ticks
     scheduler = Scheduler(
         config_provider=MemoryConfigProvider([job]),
         time_zone=reading["time_zone"],

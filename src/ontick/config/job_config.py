@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from datetime import date, timedelta
 from operator import attrgetter
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, Unpack, cast
 
 from ontick.checks import flag, identifier, to_date, to_day
 from ontick.durations import Duration, to_text
 from ontick.errors import CronError
 from ontick.json_data import json_text
-from ontick.runtime.options import read_options
+from ontick.runtime.options import ScheduleOptions, read_options
 from ontick.runtime.policy import Missed, OnCrash, Policy, check_options, to_policy
 from ontick.runtime.spec import Schedule, to_cron_time
 from ontick.schedule import CronTime, Days, timeline_of
@@ -24,6 +24,17 @@ from ontick.ticks.shell import ShellCommand
 Plain: TypeAlias = str | Mapping[str, Any]
 
 _IMPORT_PATH = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
+
+
+class ConfigOptions(ScheduleOptions, total=False):
+    """The parameters of `JobConfig`."""
+
+    cron_time: Schedule
+    on_tick: Plain | None
+    task: str | None
+    payload: Mapping[str, Any] | None
+    on_complete: Plain | None
+    error_handler: Plain | None
 
 
 class _Checked:
@@ -119,14 +130,14 @@ class JobConfig(_Checked):
         """What was given, ready for JSON. A database URL is given as it was written."""
         return {key: value for key, default in _DEFAULTS.items() if (value := getattr(self, key)) != default}
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, **changes: Unpack[ConfigOptions]) -> Self:
         """A copy with these changes, under the same name.
 
         Args:
             **changes: Parameters of `JobConfig`.
         """
         read_options(changes, _DEFAULTS)
-        return replace(self, **changes)
+        return replace(self, **cast(dict[str, Any], changes))
 
     def timing(self, default_zone: Zone | None) -> tuple[CronTime, Policy]:
         """The schedule and the run policy.
