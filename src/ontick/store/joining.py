@@ -74,9 +74,11 @@ async def with_async(given: Any, action: Callable[[object], Result]) -> Result:
     async def execute(sql: str, parameters: Any) -> list[Any]:
         if not is_awaited:  # the caller was cancelled, and may be in another transaction by now
             raise asyncio.CancelledError
-        cursor = await given.cursor() if is_sqlite else _psycopg_cursor(given, "AsyncCursor")
+        cursor = await given.cursor() if is_sqlite else _plain_cursor(given)
+        if is_sqlite:
+            cursor.row_factory = None
         await cursor.execute(sql, parameters)
-        return [] if cursor.description is None else list(map(tuple, await cursor.fetchall()))
+        return [] if cursor.description is None else list(await cursor.fetchall())
 
     def wait(step: Awaitable[list[Any]]) -> list[Any]:
         return asyncio.run_coroutine_threadsafe(step, loop).result()  # type: ignore[arg-type]
@@ -117,21 +119,22 @@ def transaction(joined: Joined, place: Place, now: int | None, *, is_single: boo
 
 def _bracket(joined: Joined, *, is_single: bool) -> tuple[list[str], list[str], list[str]]:
     """The statements that begin our part, end it, and undo it."""
-    connection, opening = joined.connection, []
+    connection = joined.connection
     if joined.dialect == "sqlite":
         driver = getattr(connection, "driver_connection", connection)
         is_open, begin = driver.in_transaction, "BEGIN IMMEDIATE"
         commits_itself = connection.isolation_level is None or getattr(driver, "autocommit", None) is True
-        opening = [] if is_open else [begin]  # the driver would begin only before its first INSERT
+        if not (is_open or commits_itself):  # the driver would begin only before its first INSERT
+            return [begin], [], ["ROLLBACK"]
     else:
         is_open = bool(getattr(getattr(connection, "info", None), "transaction_status", 0))
         commits_itself, begin = connection.autocommit, "BEGIN"
     if commits_itself and not is_open:
         return ([], [], []) if is_single else ([begin], ["COMMIT"], ["ROLLBACK"])
     if is_single:
-        return opening, [], []
+        return [], [], []
     release = "RELEASE SAVEPOINT ontick"
-    return [*opening, "SAVEPOINT ontick"], [release], ["ROLLBACK TO SAVEPOINT ontick", release]
+    return ["SAVEPOINT ontick"], [release], ["ROLLBACK TO SAVEPOINT ontick", release]
 
 
 def _of_driver(connection: Any, dialect: str, paramstyle: str) -> Joined:
@@ -139,14 +142,8 @@ def _of_driver(connection: Any, dialect: str, paramstyle: str) -> Joined:
         raise CronError(f"connection must be to the store's database, not to {dialect}")
 
     def execute(sql: str, parameters: Any) -> list[Any]:
-        cursor = (
-            _psycopg_cursor(connection, "Cursor")
-            if _is(connection, "psycopg", "Connection")
-            else connection.cursor()
-        )
+        cursor = _plain_cursor(connection)
         try:
-            if isinstance(cursor, sqlite3.Cursor):
-                cursor.row_factory = None
             cursor.execute(sql, parameters)
             return [] if cursor.description is None else list(cursor.fetchall())
         finally:
@@ -157,10 +154,17 @@ def _of_driver(connection: Any, dialect: str, paramstyle: str) -> Joined:
     return Joined(connection, "postgresql", paramstyle, execute)
 
 
-def _psycopg_cursor(connection: Any, kind: str) -> Any:
-    """A plain one, whatever kinds of cursor and row the connection makes."""
-    psycopg = sys.modules["psycopg"]
-    return getattr(psycopg, kind)(connection, row_factory=psycopg.rows.tuple_row)
+def _plain_cursor(connection: Any) -> Any:
+    """One that gives tuples, whatever kinds of cursor and row the connection makes."""
+    for kind, cursor in (("Connection", "Cursor"), ("AsyncConnection", "AsyncCursor")):
+        if _is(connection, "psycopg", kind):
+            psycopg = sys.modules["psycopg"]
+            return getattr(psycopg, cursor)(connection, row_factory=psycopg.rows.tuple_row)
+    if _is(connection, "psycopg2.extensions", "connection"):
+        return connection.cursor(cursor_factory=sys.modules["psycopg2.extensions"].cursor)
+    if isinstance(made := connection.cursor(), sqlite3.Cursor):
+        made.row_factory = None
+    return made
 
 
 def _is(value: object, module: str, name: str) -> bool:
