@@ -198,12 +198,18 @@ def _put_back(tx: Transaction, returns: Sequence[Return]) -> None:
 
 
 def _note_verdicts(tx: Transaction, verdicts: Mapping[str, str | None]) -> None:
-    """Failures come first and in order, and successes wait for no lock, so no two processes deadlock."""
+    """New failures come first and in order, and the rest waits for no lock, so nothing holds this up."""
     failing = """
-        INSERT INTO {failures} (job, error, since) SELECT r.*, :now FROM {rows job:text error:text} WHERE true
-        ON CONFLICT (job) DO UPDATE SET error = excluded.error
+        INSERT INTO {failures} (job, error, since) SELECT r.*, :now FROM {rows job:text error:text}
+        WHERE (SELECT 1 FROM {failures} WHERE job = r.job) IS NULL ON CONFLICT DO NOTHING
     """
-    tx.run(failing, rows=sorted(item for item in verdicts.items() if item[1]), now=tx.now)
+    still_failing = """
+        UPDATE {failures} AS f SET error = r.error FROM {rows job:text error:text}
+        WHERE f.job = (SELECT job FROM {failures} WHERE job = r.job AND error <> r.error {skip_locked})
+    """
+    failures = sorted(item for item in verdicts.items() if item[1])
+    tx.run(failing, rows=failures, now=tx.now)
+    tx.run(still_failing, rows=failures)
     if names := [name for name, error in verdicts.items() if not error]:
         mended = """
             DELETE FROM {failures} WHERE job {any} (
