@@ -64,7 +64,7 @@ class Poller:
             self.lease.id, self.lease.host, parts, store, works, self.ring, keeps_output=keeps_output
         )
         self._search, self._upkeep, self._pruner = (
-            Search(self.lease),
+            Search(self.lease, self._clock),
             Upkeep(self.lease),
             Pruner(store.retention),
         )

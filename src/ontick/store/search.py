@@ -3,7 +3,7 @@
 import logging
 from typing import Any, NamedTuple
 
-from ontick.clock import SYSTEM
+from ontick.clock import Clock
 from ontick.runtime.due import LEEWAY
 from ontick.store import job_rows, lanes, queue, turns
 from ontick.store.due import Unreadable
@@ -45,9 +45,9 @@ class Search:
     with few orphans is always.
     """
 
-    def __init__(self, lease: Lease) -> None:
+    def __init__(self, lease: Lease, clock: Clock) -> None:
         self.unreadable: set[str] = set()
-        self._lease = lease
+        self._lease, self._clock = lease, clock
         self._floor = 0
         self._next_full_search = 0.0
 
@@ -58,7 +58,7 @@ class Search:
         return able | {"floor": self._floor, "all_queues": queues is None, "queues": queues or ()}
 
     def look(self, tx: Transaction) -> View:
-        began = SYSTEM.monotonic()
+        began = self._clock.monotonic()
         if is_full := began >= self._next_full_search:
             self._floor = 0
         served, due, due_job, turn, cancels = [], None, "", None, []
@@ -73,7 +73,7 @@ class Search:
             elif number is not None:
                 turn = number if turn is None else min(turn, number)
         if is_full:
-            took = SYSTEM.monotonic() - began
+            took = self._clock.monotonic() - began
             self._next_full_search = began + 20 * took if took > 0.005 else 0
         # A date that has just passed can be saved at any time.
         self._floor = min(due or tx.now, tx.now - micros(LEEWAY) - SILENCE)
