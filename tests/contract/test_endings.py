@@ -26,6 +26,20 @@ def test_the_last_failure_is_final_and_is_told_once(scheduler, clock, caplog):
     assert len(logged(caplog)) == 1
 
 
+def test_a_job_is_failing_with_its_latest_error_until_it_succeeds(scheduler, onlooker, clock):
+    errors, seen = [ValueError("first"), ValueError("second")], []
+
+    @scheduler.job(EVERY_10S, error_handler=ignore)
+    def report():
+        if errors:
+            raise errors.pop(0)
+
+    for _ in range(3):
+        clock.advance("10s")
+        seen.append([(each.kind, each.since, "second" in each.message) for each in onlooker.problems()])
+    assert seen == [[("failing", at(10), False)], [("failing", at(10), True)], []]
+
+
 def test_a_function_that_returns_past_its_limit_is_not_run_again(scheduler, clock, caplog):
     done, told = [], []
 
