@@ -1,5 +1,7 @@
 """`ontick cancel`."""
 
+import logging
+
 import click
 
 from ontick.cli.output import Exit, json_option, note, print_json
@@ -23,6 +25,7 @@ def cancel(ids: tuple[str, ...], store: str | None, namespace: str | None, as_js
       ontick cancel 1042 1043
     """
     scheduler = open_store(store, namespace)
+    logging.getLogger("ontick").addHandler(logging.NullHandler())  # or Python prints each cancel's record too
     runs = []
     for id in ids:
         try:

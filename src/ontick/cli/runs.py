@@ -8,7 +8,7 @@ import click
 from ontick import clock
 from ontick.checks import to_date
 from ontick.cli import transcript
-from ontick.cli.output import json_option, note, print_json, print_table, to_cell
+from ontick.cli.output import json_option, note, plain_text, print_json, print_table
 from ontick.cli.run_text import error_of, fields_of, outcome_cell, rest_of_stretch, waiting_for
 from ontick.cli.store_options import check_name, open_store, store_options
 from ontick.durations import is_duration
@@ -101,7 +101,7 @@ def history(
 
 
 def _finished_row(run: Run) -> list[object]:
-    error = to_cell(error_of(run) or rest_of_stretch(run))
+    error = plain_text(error_of(run) or rest_of_stretch(run) or "-").partition("\n")[0]
     error = error if len(error) <= _WIDEST_ERROR else f"{error[: _WIDEST_ERROR - 3]}..."
     return [run.id, run.job, run.scheduled_at, outcome_cell(run.outcome), run.duration, run.attempt, error]
 
