@@ -34,11 +34,11 @@ def test_a_command_prints_what_the_page_shows(line, shown):
 
 def test_the_store_commands_add_and_run_a_job(tmp_path):
     pytest.importorskip("sqlalchemy")
-    [script] = blocks("docs/command-line.md", "sh")
+    [script] = [block for block in blocks("docs/command-line.md", "sh") if "ONTICK_STORE" in block]
     env = environment(PATH=sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"])
     printed = subprocess.check_output(["sh", "-ec", script], cwd=tmp_path, env=env, text=True)
     assert re.search(r"hello +\| hello\n", printed)
-    assert re.search(r"^hello .* succeeded", printed, re.M)
+    assert re.search(r"^\d+ +hello .* succeeded", printed, re.M)
 
 
 def test_the_job_file_is_sound(tmp_path):
