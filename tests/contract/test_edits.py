@@ -147,6 +147,7 @@ def test_a_one_off_that_has_run_is_not_run_again_by_a_resume(scheduler, clock, s
     scheduler.register(reminder(at(1), "once"))
     clock.advance("2s")
     scheduler.pause("reminder")
+    assert not scheduler.get("reminder").is_active
     scheduler.resume("reminder")
     clock.advance("2s")
     assert sent == [("once", 1)]

@@ -159,7 +159,7 @@ def test_text_that_the_databases_encoding_lacks_holds_up_nothing(cluster, place,
 
 
 class Proxy(ExitStack):
-    """Forwards a Unix socket to PostgreSQL's. `fall_silent` stops the connections that are open, not new ones."""
+    """Forwards a Unix socket to PostgreSQL's. `fall_silent` stops only the connections that are open."""
 
     def __init__(self, directory):
         super().__init__()

@@ -107,13 +107,15 @@ def set_paused(tx: Transaction, job: JobRow, paused: bool, local: Local) -> None
     queue.set_paused(tx, job.name, paused)
     if not paused:
         timing = read_timing(job.timing)
-        job = job._replace(
-            next_due=(_opening if timing.cron_time.real_date else _next)(tx, timing, job.last_due)
-        )
+        job = job._replace(next_due=due_on_resume(tx, timing, job.last_due))
         if timing.cron_time.real_date and job.next_due is not None and job.next_due <= tx.now:
             due.add_by_hand(tx, job, local, [job.next_due / 1e6], Reason.schedule)
             job = job._replace(next_due=None, last_due=job.next_due)
     job_rows.change(tx, [job])
+
+
+def due_on_resume(tx: Transaction, timing: Timing, last_due: int | None) -> int | None:
+    return (_opening if timing.cron_time.real_date else _next)(tx, timing, last_due)
 
 
 def forgive(tx: Transaction, job: JobRow) -> None:

@@ -101,7 +101,8 @@ class Store:
                         extra={"job": job.name},
                     )
                     continue
-                state = bool(job.paused), bool(job.paused) or job.next_due is not None, not is_served
+                following = jobs.due_on_resume(tx, timing, job.last_due) if job.paused else job.next_due
+                state = bool(job.paused), following is not None, not is_served
                 load = None if job.config is None else _Config(job.name, job.config, job.timing)
                 infos.append(
                     JobInfo(job.name, timing.cron_time, timing.timeline, policy, *state, load, revision)
