@@ -1,7 +1,7 @@
 """`Scheduler`: the public face of a set of jobs and tasks, in memory or on a store."""
 
 from collections.abc import Callable, Iterable, Mapping
-from datetime import UTC, date, datetime, timedelta, tzinfo
+from datetime import MAXYEAR, UTC, date, datetime, timedelta, tzinfo
 from functools import partial
 from itertools import islice
 from types import FunctionType, MethodType
@@ -52,6 +52,7 @@ When = datetime | Duration | None
 
 _TIMER_STALL = 5.0
 _MOST_AT_ONCE = 1_000_000
+_EARLIEST = datetime(1, 1, 2, tzinfo=UTC).timestamp()
 
 
 class Status(NamedTuple):
@@ -361,9 +362,7 @@ class Scheduler:
         ledger = self._ledger(name)
         if scheduled_at is None:
             return ledger.trigger(name, None)
-        return ledger.trigger(
-            name, to_timestamp(to_date(scheduled_at, "scheduled_at"), self._info(name).timeline.zone)
-        )
+        return ledger.trigger(name, _run_time(scheduled_at, "scheduled_at", self._info(name).timeline.zone))
 
     def backfill(
         self, name: str, start: date | str, end: date | str, *, rerun: bool = False, dry_run: bool = False
@@ -706,7 +705,14 @@ class Scheduler:
             return runs
         if is_duration(at):
             return runs._replace(delay=to_seconds(at, "at", allow_zero=True))
-        return runs._replace(at=self._timestamp(at, "at"))
+        return runs._replace(at=_run_time(at, "at", self._zone))
+
+
+def _run_time(moment: object, name: str, zone: tzinfo) -> float:
+    """`datetime.max` cannot be shown in every zone, so a run for it would break every list of runs."""
+    if (date := to_date(moment, name)).year >= MAXYEAR:
+        raise CronError(f"{name} must be before the year {MAXYEAR}, not {date}")
+    return max(to_timestamp(date, zone), _EARLIEST)
 
 
 def _run_id(id: object) -> str:

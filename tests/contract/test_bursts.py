@@ -119,3 +119,18 @@ def test_sql_ticks_on_one_duckdb_file_all_succeed(place, tmp_path):
         scheduler.trigger(job.name)
     wait_until(lambda: len(scheduler.history()) == 8)
     assert [run.error for run in scheduler.history()] == [None] * 8
+
+
+def test_sql_ticks_on_one_server_stay_within_its_connections(place, cluster):
+    import psycopg
+
+    with psycopg.connect(cluster.url(), autocommit=True) as admin:
+        admin.execute("DROP ROLE IF EXISTS tenant; CREATE ROLE tenant LOGIN CONNECTION LIMIT 30")
+    scheduler = place.scheduler(allow_stored_commands=True)
+    tick = {"sql": "SELECT pg_sleep(0.3)", "database": cluster.url(user="tenant")}
+    for tenant in range(25):
+        scheduler.add(datetime.now(UTC), tick, name=f"declared-{tenant}")
+        scheduler.register(JobConfig(datetime.now(UTC), tick, name=f"registered-{tenant}"))
+    scheduler.start()
+    wait_until(lambda: len(scheduler.history()) == 50)
+    assert [run.error for run in scheduler.history()] == [None] * 50

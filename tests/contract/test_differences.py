@@ -1,4 +1,4 @@
-"""Where memory and a store differ. Each test shows both sides, and docs/store.md lists them all."""
+"""Where memory and a store differ. Each test shows both sides, and docs/store.md has them as a table."""
 
 from datetime import date
 
@@ -37,6 +37,16 @@ def test_stopping_a_job_that_is_known_only_from_a_store_pauses_it(place, schedul
     scheduler.get("report").start()
     clock.advance("10s")
     assert ticks == [20]
+
+
+def test_stopping_a_declared_job_leaves_its_waiting_runs_in_a_store(place, scheduler, clock):
+    job = scheduler.add(at(1), fail, retries=1, retry_delay="3s", error_handler=ignore)
+    clock.advance("2s")
+    job.stop()
+    clock.advance("5s")
+    assert (endings(scheduler)[1:], len(scheduler.in_progress())) == (
+        ([], 1) if place.url else ([(2, "cancelled", True)], 0)
+    )
 
 
 def test_a_store_gives_recorded_errors_and_json_results(place, scheduler, clock):

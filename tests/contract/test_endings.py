@@ -186,6 +186,19 @@ def test_many_late_reminders_make_no_flood(scheduler, clock, caplog):
     assert "200 like it" in warnings[-1]
 
 
+def test_finished_reminders_do_not_pile_up(place, clock):
+    scheduler = place.started(keep_for="1m")
+    scheduler.task(nothing)
+    count = 20 if place.url else 1100  # memory keeps the latest thousand
+    for batch in range(2):
+        for number in range(count):
+            scheduler.register(JobConfig(clock.now(), name=f"{batch}-{number}", task="nothing"))
+        clock.advance()
+        clock.jump("5m")
+        clock.advance("3s")
+    assert (scheduler.get("0-0"), scheduler.count_jobs() < 2 * count) == (None, True)
+
+
 def test_an_end_date_includes_its_day(scheduler, clock):
     scheduler.add("0 12 * * *", ticks := Ticks(), name="noon", end_at="2030-01-01")
     clock.jump(hours=12)
@@ -212,3 +225,12 @@ def test_an_unknown_job_has_its_own_error(scheduler):
     with pytest.raises(UnknownJobError):
         scheduler.unregister("reprot")
     assert (scheduler.get("reprot"), scheduler.history("reprot")) == (None, [])
+
+
+@pytest.mark.parametrize("name", ["a\0", "\ud800", 5])
+def test_a_name_that_no_job_could_have_is_unknown(scheduler, name):
+    assert (scheduler.get(name), scheduler.history(name), scheduler.in_progress(name)) == (None, [], [])
+    assert scheduler.find_jobs(queue=name) == scheduler.find_jobs(str(name)) == []
+    for command in (scheduler.remove, scheduler.pause, lambda name: scheduler.trigger(name, at(0))):
+        with pytest.raises(UnknownJobError):
+            command(name)

@@ -2,7 +2,7 @@
 
 import asyncio
 import uuid
-from datetime import timedelta
+from datetime import datetime, timedelta
 from decimal import Decimal
 
 import pytest
@@ -218,8 +218,9 @@ def test_mistakes_are_refused_by_name(scheduler, noted):
         ({"retrys": 1}, "did you mean 'retries'"),
         ({"missed": "skip"}, "unknown option"),
         ({"error_handler": ignore}, "give it to @scheduler.task"),
-        ({"at": 5}, "at"),
-        ({"at": "soon"}, "at"),
+        ({"at": 5}, "^at must"),
+        ({"at": "soon"}, "^at must"),
+        ({"at": datetime.max}, "before the year 9999"),
         ({"key": 7}, "key"),
         ({"connection": "sqlite:///jobs.db"}, "connection"),
     ]:

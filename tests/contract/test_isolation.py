@@ -1,6 +1,9 @@
 """`isolate=True`, through jobs and tasks."""
 
 import os
+import subprocess
+import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -59,3 +62,16 @@ def test_what_cannot_be_sent_is_refused_when_it_is_declared(scheduler):
         with pytest.raises(CronError, match="isolate"):
             declare()
     assert (scheduler.jobs, scheduler.in_progress()) == ([], [])
+
+
+def test_the_manuals_script_runs(tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "isolation.md").read_text()
+    script = page.partition("```python\n")[2].partition("```")[0]
+    (tmp_path / "main.py").write_text(script.replace("0 2 * * *", "* * * * * *"))
+    with subprocess.Popen(
+        [sys.executable, "-u", tmp_path / "main.py"], stdout=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            assert process.stdout.readline().startswith("indexing up to 20")
+        finally:
+            process.kill()

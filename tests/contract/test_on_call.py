@@ -338,6 +338,14 @@ def test_a_backfill_goes_in_turn_and_starves_no_regular_tick(scheduler, clock, w
     assert ticks == [-50, -40, -30, 10, -20, -10]
 
 
+def test_a_backfill_knows_the_ticks_of_a_job_that_was_removed_and_added_again(scheduler, clock):
+    scheduler.add(EVERY_10S, nothing)
+    clock.advance("11s")
+    scheduler.remove("nothing")
+    scheduler.add(EVERY_10S, nothing)
+    assert scheduler.backfill("nothing", at(0), at(10)) == [at(0)]
+
+
 def test_a_backfill_survives_a_restart_and_has_a_limit(scheduler, clock):
     scheduler.add(EVERY_10S, ticks := Ticks(), name="load")
     with pytest.raises(CronError, match="at most 10,000"):

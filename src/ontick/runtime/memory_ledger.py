@@ -80,7 +80,7 @@ class MemoryLedger:
         with LOCK:
             member = self._runnable(name)
             past = () if rerun else self._history.newest_first()
-            done = [run for run in past if run.job is member.state and run.outcome == "succeeded"]
+            done = [run for run in past if run.job and run.work.name == name and run.outcome == "succeeded"]
             taken = {round(run.occasion.scheduled, 3) for run in (*done, *member.state.runs)}
             coming = (self._backend.timetable and self._backend.timetable.due_of(member)) or inf
             chosen = [instant for instant in instants if round(instant, 3) not in taken and instant < coming]

@@ -85,6 +85,8 @@ class Store:
     # Jobs.
 
     def jobs(self, query: JobQuery) -> list[JobInfo]:
+        if not _could_match(query.name, query.search, query.queue):
+            return []
         revision, infos = self.revision, []
         with self._transaction("read") as tx:
             for job, is_served in job_rows.find(tx, query, processes.live(tx)):
@@ -149,8 +151,8 @@ class Store:
     def remove(self, name: str, *, unless_declared: bool = False) -> None:
         with self.changing() as tx:
             tx.take_turn("declarations")
-            declarations.withdraw(tx, self._host.process_id(), [name])
             found = job_rows.lock(tx, [name]) if unless_declared else [self._lock(tx, name)]
+            declarations.withdraw(tx, self._host.process_id(), [name])
             for job in found:
                 if not (unless_declared and (job.config is not None or declarations.declarers(tx, name))):
                     jobs.remove(tx, job, self.local)
@@ -227,11 +229,11 @@ class Store:
 
     def in_progress(self, name: str | None, limit: int) -> list[Run]:
         with self._transaction("read") as tx:
-            return queue.in_progress(tx, name, limit, self._zone)
+            return queue.in_progress(tx, name, limit, self._zone) if _could_match(name) else []
 
     def history(self, query: RunQuery) -> list[Run]:
         with self._transaction("read") as tx:
-            return history.read(tx, query, self._zone)
+            return history.read(tx, query, self._zone) if _could_match(query.name) else []
 
     def last_date(self, name: str) -> float | None:
         with self._transaction("read") as tx:
@@ -285,7 +287,7 @@ class Store:
             yield tx
 
     def _lock(self, tx: Transaction, name: str) -> JobRow:
-        for job in job_rows.lock(tx, [name]) if isinstance(name, str) and name.isprintable() else ():
+        for job in job_rows.lock(tx, [name]) if _could_match(name) else ():
             return job
         if self._host.work_of(name):
             raise UnknownJobError(f"job {name!r} is not in the store, as it was removed or never started")
@@ -363,6 +365,11 @@ def read_config(name: str, config: str, timing: str) -> JobConfig:
         return JobConfig.from_dict(options | {"name": name})
     except (ValueError, AttributeError) as error:
         raise CronError(f"the stored config of job {name!r} cannot be loaded: {error}") from None
+
+
+def _could_match(*names: object) -> bool:
+    """Names are printable text. A database may refuse to look for anything else."""
+    return all(name is None or (isinstance(name, str) and name.isprintable()) for name in names)
 
 
 def _shown(process: processes.Process) -> ProcessInfo:
