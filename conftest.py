@@ -60,6 +60,12 @@ def page_celery():
     pytest.importorskip("celery")
 
 
+@pytest.fixture(scope="module")
+def page_monitoring():
+    for module in ("apprise", "opentelemetry.sdk", "prometheus_client", "sentry_sdk"):
+        pytest.importorskip(module)
+
+
 def pages(*fixtures, **selection):
     parsers = [PythonCodeBlockParser(doctest_optionflags=ELLIPSIS | NORMALIZE_WHITESPACE), SkipParser()]
     return Sybil(parsers, fixtures=["page_directory", *fixtures], **selection)
@@ -68,8 +74,9 @@ def pages(*fixtures, **selection):
 DATABASE_PAGES = ["sql.md", "duckdb.md", "pg-cron.md", "store.md"]
 pytest_collect_file = SybilCollection(
     [
-        pages(patterns=["*.md"], excludes=[*DATABASE_PAGES, "celery.md"]),
+        pages(patterns=["*.md"], excludes=[*DATABASE_PAGES, "alerts.md", "celery.md"]),
         pages("page_cluster", patterns=DATABASE_PAGES),
+        pages("page_monitoring", patterns=["alerts.md"]),
         pages("page_celery", patterns=["celery.md"]),
     ]
 ).pytest()

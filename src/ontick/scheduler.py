@@ -19,6 +19,7 @@ from ontick.interpreter.call_context import may_block, running_loop, signal_safe
 from ontick.interpreter.lock import LOCK
 from ontick.job import CronJob, declare, handle_for
 from ontick.monitoring.problems import Problem
+from ontick.monitoring.receivers import Alert, read_receivers
 from ontick.run import Outcome, Run, current_run
 from ontick.runtime.around import Around, Wrapper
 from ontick.runtime.backend import (
@@ -43,6 +44,7 @@ from ontick.schedule.zones import Zone, resolve_zone, to_timestamp
 from ontick.ticks.function import Callback, check_takes, label, to_callable
 
 if TYPE_CHECKING:
+    from ontick.runtime.alerting import Alerting
     from ontick.store.database import Database
     from ontick.store.engines import Source
 
@@ -123,11 +125,13 @@ class Scheduler:
         keep_runs: int = 1000,
         keep_for: Duration = "30d",
         namespace: str | None = None,
+        alerts: Iterable[Alert] = (),
         keep_output: bool = True,
     ) -> None:
         self._zone = resolve_zone(time_zone)
         self._grace = to_seconds(grace, "grace", allow_zero=True)
         self._listeners: list[Listener] = []
+        self._alerting: Alerting | None = None
         self._keeping = Keeping(
             store,
             namespace_or_default(namespace),
@@ -140,7 +144,11 @@ class Scheduler:
         self._parts = Assembly(builder, Settings(listeners=self._listeners), self._keeping, config_provider)
         self._jobs, self._registry, self._tasks = self._parts.jobs, self._parts.registry, builder.tasks
         self.configure(
-            worker_count=worker_count, worker_priorities=worker_priorities, queues=queues, around=around
+            worker_count=worker_count,
+            worker_priorities=worker_priorities,
+            queues=queues,
+            around=around,
+            alerts=alerts,
         )
 
     # Jobs and tasks.
@@ -502,6 +510,10 @@ class Scheduler:
         """
         return self._parts.ledger.in_progress(name, whole_number(limit, "limit", 0))
 
+    def count_in_progress(self) -> tuple[int, int]:
+        """How many runs are running, and how many wait."""
+        return self._parts.ledger.count_in_progress()
+
     def history(
         self,
         name: str | None = None,
@@ -574,6 +586,7 @@ class Scheduler:
         queues: Iterable[str] | None = None,
         grace: Duration | None = None,
         around: Iterable[Wrapper] = (),
+        alerts: Iterable[Alert] = (),
     ) -> None:
         """Before the start, change how this process runs the jobs. None leaves a setting as it is.
 
@@ -583,8 +596,9 @@ class Scheduler:
             queues: As for `Scheduler`.
             grace: As for `Scheduler`.
             around: Wrappers to go outside those that it has.
+            alerts: Receivers to tell as well as those that it has.
         """
-        old = self._jobs.settings
+        old, receivers = self._jobs.settings, read_receivers(alerts)
         wrappers = [*Around(around).factories, *(old.around.factories if old.around else ())]
         seconds = self._grace if grace is None else to_seconds(grace, "grace", allow_zero=True)
         self._jobs.configure(
@@ -595,6 +609,13 @@ class Scheduler:
             )
         )
         self._grace = seconds
+        if receivers:
+            from ontick.runtime.alerting import Alerting
+
+            if self._alerting is None:
+                self._alerting = Alerting(self._parts.ledger)
+                self._listeners.insert(0, self._alerting.hear)
+            self._alerting.add(receivers)
 
     def start(self) -> None:
         """Start running jobs, in the background. This does not keep the process alive."""
@@ -645,7 +666,12 @@ class Scheduler:
         self._ledger()
         if self._keeping.keep_output:
             capture_log_records()
-        return self._jobs.open(self._registry.follow)
+        return self._jobs.open(self._follow)
+
+    def _follow(self, engine: Engine) -> None:
+        self._registry.follow(engine)
+        if self._alerting:
+            self._alerting.follow(engine)
 
     def _stop(self, grace: Duration | None) -> Engine | None:
         seconds = self._grace if grace is None else to_seconds(grace, "grace", allow_zero=True)

@@ -17,6 +17,7 @@ _COMMANDS = {
     "agenda": "agenda:agenda",
     "run": "run:run",
     "jobs": "jobs:jobs",
+    "health": "health:health",
     "ps": "runs:ps",
     "history": "runs:history",
     "logs": "runs:logs",

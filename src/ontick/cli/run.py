@@ -10,6 +10,7 @@ import click
 from click.core import ParameterSource
 
 from ontick.cli.init import serve_as_init
+from ontick.cli.monitoring import MONITORING, monitored, monitoring_options
 from ontick.cli.once import run_once
 from ontick.cli.output import plural
 from ontick.cli.store_options import store_options
@@ -37,6 +38,7 @@ _NOT_WITH_ONCE = (
     "worker_priorities",
     "grace",
     "duration",
+    *MONITORING,
 )
 
 
@@ -65,6 +67,7 @@ def _priorities(ctx: click.Context, param: click.Parameter, text: str | None) ->
 @user_column_option
 @click.option("--grace", metavar="DURATION", help="How long a shutdown waits for ticks. The default is 25s.")
 @click.option("--for", "duration", metavar="DURATION", help="Shut down after this long, such as 10s.")
+@monitoring_options
 @click.option("--once", metavar="NAME", help="Run this job of the file now, and exit with its code.")
 @click.option(
     "--log-format", type=click.Choice(["text", "json"]), default="text", help="json: an object a line."
@@ -115,9 +118,10 @@ def run(
         logging.basicConfig(handlers=[console])
         console.make_room_for(names)
         scheduler.add_listener(console.finished)
-        console.progress(None, f"starting with {plural(len(names), 'job')} from {target or 'the store'}")
-        Thread(target=_watch, args=(scheduler, console, seconds), name="ontick-run", daemon=True).start()
-        scheduler.run()
+        with monitored(scheduler, *(options[key] for key in MONITORING)):
+            console.progress(None, f"starting with {plural(len(names), 'job')} from {target or 'the store'}")
+            Thread(target=_watch, args=(scheduler, console, seconds), name="ontick-run", daemon=True).start()
+            scheduler.run()
         console.progress(None, "stopped")
 
 

@@ -1,5 +1,6 @@
 """What can be wrong with a job, and how each problem is put in words."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -11,6 +12,8 @@ OVERLAPS = 3  # ticks in a row that one run must cause to be skipped before its 
 OVERDUE_AFTER = 60.0  # seconds, for a tick that no process has noticed or can run
 BACKLOG_AFTER = 600.0  # seconds, for a run that waits only for a worker
 MOST_OF_A_KIND = 10_000
+_MOST_NAMED = 10
+_WORDS = {"conflict": "in conflict"}
 
 
 class Problem(NamedTuple):
@@ -18,10 +21,9 @@ class Problem(NamedTuple):
 
     Attributes:
         kind: `failing`: its last tick was given up. `stuck`: a run is past its time limit, or has made it
-            skip
-            three ticks in a row. `overdue`: it was due a while ago, and nothing has taken it. `conflict`:
-            live processes declare it differently.
-        job: The name of the job or task.
+            skip three ticks in a row. `overdue`: it was due a while ago, and nothing has taken it.
+            `conflict`: live processes declare it differently.
+        job: The name of the job or task. It is empty in an alert that sums up several.
         since: When it began.
         message: A sentence for people, with secrets masked.
         ended_at: None, except in the alert that says that it is over.
@@ -59,7 +61,24 @@ def conflict(job: str, since: float, host: str, theirs: str, in_force: str) -> P
     )
 
 
+def ended(kind: Kind, job: str, since: float, at: float) -> Problem:
+    what = f"is no longer {_WORDS.get(kind, kind)}, after {_length(max(at - since, 0))}"
+    return _problem(kind, job, since, what)._replace(ended_at=datetime.fromtimestamp(at, UTC))
+
+
+def summed_up(alike: Sequence[Problem]) -> Problem:
+    """One alert for problems of one kind that have all begun, or all ended."""
+    first, unnamed = min(alike, key=lambda problem: problem.since), len(alike) - _MOST_NAMED
+    state = ("no longer " if first.ended_at else "") + _WORDS.get(first.kind, first.kind)
+    names = ", ".join(repr(problem.job) for problem in alike[:_MOST_NAMED])
+    message = f"{len(alike):,} jobs are {state}: {names}" + (f" and {unnamed:,} more" if unnamed > 0 else "")
+    return first._replace(job="", message=message if first.ended_at else f"{message}. {first.message}")
+
+
 def _problem(kind: Kind, job: str, since: float, what: str) -> Problem:
+    """An error's text can hold anything, and a message goes to terminals and into commands' variables."""
+    if not what.isprintable():
+        what = "".join(character if character.isprintable() else " " for character in what)
     return Problem(kind, job, datetime.fromtimestamp(since, UTC), f"Job {job!r} {what}")
 
 

@@ -180,6 +180,9 @@ class Ledger(Protocol):
 
     def in_progress(self, name: str | None, limit: int) -> list[Run]: ...
 
+    def count_in_progress(self) -> tuple[int, int]:
+        """Those that are running, and those that wait."""
+
     def history(self, query: RunQuery) -> list[Run]: ...
 
     def last_date(self, name: str) -> float | None:

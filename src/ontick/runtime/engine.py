@@ -203,7 +203,8 @@ class Engine:
                     for run in list(self.runner.running):
                         self.runner.cut_short(run, run.interruption or Interruption("shutdown"))
                 self._close_backend()
-                self.reporter.log.flush()
+                for action in self.reporter.on_close:
+                    action()
                 self._wait(LAST_WAIT, self._has_told_all)
             finally:
                 self._close()

@@ -139,6 +139,11 @@ class MemoryLedger:
         with LOCK:
             return [Run(run.record().still_going()) if run.outcome else self._shown(run) for run in runs]
 
+    def count_in_progress(self) -> tuple[int, int]:
+        with LOCK:
+            going = [run.is_going for run in self._in_progress(None)]
+        return going.count(True), going.count(False)
+
     def history(self, query: RunQuery) -> list[Run]:
         name, limit, outcome, since, before = query
         runs = self._history.newest_first()
@@ -170,7 +175,12 @@ class MemoryLedger:
         with LOCK:
             now, host = self._backend.now(), self._backend.host
             failures = islice(self._history.failures.items(), problems.MOST_OF_A_KIND)
-            found = {("failing", name): problems.failing(name, *failure) for name, failure in failures}
+            found = {}
+            for name, failure in list(failures):
+                if name in self._members or name in self._tasks:
+                    found["failing", name] = problems.failing(name, *failure)
+                else:  # its job was removed while the tick ran, or has been forgotten
+                    del self._history.failures[name]
             runner = self._backend.parts.runner if self._backend.parts else None
             for run in runner.running if runner else ():
                 name, started = run.work.name, run.started or now

@@ -38,7 +38,8 @@ class Reporter:
         self.log = JobLog(timer, self.in_background)
         self.loop: AbstractEventLoop | None = None  # for the coroutines of runs that have no job here
         self.pinger: Pinger | None = None
-        self._clock, self._bridges = timer.clock, bridges
+        self.on_close: list[Call] = [self.log.flush]  # a shutdown's last chance to tell of anything
+        self._timer, self._clock, self._bridges = timer, timer.clock, bridges
         self._background: Pool[Call] = Pool("background", call, [inf] * _BACKGROUND_THREADS, timer)
         self._listening: Pool[Call] = Pool("listener", call, [inf], timer)
         self.pools = (self._background, self._listening)
@@ -117,7 +118,8 @@ class Reporter:
             if self.pinger is None:
                 from ontick.monitoring.pings import Pinger
 
-                self.pinger = Pinger(self.in_background, self.warn)
+                self.pinger = Pinger(self.in_background, self._timer.call_later, self.warn)
+                self.on_close.append(self.pinger.flush)
             self.pinger.ping(url, run)
 
     def loop_of(self, attempt: Attempt) -> "AbstractEventLoop | None":

@@ -5,6 +5,14 @@ from ontick.monitoring.problems import MOST_OF_A_KIND, Problem
 from ontick.store import declarations, job_rows, lanes, processes, queue
 from ontick.store.sql import Transaction, micros
 
+# A tick can fail after its job was removed, and then no success would ever follow.
+_FAILING = """
+    SELECT job, since, error FROM {failures} AS f
+    WHERE (SELECT 1 FROM {jobs} WHERE name = f.job) IS NOT NULL
+        OR (SELECT 1 FROM {tasks} WHERE name = f.job) IS NOT NULL
+    ORDER BY job LIMIT :limit
+"""
+
 # The running ticks that are past their limit, or since whose start their job's latest runs were all
 # overlapped.
 _STUCK = """
@@ -25,9 +33,7 @@ def find(tx: Transaction) -> list[Problem]:
     hosts = {each.id: each.host for each in everyone}
     found = [
         problems.failing(job, since / 1e6, error)
-        for job, since, error in tx.all(
-            "SELECT job, since, error FROM {failures} ORDER BY job LIMIT :limit", limit=MOST_OF_A_KIND
-        )
+        for job, since, error in tx.all(_FAILING, limit=MOST_OF_A_KIND)
     ]
     for job, process, claimed_at, is_past_limit in tx.all(
         _STUCK, before=tx.now, overlaps=problems.OVERLAPS, limit=MOST_OF_A_KIND

@@ -277,6 +277,14 @@ def in_progress(tx: Transaction, name: str | None, limit: int, zone: tzinfo) -> 
     return _shown(tx, [*running, *soonest][:limit], zone)
 
 
+def count_in_progress(tx: Transaction) -> tuple[int, int]:
+    """How many are running, and how many wait. It reads the whole queue."""
+    [(running, waiting)] = tx.all(
+        "SELECT count(process), count(*) FILTER (WHERE process IS NULL AND NOT recorded) FROM {queue}"
+    )
+    return running, waiting
+
+
 def waiting_run(id: int, new: NewRun, now: int, zone: tzinfo) -> Run:
     """A run that has just been added."""
     row = (

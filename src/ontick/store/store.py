@@ -231,6 +231,10 @@ class Store:
         with self._transaction("read") as tx:
             return queue.in_progress(tx, name, limit, self._zone) if _could_match(name) else []
 
+    def count_in_progress(self) -> tuple[int, int]:
+        with self._transaction("read") as tx:
+            return queue.count_in_progress(tx)
+
     def history(self, query: RunQuery) -> list[Run]:
         with self._transaction("read") as tx:
             return history.read(tx, query, self._zone) if _could_match(query.name) else []

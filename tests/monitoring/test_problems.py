@@ -1,0 +1,158 @@
+"""Each kind of problem begins and ends, in memory and on both databases."""
+
+from tests.contract.support import NEVER, at, fail, ignore, nothing, on_stores
+
+from tests.monitoring.support import EACH_MINUTE, Switch
+from tests.support import wait_until
+
+
+def kinds(scheduler):
+    return [(problem.kind, problem.job) for problem in scheduler.problems()]
+
+
+def test_a_job_is_failing_from_its_first_lost_tick_until_it_succeeds(place, clock):
+    scheduler, tick = place.started(), Switch("no route to postgresql://app:hunter22@db/app\nmore")
+    scheduler.add(EACH_MINUTE, tick, name="sync", retries=1, retry_delay="10s", error_handler=ignore)
+    clock.advance("65s")
+    assert kinds(scheduler) == []
+    clock.advance("2m")
+    [problem] = scheduler.problems()
+    assert problem.message == "Job 'sync' is failing: ValueError: no route to postgresql://app:***@db/app"
+    assert at(65) < problem.since < at(80)
+    tick.is_broken = False
+    clock.advance("1m")
+    assert kinds(scheduler) == []
+
+
+def test_a_message_has_nothing_that_a_terminal_would_act_on(place, clock):
+    scheduler = place.started()
+    scheduler.add(EACH_MINUTE, Switch("a\0b\x1b[2J\rc"), name="sync", error_handler=ignore)
+    clock.advance("61s")
+    assert scheduler.problems()[0].message.isprintable()
+
+
+def test_a_task_can_be_failing(place, clock):
+    scheduler = place.started()
+    scheduler.task("mail", error_handler=ignore)(fail)
+    scheduler.enqueue("mail")
+    clock.advance("1s")
+    assert kinds(scheduler) == [("failing", "mail")]
+
+
+def test_a_cancel_is_no_failure(place, clock):
+    scheduler = place.started()
+    scheduler.add(EACH_MINUTE, fail, name="sync", retries=1, retry_delay="30s", error_handler=ignore)
+    clock.advance("61s")
+    scheduler.cancel(scheduler.in_progress()[0].id)
+    clock.advance("50s")
+    assert (scheduler.history()[0].outcome, kinds(scheduler)) == ("cancelled", [])
+
+
+def test_removing_a_job_ends_its_failing(place, clock):
+    scheduler = place.started()
+    scheduler.add(EACH_MINUTE, fail, name="sync", error_handler=ignore)
+    clock.advance("61s")
+    scheduler.remove("sync")
+    assert kinds(scheduler) == []
+
+
+def test_a_job_that_is_removed_while_its_tick_fails_is_not_failing_for_ever(place, clock):
+    def tick():
+        scheduler.remove("sync")
+        fail()
+
+    scheduler = place.started()
+    scheduler.add(EACH_MINUTE, tick, name="sync", error_handler=ignore)
+    clock.advance("62s")
+    assert kinds(scheduler) == []
+
+
+def test_a_run_that_makes_its_job_skip_three_ticks_is_stuck(place, clock):
+    def tick():
+        if not seen:
+            for _ in range(4):
+                clock.advance("61s")
+                seen.append(kinds(scheduler))
+
+    scheduler, seen = place.started(), []
+    scheduler.add(EACH_MINUTE, tick, name="slow")
+    clock.advance("61s")
+    assert seen == [[], [], [("stuck", "slow")], [("stuck", "slow")]]
+    clock.advance("1s")
+    assert kinds(scheduler) == []
+
+
+def test_a_run_past_its_limit_is_stuck_until_it_ends(place, gate):
+    scheduler = place.started()
+    scheduler.add(NEVER, lambda: gate.wait(30), name="slow", time_limit="0.05s")
+    scheduler.trigger("slow")
+    wait_until(lambda: sorted(kinds(scheduler)) == [("failing", "slow"), ("stuck", "slow")])
+    gate.set()
+    wait_until(lambda: kinds(scheduler) == [("failing", "slow")])
+
+
+@on_stores
+def test_a_job_that_no_process_takes_is_overdue_unless_paused(place, clock):
+    scheduler = place.started()
+    for name in ("due", "paused"):
+        scheduler.add(EACH_MINUTE, nothing, name=name)
+    scheduler.pause("paused")
+    scheduler.stop()
+    clock.advance("110s")
+    assert kinds(scheduler) == []
+    clock.advance("20s")
+    [problem] = scheduler.problems()
+    assert problem[:3] == ("overdue", "due", at(60))
+    scheduler.start()
+    clock.advance("2s")
+    assert kinds(scheduler) == []
+
+
+@on_stores
+def test_a_run_that_no_process_can_take_is_overdue(place, clock):
+    scheduler = place.scheduler()
+    scheduler.enqueue("mail")
+    clock.advance("61s")
+    [problem] = scheduler.problems()
+    assert (problem.kind, "has the task 'mail'" in problem.message) == ("overdue", True)
+
+
+def test_a_run_that_waits_ten_minutes_for_its_limit_is_overdue(place, clock):
+    def mail():
+        if not seen:
+            seen.append(None)
+            for _ in range(2):
+                clock.advance("6m")
+                seen.append(kinds(scheduler))
+
+    scheduler, seen = place.started(), []
+    scheduler.task(concurrency=1)(mail)
+    scheduler.enqueue_many(mail, [None, None])
+    clock.advance("1s")
+    assert seen == [None, [], [("overdue", "mail")]]
+    assert kinds(scheduler) == []
+
+
+def test_runs_that_wait_their_turn_in_a_backfill_are_not_overdue(place, clock):
+    scheduler, seen = place.started(), []
+    scheduler.add("@daily", lambda: seen.append(kinds(scheduler)), name="load")
+    scheduler.backfill("load", "2029-12-01", "2029-12-03")
+    clock.advance("5s")
+    assert seen == [[], [], []]
+
+
+@on_stores
+def test_processes_that_declare_a_job_differently_are_in_conflict(place, clock):
+    old, new = place.scheduler(), place.scheduler()
+    for scheduler, schedule in ((old, "0 3 * * *"), (new, "0 4 * * *")):
+        scheduler.add(schedule, nothing, name="report")
+        scheduler.start()
+        clock.advance("5s")
+    [problem] = new.problems()
+    assert (problem.kind, "0 3 * * *" in problem.message, "0 4 * * *" in problem.message) == (
+        "conflict",
+        True,
+        True,
+    )
+    old.stop()
+    assert kinds(new) == []
