@@ -1,8 +1,8 @@
 import threading
 
 import pytest
-from tests.contract.conftest import clock, emptied_database, gate, place, shared_database  # noqa: F401
 
+from tests.contract.conftest import clock, emptied_database, gate, place, shared_database  # noqa: F401
 from tests.monitoring.support import Inbox, Server
 
 

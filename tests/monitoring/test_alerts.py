@@ -3,10 +3,10 @@ import logging
 import threading
 
 import pytest
-from tests.contract.support import NEVER, START, at, fail, ignore, in_memory, logged, nothing, on_stores
 
 from ontick import CronError, Scheduler
 from ontick.testing import VirtualClock
+from tests.contract.support import NEVER, START, at, fail, ignore, in_memory, logged, nothing, on_stores
 from tests.monitoring.support import EACH_MINUTE, Inbox, Switch
 from tests.support import run_python, wait_until
 

@@ -7,9 +7,9 @@ from contextlib import suppress
 from urllib.request import urlopen
 
 import pytest
-from tests.contract.support import NEVER, fail, on_stores
 
 from tests.cli.support import data, ontick, running
+from tests.contract.support import NEVER, fail, on_stores
 from tests.monitoring.support import check_with_promtool, free_port
 from tests.support import wait_until
 

@@ -3,10 +3,10 @@ from base64 import b64decode
 from uuid import UUID
 
 import pytest
-from tests.contract.support import NEVER, fail, ignore, in_memory, logged, nothing
 
 from ontick import Scheduler, current_run
 from ontick.monitoring import pings
+from tests.contract.support import NEVER, fail, ignore, in_memory, logged, nothing
 from tests.monitoring.support import EACH_MINUTE, Switch
 from tests.support import run_python, wait_until
 

@@ -1,7 +1,6 @@
 """Each kind of problem begins and ends, in memory and on both databases."""
 
 from tests.contract.support import NEVER, at, fail, ignore, nothing, on_stores
-
 from tests.monitoring.support import EACH_MINUTE, Switch
 from tests.support import wait_until
 
@@ -82,13 +81,29 @@ def test_a_run_that_makes_its_job_skip_three_ticks_is_stuck(place, clock):
     assert kinds(scheduler) == []
 
 
-def test_a_run_past_its_limit_is_stuck_until_it_ends(place, gate):
+def test_a_run_past_its_limit_is_stuck_until_it_ends(place, gate, monkeypatch):
+    monkeypatch.setattr("ontick.monitoring.problems.PAST_LIMIT", 0.05)
     scheduler = place.started()
     scheduler.add(NEVER, lambda: gate.wait(30), name="slow", time_limit="0.05s")
     scheduler.trigger("slow")
     wait_until(lambda: sorted(kinds(scheduler)) == [("failing", "slow"), ("stuck", "slow")])
     gate.set()
     wait_until(lambda: kinds(scheduler) == [("failing", "slow")])
+
+
+def test_a_tick_whose_handler_is_slow_is_not_stuck(place, gate, monkeypatch):
+    monkeypatch.setattr("ontick.monitoring.problems.PAST_LIMIT", 0)
+    scheduler = place.started()
+    scheduler.add(NEVER, fail, name="sync", error_handler=lambda error: gate.wait(30), run_on_init=True)
+    assert wait_until(lambda: kinds(scheduler)) == [("failing", "sync")]
+    gate.set()
+
+
+def test_a_tick_has_a_few_seconds_to_end_after_its_limit(place, gate):
+    scheduler = place.started()
+    scheduler.add(NEVER, lambda: gate.wait(30), name="slow", time_limit="0.05s", run_on_init=True)
+    assert wait_until(lambda: kinds(scheduler)) == [("failing", "slow")]
+    gate.set()
 
 
 @on_stores

@@ -1,8 +1,8 @@
 import pytest
-from tests.contract.support import at, fail, ignore, in_memory, nothing, on_stores
 
 from ontick import CronError, Scheduler
 from ontick.testing import VirtualClock
+from tests.contract.support import at, fail, ignore, in_memory, nothing, on_stores
 from tests.monitoring.support import EACH_MINUTE, check_with_promtool
 
 prometheus_client = pytest.importorskip("prometheus_client")

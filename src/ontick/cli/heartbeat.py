@@ -67,14 +67,13 @@ def read_reports() -> list[Report]:
 
 def _beat(scheduler: "Scheduler", directory: Path, is_over: Event) -> None:
     for file, age in _files():
-        if age > _LITTER_AFTER:  # left by a process that was killed
-            with suppress(OSError):
+        with suppress(OSError):
+            if age > _LITTER_AFTER and _is_own(file.parent):  # left by a process that was killed
                 file.unlink()
                 file.parent.rmdir()
-    wait = 0.0
+    wait = 0.02  # until the scheduler has started
     while not is_over.wait(wait):
         if not scheduler.status().running:
-            wait = wait if wait >= _EVERY else 0.02
             continue
         began = time.thread_time()
         text = json.dumps(_report(scheduler)._asdict(), default=to_json)

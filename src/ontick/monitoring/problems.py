@@ -9,6 +9,7 @@ from ontick.durations import to_text
 Kind: TypeAlias = Literal["failing", "stuck", "overdue", "conflict"]
 
 OVERLAPS = 3  # ticks in a row that one run must cause to be skipped before its job is stuck
+PAST_LIMIT = 3.0  # seconds that a tick has to end in after its time limit, before it is stuck
 OVERDUE_AFTER = 60.0  # seconds, for a tick that no process has noticed or can run
 BACKLOG_AFTER = 600.0  # seconds, for a run that waits only for a worker
 MOST_OF_A_KIND = 10_000

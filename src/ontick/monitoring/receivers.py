@@ -11,8 +11,6 @@ from ontick.monitoring.problems import Problem
 from ontick.monitoring.variables import fill_in
 from ontick.ticks.function import check_takes, label, source_of
 
-Alert: TypeAlias = Callable[[Problem], object] | str
-
 COMMAND_TIMEOUT = "1m"
 
 
@@ -23,14 +21,14 @@ class Receiver(NamedTuple):
     identity: str  # the same on every host that has this receiver; it may hold a secret
     tell: Callable[[Problem], object]
 
-    def __call__(self, problem: Problem) -> object:
-        return self.tell(problem)
+
+Alert: TypeAlias = Callable[[Problem], object] | str | Receiver
 
 
 def read_receivers(alerts: Iterable[Alert]) -> list[Receiver]:
     if isinstance(alerts, str) or not isinstance(alerts, Iterable):
         raise CronError("alerts must be a list of functions and Apprise URLs")
-    return [_for_url(each) if isinstance(each, str) else _for_function(each) for each in alerts]
+    return [each if isinstance(each, Receiver) else _read(each) for each in alerts]
 
 
 def for_command(line: str) -> Receiver:
@@ -50,12 +48,12 @@ def for_command(line: str) -> Receiver:
     return Receiver(f"the command {ShellCommand(line, shell=True)}", line, tell)
 
 
-def _for_function(function: Callable[[Problem], object]) -> Receiver:
-    if isinstance(function, Receiver):
-        return function
-    check_takes(function, "an alert", "problem")
-    name = source_of(function).partition(":")[0]  # without its line, which an edit of the file would move
-    return Receiver(label(function), name, function)
+def _read(alert: Callable[[Problem], object] | str) -> Receiver:
+    if isinstance(alert, str):
+        return _for_url(alert)
+    check_takes(alert, "an alert", "problem")
+    name = source_of(alert).partition(":")[0]  # without its line, which an edit of the file would move
+    return Receiver(label(alert), name, alert)
 
 
 def _for_url(given: str) -> Receiver:

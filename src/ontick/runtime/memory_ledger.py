@@ -184,7 +184,7 @@ class MemoryLedger:
             runner = self._backend.parts.runner if self._backend.parts else None
             for run in runner.running if runner else ():
                 name, started = run.work.name, run.started or now
-                if run.interruption and run.interruption.cause == "time limit" and run.outcome:
+                if run.outcome == "timed_out" and (run.finished or now) < now - problems.PAST_LIMIT:
                     found["stuck", name] = problems.past_limit(name, started, now, host)
                 elif self._overlaps_since(run) >= problems.OVERLAPS:
                     found.setdefault(("stuck", name), problems.overlapping(name, started, now, host))

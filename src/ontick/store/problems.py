@@ -13,16 +13,21 @@ _FAILING = """
     ORDER BY job LIMIT :limit
 """
 
-# The running ticks that are past their limit, or since whose start their job's latest runs were all
-# overlapped.
+# The running ticks that timed out a while ago, or since whose start their job's latest runs were all
+# overlapped. `recorded` alone does not say that: it is also true while a failed tick's handler runs.
 _STUCK = """
-    SELECT job, process, claimed_at, recorded FROM {queue} AS q
-    WHERE process IS NOT NULL AND cancel IS NULL AND claimed_at < :before AND (recorded OR reason <> 'enqueue'
-        AND (
-        SELECT count(*) FROM (SELECT outcome, finished_at FROM {runs} WHERE job = q.job ORDER BY id DESC
-            LIMIT :overlaps) AS r
-        WHERE outcome = 'overlapped' AND finished_at >= q.claimed_at
-    ) = :overlaps)
+    SELECT job, process, claimed_at, is_past_limit FROM (
+        SELECT job, process, claimed_at, reason, recorded AND (
+            SELECT 1 FROM {runs} WHERE run = held.id AND attempt = held.attempt AND outcome = 'timed_out'
+                AND finished_at < :timed_out_by LIMIT 1
+        ) IS NOT NULL AS is_past_limit
+        FROM {queue} AS held WHERE process IS NOT NULL AND cancel IS NULL
+    ) AS q
+    WHERE is_past_limit OR reason <> 'enqueue' AND (
+        SELECT count(*) FROM (
+            SELECT outcome, finished_at FROM {runs} WHERE job = q.job ORDER BY id DESC LIMIT :overlaps
+        ) AS r WHERE outcome = 'overlapped' AND finished_at >= q.claimed_at
+    ) = :overlaps
     ORDER BY claimed_at DESC LIMIT :limit
 """
 
@@ -35,8 +40,9 @@ def find(tx: Transaction) -> list[Problem]:
         problems.failing(job, since / 1e6, error)
         for job, since, error in tx.all(_FAILING, limit=MOST_OF_A_KIND)
     ]
+    timed_out_by = tx.now - micros(problems.PAST_LIMIT)
     for job, process, claimed_at, is_past_limit in tx.all(
-        _STUCK, before=tx.now, overlaps=problems.OVERLAPS, limit=MOST_OF_A_KIND
+        _STUCK, timed_out_by=timed_out_by, overlaps=problems.OVERLAPS, limit=MOST_OF_A_KIND
     ):
         describe = problems.past_limit if is_past_limit else problems.overlapping
         found.append(describe(job, claimed_at / 1e6, now, hosts.get(process, "another host")))
