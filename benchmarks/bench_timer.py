@@ -29,6 +29,7 @@ SECONDS = 4
 
 stamps, heard = array("d"), array("b")
 LISTENED = "Scheduler with a listener"
+MONITORED = "Scheduler with metrics and alerts"
 
 
 def tick():
@@ -70,6 +71,16 @@ def listened(_):
     return lambda minutes, tick: scheduler.add(expression(minutes), tick)
 
 
+def monitored(_):
+    from ontick import Scheduler
+    from ontick.prometheus import SchedulerCollector
+
+    scheduler = Scheduler(time_zone=ZONE, alerts=[lambda problem: None])
+    SchedulerCollector(scheduler)
+    scheduler.start()
+    return lambda minutes, tick: scheduler.add(expression(minutes), tick)
+
+
 def apscheduler(is_async):
     from apscheduler.schedulers.asyncio import AsyncIOScheduler
     from apscheduler.schedulers.background import BackgroundScheduler
@@ -92,6 +103,7 @@ CONTENDERS = {
     "CronJob": cron_job,
     "Scheduler": scheduler,
     LISTENED: listened,
+    MONITORED: monitored,
     "APScheduler": apscheduler,
     "aiocron": aiocron,
 }
@@ -234,13 +246,14 @@ def compare_load(what, is_async, different, targets, p99_times=None):
 
 
 def measure():
-    targets = {"CronJob": 10, "Scheduler": 10, LISTENED: 5}
+    targets = {"CronJob": 10, "Scheduler": 10, LISTENED: 5, MONITORED: 5}
     yield from compare_load("10,000 jobs due every second", False, False, targets, 10)
     yield from compare_load("10,000 coroutine jobs", True, False, {"Scheduler": 8})
     yield from compare_load("10,000 different schedules", False, True, {"Scheduler": 10})
-    work = f"100,000 jobs due every second, {LISTENED}"
-    lost = trial(load, LISTENED, 100_000, False, False)["lost"]
-    yield Result(f"{work}: ticks lost", "%", lost, {}, "none", not lost)
+    for contender in (MONITORED, LISTENED):
+        work = f"100,000 jobs due every second, {contender}"
+        lost = trial(load, contender, 100_000, False, False)["lost"]
+        yield Result(f"{work}: ticks lost", "%", lost, {}, "none", not lost)
     seconds = trial(stall, 100_000)
     yield Result(f"{work}: on time again after a 1 s stall", "s", seconds, {}, "3 s", seconds <= 3)
     figures = trial(overload, 200_000)

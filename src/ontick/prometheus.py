@@ -9,7 +9,7 @@ from typing import NamedTuple, get_args
 
 from ontick.errors import CronError, needs_extra, summarise
 from ontick.monitoring.problems import Kind
-from ontick.run import Outcome, Reason, Run
+from ontick.run import Outcome, Reason, Run, record_of
 from ontick.scheduler import Scheduler
 
 with needs_extra("prometheus"):
@@ -53,7 +53,7 @@ class _Tally:
     def __init__(self) -> None:
         self.outcomes: dict[Outcome | None, int] = dict.fromkeys(Outcome, 0)
         self.durations = _Histogram(_DURATIONS)
-        self.last_success: Run | None = None
+        self.last_success: float | None = None
 
 
 class _Families(NamedTuple):
@@ -127,15 +127,16 @@ class SchedulerCollector(Collector):
         return iter(families)
 
     def _count(self, run: Run) -> None:
-        tally, outcome = self._tallies.get(run.job) or self._admit(run.job), run.outcome
+        record = record_of(run)
+        name, outcome, started, finished = record.job, record.outcome, record.started, record.finished
+        tally = self._tallies.get(name) or self._admit(name)
         tally.outcomes[outcome] += 1
-        if outcome is Outcome.succeeded:
-            tally.last_success = run
-        if (started := run.started_at) and (duration := run.duration) is not None:
-            tally.durations.add(duration.total_seconds())
-            if run.attempt == 1 and run.reason in _TIMELY:
-                # Subtracting two dates of one zone would be wrong across a change of its clocks.
-                self._lateness.add(started.timestamp() - run.scheduled_at.timestamp())
+        if started is not None and finished is not None:
+            tally.durations.add(finished - started)
+            if outcome == "succeeded":
+                tally.last_success = finished
+            if record.attempt == 1 and record.reason in _TIMELY:
+                self._lateness.add(started - record.scheduled)
 
     def _admit(self, name: str) -> _Tally:
         if self._is_fixed or len(self._tallies) >= MOST_NAMES or name == OTHERS:
@@ -165,6 +166,6 @@ class SchedulerCollector(Collector):
         for name in (*jobs, *tasks):
             self._admit(name)
         for name, tally in self._tallies.copy().items():
-            run = jobs[name].last_success if name in jobs else tally.last_success
-            if run and run.finished_at:
-                families.last_success.add_metric([name], run.finished_at.timestamp())
+            run = jobs[name].last_success if name in jobs else None
+            if finished := record_of(run).finished if run else tally.last_success:
+                families.last_success.add_metric([name], finished)

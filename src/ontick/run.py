@@ -236,6 +236,11 @@ class Run:
         return None if timestamp is None else datetime.fromtimestamp(timestamp, self._record.zone)
 
 
+def record_of(run: Run) -> RunRecord:
+    """For code that reads every run, and cannot afford its datetimes."""
+    return run._record
+
+
 class Live(Protocol):
     """A run that is under way. Most ticks never ask for their `Run`, so it is made on demand."""
 

@@ -12,7 +12,7 @@ from ontick.interpreter.lock import LOCK
 from ontick.monitoring.alerts import AlertBook
 from ontick.monitoring.problems import Kind, Problem
 from ontick.monitoring.receivers import Receiver
-from ontick.run import Outcome, Run
+from ontick.run import Run
 from ontick.runtime.backend import Ledger
 from ontick.runtime.engine import Engine
 from ontick.runtime.timer import Alarm
@@ -53,7 +53,7 @@ class Alerting:
     def hear(self, run: Run) -> None:
         """A listener, so that an alert need not wait for the next regular look."""
         for lookout in self._lookouts:
-            if run.outcome is not Outcome.succeeded or run.job in lookout.troubled:
+            if run.outcome != "succeeded" or (lookout.troubled and run.job in lookout.troubled):
                 lookout.look_soon()
 
 
