@@ -188,6 +188,7 @@ def _put_back(tx: Transaction, returns: Sequence[Return]) -> None:
             recorded = q.recorded OR r.is_notice, paused = q.paused AND NOT r.is_notice,
             stage = CASE WHEN NOT r.is_notice AND q.turn > 'l' AND (NOT r.keeps_turn OR (q.paused
                 AND r.attempt > 1)) THEN 1 ELSE 0 END,
+            schedule = CASE WHEN r.is_notice AND q.schedule IS NOT NULL THEN 0 ELSE q.schedule END,
             turn = CASE WHEN NOT r.is_notice THEN q.turn END, key = CASE WHEN NOT r.is_notice THEN q.key END
         FROM {rows id:bigint lane:text attempt:integer failures:integer crashes:integer wait:bigint
             keeps_turn:boolean

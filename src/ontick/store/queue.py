@@ -205,10 +205,15 @@ def cancel(tx: Transaction, ids: Collection[int], host: str, *, lets_ticks_end: 
 
 
 def drop_cancelled(tx: Transaction, host: str) -> None:
-    """Move the cancelled runs that no process holds to history."""
+    """Move the cancelled runs that no process holds to history.
+
+    One that was given up stays until its `error_handler` is told, unless that has gone with its job.
+    """
     statement = """
         DELETE FROM {queue} WHERE id {any} (
-            SELECT id FROM {queue} WHERE cancel IS NOT NULL AND process IS NULL {skip_locked}
+            SELECT id FROM {queue} AS q WHERE cancel IS NOT NULL AND process IS NULL AND (
+                NOT recorded OR (schedule IS NOT NULL AND (SELECT 1 FROM {jobs} WHERE name = q.job) IS NULL)
+            ) {skip_locked}
         ) {end}
         RETURNING id, job, scheduled_at, timing, reason, payload, attempt, recorded
     """
