@@ -108,16 +108,12 @@ ALTER TABLE {runs} DROP COLUMN output
 """
 
 
-def up(tx: Transaction, *, is_new: bool) -> None:
-    if not is_new:
-        handover.stop_the_clock(tx)
+def up(tx: Transaction) -> None:
+    handover.stop_the_clock(tx)
     format_1.run_script(tx, "\n".join(line.partition("--")[0] for line in _TABLES.splitlines()))
     if tx.is_postgres:
         tx.run(_POSTGRES_SETTINGS)
-    if is_new:
-        format_1.drop_working_tables(tx)
-    else:
-        handover.take_over(tx)
+    handover.take_over(tx)
 
 
 def down(tx: Transaction) -> None:

@@ -1,10 +1,11 @@
 """Taking a store over from format 1 while processes of ontick 0.1.0 may still be running on it.
 
 Those are left able to end the ticks that they hold, and to do nothing else. Each such tick has a stand-in
-in the queue, held by `OLD`, which keeps its job's turn. A process whose ticks have ended loses its lease, and
-is told why when it tries to take out another.
+in the queue, held by `OLD`, which keeps its job's turn. A process whose ticks have ended is told why it can no
+longer renew its lease. The tables that refuse it are in a new store too, so a version has one schema.
 """
 
+import json
 from contextlib import suppress
 
 from ontick.errors import CronError
@@ -20,6 +21,7 @@ from ontick.store.tasks import Defaults
 from ontick.store.timing import in_format_1, read_timing
 
 OLD = "format 1"
+_NEWER_OPTIONS = ("concurrency", "lock", "isolate", "ping_url")
 _REFUSAL = "this store was upgraded to format 2, which ontick 0.1 cannot use; upgrade ontick in this process"
 
 
@@ -42,19 +44,7 @@ def take_over(tx: Transaction) -> None:
     _copy_claims(tx)
     tx.run("DELETE FROM {claims} WHERE process IS NULL")
     tx.run("DELETE FROM {abilities}")
-    if tx.is_postgres:
-        tx.run(
-            f"CREATE FUNCTION {{index refuse}}() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE"
-            f" '{_REFUSAL}'; END $$"
-        )
-    for table in ("processes", "claims", "abilities"):
-        action = (
-            "EXECUTE FUNCTION {index refuse}()"
-            if tx.is_postgres
-            else f"BEGIN SELECT RAISE(ABORT, '{_REFUSAL}'); END"
-        )
-        tx.run(f"CREATE TRIGGER {{name refuse_{table}}} BEFORE INSERT ON {{{table}}} FOR EACH ROW {action}")
-    _dismiss_idle(tx)
+    _refuse_old_processes(tx)
 
 
 def drain(tx: Transaction) -> None:
@@ -102,7 +92,6 @@ def drain(tx: Transaction) -> None:
             ended.done.append(id)
         _link_history(tx, id, job, at, is_over=id in ended.done)
     endings.write(tx, ended, "")
-    _dismiss_idle(tx)
 
 
 def hand_back(tx: Transaction) -> None:
@@ -121,9 +110,16 @@ def hand_back(tx: Transaction) -> None:
     tx.run(statement)
     rewritten = []
     for job in job_rows.read(tx, tx.column("SELECT name FROM {jobs}")):
-        with suppress(CronError):
-            rewritten.append(job._replace(timing=in_format_1(job.timing)))
+        with suppress(ValueError):
+            config = job.config and _without_newer_options(job.config)
+            rewritten.append(job._replace(timing=in_format_1(job.timing), config=config))
     job_rows.change(tx, rewritten)
+
+
+def _without_newer_options(config: str) -> str:
+    """ontick 0.1.0 fails every tick of a job whose config has an option that it does not know."""
+    kept = {name: value for name, value in json.loads(config).items() if name not in _NEWER_OPTIONS}
+    return json.dumps(kept, separators=(",", ":"))
 
 
 def _copy_claims(tx: Transaction) -> None:
@@ -211,11 +207,24 @@ def _may_rerun(timing: str, crashes: int) -> bool:
     return False
 
 
-def _dismiss_idle(tx: Transaction) -> None:
-    statement = """
-        DELETE FROM {processes} WHERE id {any} (
-            SELECT id FROM {processes} WHERE id NOT IN (SELECT process FROM {claims}
-                WHERE process IS NOT NULL) {skip_locked}
-        ) {end}
-    """
-    tx.run(statement)
+def _refuse_old_processes(tx: Transaction) -> None:
+    """None may join, claim or declare, and only one that still holds a tick may renew its lease."""
+    is_idle = "NOT EXISTS (SELECT 1 FROM {claims} WHERE process = OLD.id)"
+    if tx.is_postgres:
+        function = f"""
+            CREATE FUNCTION {{index refuse}}() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                IF TG_OP = 'INSERT' THEN RAISE '{_REFUSAL}'; END IF;
+                IF {is_idle} THEN RAISE '{_REFUSAL}'; END IF;
+                RETURN NEW;
+            END $$
+        """
+        tx.run(function)
+        on_insert = on_renewal = "EXECUTE FUNCTION {index refuse}()"
+    else:
+        on_insert = f"BEGIN SELECT RAISE(ABORT, '{_REFUSAL}'); END"
+        on_renewal = f"WHEN {is_idle} {on_insert}"
+    for table in ("processes", "claims", "abilities"):
+        tx.run(
+            f"CREATE TRIGGER {{name refuse_{table}}} BEFORE INSERT ON {{{table}}} FOR EACH ROW {on_insert}"
+        )
+    tx.run(f"CREATE TRIGGER {{name refuse_renewal}} BEFORE UPDATE ON {{processes}} FOR EACH ROW {on_renewal}")

@@ -38,7 +38,8 @@ def migrate(database: Any, version: int = LATEST, *, namespace: str | None = Non
 
     Args:
         database: A URL, a SQLAlchemy engine, or a connection, whose transaction is then yours to commit.
-        version: 0 removes the store, with every job and all history. 1 deletes enqueued runs that wait.
+        version: 0 removes the store, with every job and all history. 1 deletes enqueued runs that wait, and
+            the options that are newer than ontick 0.1.
         namespace: That of the `Scheduler`. The default is $ONTICK_NAMESPACE, or none.
     """
     if type(version) is not int or not 0 <= version <= LATEST:
@@ -77,7 +78,7 @@ def migrate_in(tx: Transaction, version: int) -> None:
         _beware_of_other_schemas(tx)
         format_1.up(tx)
     if found < 2 <= version:
-        format_2.up(tx, is_new=found == 0)
+        format_2.up(tx)
     if version < 2 <= found:
         format_2.down(tx)
     if version == 0 < found:
