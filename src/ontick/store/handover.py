@@ -1,8 +1,8 @@
 """Taking a store over from format 1 while processes of ontick 0.1.0 may still be running on it.
 
 Those are left able to end the ticks that they hold, and to do nothing else. Each such tick has a stand-in
-in the queue, held by `OLD`, which keeps its job's turn. A process whose ticks have ended is told why it can no
-longer renew its lease. The tables that refuse it are in a new store too, so a version has one schema.
+in the queue, held by `OLD`, which keeps its job's turn. A process whose ticks have ended is told why it can
+no longer renew its lease. A new store has the tables that refuse it too, so a version has one schema.
 """
 
 import json
