@@ -133,10 +133,7 @@ def mark_disagreement(tx: Transaction, names: Collection[str]) -> None:
 
 
 def reinstate(tx: Transaction, local: Local) -> None:
-    """Where the process whose definition is in force has left, put back that of the newest that remains.
-
-    Runs that the leaver's schedule made are kept if they are ticks of the reinstated one too.
-    """
+    """Where the process whose definition is in force has left, put back that of the newest that remains."""
     statement = """
         SELECT job, timing FROM {declarations} AS d WHERE disagrees AND (
             SELECT process FROM {declarations} WHERE job = d.job ORDER BY since DESC, disagrees, process
@@ -154,16 +151,28 @@ def reinstate(tx: Transaction, local: Local) -> None:
             definitions.append(Definition.of_code(name, newest[name]))
     jobs.save(tx, definitions, local)
     mark_disagreement(tx, newest)
-    for job in job_rows.read(tx, [each.name for each in definitions]):
-        timeline = read_timing(job.timing).timeline
-        foreign = [
-            (id, at)
-            for id, at, schedule in queue.of_job(tx, job.name)
-            if schedule not in (None, 0, job.schedule)
-        ]
-        shared = {id for id, at in foreign if is_tick(timeline, at / 1e6)}
-        queue.free_of_schedule(tx, shared)
-        queue.cancel(tx, [id for id, _ in foreign if id not in shared], local.host, lets_ticks_end=True)
+    adopt_stranded(tx, [each.name for each in definitions], local)
+
+
+def adopt_stranded(tx: Transaction, names: Collection[str], local: Local) -> None:
+    """Deal with the waiting runs of a schedule that has left, if no process that remains may take them.
+
+    They would hold their jobs' turns for ever. One that is also a tick of the schedule in force becomes that
+    schedule's, and the rest are cancelled.
+    """
+    stranded = queue.lock_stranded(tx, names) if names else []
+    in_force = (
+        {job.name: job for job in job_rows.read(tx, {name for _, name, _ in stranded})} if stranded else {}
+    )
+    adopted, foreign = [], []
+    for id, name, at in stranded:
+        with suppress(CronError):
+            if (job := in_force.get(name)) and is_tick(read_timing(job.timing).timeline, at / 1e6):
+                adopted.append((id, job.schedule))
+            else:
+                foreign.append(id)
+    queue.set_schedules(tx, adopted)
+    queue.cancel(tx, foreign, local.host)
 
 
 def conflicts(tx: Transaction, limit: int, involving: str | None = None) -> list[Conflict]:

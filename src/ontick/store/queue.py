@@ -62,17 +62,16 @@ LANES = """
         )
     )
 """
-# The runs of a lane whose time has come, and that the process `me` may take. A declared job's run needs the
-# schedule that made it, or a process that was started after it came due and so has replaced that schedule.
-_CLAIMABLE = """
-    SELECT id, run_at FROM {queue} AS q
-    WHERE {ready} AND lane = :lane AND run_at BETWEEN :first AND :now AND NOT timing {in unreadable:text}
-        AND (
-        schedule IS NULL OR (
-            SELECT 1 FROM {declarations} AS d WHERE d.job = q.job AND d.process = :me
-            AND (q.schedule IN (0, d.schedule) OR d.since >= q.scheduled_at)
-        ) IS NOT NULL
-    )
+# Whether the declaration `d` lets its process take the run `q`: it has the schedule that made the run, or it
+# was made after the run came due and so has replaced that schedule.
+_SUITS = "(q.schedule IN (0, d.schedule) OR d.since >= q.scheduled_at)"
+# The runs of a lane whose time has come, and that the process `me` may take.
+_CLAIMABLE = f"""
+    SELECT id, run_at FROM {{queue}} AS q
+    WHERE {{ready}} AND lane = :lane AND run_at BETWEEN :first AND :now AND NOT timing {{in unreadable:text}}
+    AND (schedule IS NULL OR (
+        SELECT 1 FROM {{declarations}} AS d WHERE d.job = q.job AND d.process = :me AND {_SUITS}
+    ) IS NOT NULL)
     ORDER BY run_at, id LIMIT :limit
 """
 _LISTED = """
@@ -173,11 +172,9 @@ def load_of(tx: Transaction, names: Collection[str]) -> dict[str, tuple[int, int
     return {job: (all, counted, late) for job, all, counted, late in tx.all(statement, names=names)}
 
 
-def of_job(tx: Transaction, name: str) -> list[tuple[int, int, int | None]]:
-    """The id, the scheduled time and the schedule of each of a job's runs."""
-    return tx.all(
-        "SELECT id, scheduled_at, schedule FROM {queue} WHERE reason <> 'enqueue' AND job = :name", name=name
-    )
+def of_job(tx: Transaction, name: str) -> list[tuple[int, int]]:
+    """The id and the scheduled time of each of a job's runs."""
+    return tx.all("SELECT id, scheduled_at FROM {queue} WHERE reason <> 'enqueue' AND job = :name", name=name)
 
 
 def set_paused(tx: Transaction, name: str, paused: bool) -> None:
@@ -225,9 +222,33 @@ def drop_cancelled(tx: Transaction, host: str) -> None:
     history.skip(tx, skipped, host)
 
 
-def free_of_schedule(tx: Transaction, ids: Collection[int]) -> None:
-    if ids:
-        tx.run("UPDATE {queue} SET schedule = 0 WHERE id {in ids:bigint}", ids=ids)
+def declared_at_front(tx: Transaction, lane: str, until: int) -> set[str]:
+    """The declared jobs whose runs have waited longest in a lane, which is where stranded ones end up."""
+    statement = """
+        SELECT job FROM (
+            SELECT job, schedule FROM {queue} WHERE {ready} AND lane = :lane AND run_at < :until
+            ORDER BY run_at LIMIT 1000
+        ) AS front WHERE schedule > 0
+    """
+    return set(tx.column(statement, lane=lane, until=until))
+
+
+def lock_stranded(tx: Transaction, names: Collection[str]) -> list[tuple[int, str, int]]:
+    """The id, job and scheduled time of the waiting runs that none of their jobs' declarers may take."""
+    statement = f"""
+        SELECT id, job, scheduled_at FROM {{queue}} AS q
+        WHERE reason <> 'enqueue' AND job {{in names:text}} AND schedule > 0 AND process IS NULL AND (
+            SELECT max(CASE WHEN {_SUITS} THEN 1 ELSE 0 END) FROM {{declarations}} AS d WHERE d.job = q.job
+        ) = 0 {{skip_locked}}
+    """
+    return tx.all(statement, names=names)
+
+
+def set_schedules(tx: Transaction, schedules: Sequence[tuple[int, int | None]]) -> None:
+    statement = """
+        UPDATE {queue} AS q SET schedule = r.schedule FROM {rows id:bigint schedule:bigint} WHERE q.id = r.id
+    """
+    tx.run(statement, rows=schedules)
 
 
 def follow_correction(tx: Transaction, ahead: int) -> None:

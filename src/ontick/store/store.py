@@ -173,7 +173,7 @@ class Store:
         with self.changing() as tx:
             job = self._lock(tx, name)
             # The queue is read first, or a run that ended in between would be in neither.
-            known = [at for _, at, _ in queue.of_job(tx, name)] + (
+            known = [at for _, at in queue.of_job(tx, name)] + (
                 [] if rerun else history.succeeded_ticks(tx, name)
             )
             taken, coming = {round(at / 1e6, 3) for at in known}, (job.next_due or inf) / 1e6 - 1e-5

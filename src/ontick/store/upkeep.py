@@ -54,11 +54,12 @@ class Upkeep:
             for name, need, queue_name, due, is_served in overdue
             if not is_served
         ]
-        orphans += [
-            (name, lanes.read_lane(lane).need, needed, run_at)
-            for lane, run_at, name in queue.lane_heads(tx)
-            if run_at < until and (needed := queue.unserved(lane, live, tx.now))
-        ]
+        for lane, run_at, name in queue.lane_heads(tx):
+            need = lanes.read_lane(lane).need
+            if run_at < until and (needed := queue.unserved(lane, live, tx.now)):
+                orphans.append((name, need, needed, run_at))
+            elif run_at < until and need == lanes.DECLARED:
+                declarations.adopt_stranded(tx, queue.declared_at_front(tx, lane, until), local)
         for need in {need for _, need, _, at in orphans if self._is_news((need, at))}:
             local.defaults.sort_anew(tx, need)
         for name, _, needed, _ in orphans[:MOST_WARNINGS]:
