@@ -137,7 +137,7 @@ class Process:
     def poll(self):
         """One step of its poller. Returns the pause that it asks for, or None if the store failed."""
         poller = self._poller
-        poller._expects_work, poller._search._next_full_search = True, 0  # these go by real time
+        poller._expects_work = True
         pause = poller._try(lambda: self._watch(poller.step))
         self._raise_if_unplanned()
         self.flush()

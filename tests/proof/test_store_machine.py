@@ -31,6 +31,7 @@ EXAMPLES = {"sqlite": 40, "postgresql": 12}
 MOST_PROCESSES = 3
 REPORT_PERIOD = 6
 JOBS = ("report", "reminder", "shifting", "fragile")
+NOT_QUEUED = ("missed", "overlapped")
 TABLES = ("jobs", "queue", "runs", "workers", "declarations", "tasks", "retention", "failures", "notes")
 
 any_one = st.integers(0, 5)
@@ -257,8 +258,10 @@ class StoreMachine(RuleBasedStateMachine):
 
     @rule(which=any_one)
     def rerun(self, which):
-        ended = [run for run in self.admin.history(limit=20) if run.is_final and run.outcome != "missed"]
-        for run in pick([run for run in ended if run.id in self.accounts], which):
+        ended = [
+            run for run in self.admin.history(limit=20) if run.is_final and run.outcome not in NOT_QUEUED
+        ]
+        for run in pick(ended, which):
             self.ask(self.admin.rerun(run.id).id, *self.expected(run))
 
     @rule(which=any_one)
@@ -324,7 +327,7 @@ class StoreMachine(RuleBasedStateMachine):
         assert {run.scheduled_at.timestamp(): run.payload for run in reminders} == {
             at: payload for at, payload in self.bookings.items() if at <= now
         }
-        assert not {run.outcome for run in reminders} & {"missed", "overlapped"}
+        assert not {run.outcome for run in reminders} & set(NOT_QUEUED)
 
         period = self.fleet.period[max(self.fleet.serving(), key=self.fleet.declared_at.get)]
         calm = [run for run in last_words if run.scheduled_at.timestamp() > self.calm_since]
