@@ -455,6 +455,6 @@ def test_a_retry_that_outlived_its_job_does_not_hold_up_one_of_the_same_name(sto
 
     with scheduler:
         scheduler.register(greeting(task="quit", retries=1, retry_delay="0s", run_on_init=True))
-        wait_until(lambda: [run.outcome for run in scheduler.history()] == ["cancelled", "failed"])
+        wait_until(lambda: any(run.is_final for run in scheduler.history()))
         scheduler.register(greeting("@every 50ms"))
         assert wait_until(lambda: any(run.outcome == "succeeded" for run in scheduler.history()))

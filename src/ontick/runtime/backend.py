@@ -74,7 +74,7 @@ class Backend(Protocol):
     def learn_task(self, name: str) -> None:
         """This process can now run a task."""
 
-    def halt(self) -> Call:
+    def halt(self, members: Sequence[Member]) -> Call:
         """Begin nothing more. The engine calls the result once its ticks have ended."""
 
     def health(self) -> Health: ...

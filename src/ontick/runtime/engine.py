@@ -178,7 +178,7 @@ class Engine:
             active = [member for member in self.members if member.is_active]
             for member in active:
                 self.backend.detach(member)
-            self._close_backend = self.backend.halt()
+            self._close_backend = self.backend.halt(list(self.members))
             for member in active:
                 member.deactivate()
                 if on_complete and member.spec.on_complete:

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from functools import partial
 from itertools import count
 from math import inf
@@ -45,7 +45,7 @@ class MemoryBackend:
 
     def _reset(self) -> None:
         self.host = ""
-        self.enqueued: dict[int, Attempt] = {}  # those in progress; a job's are in its state
+        self.added: dict[int, Attempt] = {}  # the runs in progress that `add` made, or that are retries
         self.keyed: dict[tuple[str, str], Attempt] = {}
         self.starts: dict[Attempt, float] = {}  # when each run that waits for a time may start
         self._held: dict[Attempt, None] = {}
@@ -114,13 +114,14 @@ class MemoryBackend:
     def learn_task(self, name: str) -> None:
         pass
 
-    def halt(self) -> Call:
+    def halt(self, members: Iterable[Member]) -> Call:
         """Cancel what waits, except the runs that are never overlapped: those wait for the next start."""
         self.started_at = None
         runner = self._parts.runner
         self._stopped.update(runner.running)
-        waiting = [*runner.waiting(), *self.starts, *self._turns.waiting(), *self._held]
-        mine = [run for run in dict.fromkeys(waiting) if run.source is self]
+        of_jobs = (run for member in members for run in member.state.runs)
+        runs = dict.fromkeys((*of_jobs, *self.added.values()))
+        mine = [run for run in runs if run.source is self and run.phase in WAITING]
         for run in mine:
             if run.occasion.is_patient and run.phase not in ("held", "behind"):
                 self._hold(run)
@@ -155,8 +156,7 @@ class MemoryBackend:
         else:
             if self._turn_of and (turn := self._turn_of.pop(attempt.id, None)) is not None:
                 self._pass_turn(turn)
-            if attempt.job is None:
-                del self.enqueued[attempt.id]
+            if self.added and self.added.pop(attempt.id, None):
                 if attempt.started is None and attempt.occasion.key is not None:
                     del self.keyed[attempt.work.name, attempt.occasion.key]
         if self._stopped:
@@ -243,10 +243,9 @@ class MemoryBackend:
         return self._track(Attempt(next(self._ids), self, job, work, occasion))
 
     def _track(self, attempt: Attempt) -> Attempt:
-        if attempt.job is None:
-            self.enqueued[attempt.id] = attempt
-            if attempt.occasion.key is not None:
-                self.keyed[attempt.work.name, attempt.occasion.key] = attempt
+        self.added[attempt.id] = attempt
+        if attempt.occasion.key is not None:
+            self.keyed[attempt.work.name, attempt.occasion.key] = attempt
         return attempt
 
     def _schedule(self, member: Member, due: float | None) -> None:
@@ -271,7 +270,10 @@ class MemoryBackend:
         for group, due in dues:
             if due.missed:
                 stretch = Occasion(due.missed[0], last_scheduled=due.missed[1])
-                runs = [self._new(member.state, member.spec.work, stretch) for member in group.members]
+                runs = [
+                    Attempt(next(self._ids), self, each.state, each.spec.work, stretch)
+                    for each in group.members
+                ]
                 self._skip(runs, Outcome.missed, next(iter(group.members)).spec.cron_time.source)
             self._admit_group(group, due, now, ready[group.policy.priority], overlapped, late)
         self._skip(overlapped, Outcome.overlapped)

@@ -268,7 +268,7 @@ class MemoryLedger:
         members = self._members.values() if name is None else filter(None, [self._members.get(name)])
         running = self._backend.parts.runner.running if self._backend.parts else ()  # of removed jobs too
         of_jobs = (run for member in members if member.state.runs for run in member.state.runs)
-        runs = dict.fromkeys((*running, *of_jobs, *self._backend.enqueued.values()))
+        runs = dict.fromkeys((*running, *of_jobs, *self._backend.added.values()))
         return (
             run for run in runs if name in (None, run.work.name) and (run.outcome is None or run.interruption)
         )
@@ -279,7 +279,7 @@ class MemoryLedger:
         finished = self._history.attempts(number := int(id))
         if finished and finished[-1].retry_in is None:
             return finished
-        live = self._backend.enqueued.get(number)
+        live = self._backend.added.get(number)
         live = live or next((run for run in self._in_progress(None) if run.id == number), None)
         if live is None and not finished:  # history is thinned, but each job keeps these two
             kept = (

@@ -169,7 +169,8 @@ class Pool(Generic[Item]):
             self._watch(step, waited)
             return
         handled, elapsed = self._handled - before[0], SYSTEM.monotonic() - before[2]
-        is_computing = time.process_time() - before[1] > elapsed / 2
+        # A look that comes late had to wait for the interpreter, or for a processor that others are using.
+        is_computing = time.process_time() - before[1] > elapsed / 2 or elapsed > waited + 2 * WATCH_EVERY
         wait = BUSY_WATCH_EVERY if is_computing else WATCH_EVERY
         if waited < wait or handled > (BRISK_WHEN_BUSY if is_computing else BRISK) * elapsed:
             self._watch(1, wait)

@@ -158,8 +158,8 @@ class StoreBackend:
     def learn_task(self, name: str) -> None:
         self._ring()
 
-    def halt(self) -> Call:
-        self._by_hand.halt()
+    def halt(self, members: Sequence[Member]) -> Call:
+        self._by_hand.halt(members)
         if not (self._is_started and self.poller):
             return bool
         self._is_started = False
