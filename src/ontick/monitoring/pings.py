@@ -65,7 +65,7 @@ class Pinger:
         self._add_sender()
 
     def flush(self) -> None:
-        """For a shutdown: give each waiting ping one last try, now."""
+        """For a shutdown: from now on a ping that fails is retried only once, and at once."""
         with self._lock:
             self._is_closing = True
             resting = list(self._resting)
@@ -109,7 +109,7 @@ class Pinger:
         try:
             send(url, ping.signal, ping.run)
         except PingError as error:
-            if error.may_pass and ping.failures < len(RETRY_AFTER) and not self._is_closing:
+            if error.may_pass and ping.failures < (1 if self._is_closing else len(RETRY_AFTER)):
                 return False
             self._warn(ping.run.job, "ping", f"could not reach its ping_url: {error}")
         return True
