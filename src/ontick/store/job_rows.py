@@ -98,7 +98,7 @@ def find(tx: Transaction, query: JobQuery, live: Sequence[Process]) -> list[tupl
         if value is not None
     ]
     pattern = "%" + (query.search or "").translate({ord(each): f"!{each}" for each in "!%_"}) + "%"
-    order = "name" if query.order == "name" else "next_due IS NULL, next_due, name"
+    order = "name" if query.order == "name" else "next_due NULLS LAST, name"
     statement = f"""
         SELECT {", ".join(JobRow._fields)}, {_SERVED} FROM (
             {_SELECT} WHERE {" AND ".join(terms) or "true"} ORDER BY {order} LIMIT :limit OFFSET :offset
