@@ -23,7 +23,7 @@ def show(scheduler: "Scheduler", id: str, *, follow: bool, as_json: bool) -> Run
     while attempts := scheduler.attempts(id):
         is_last_look = attempts[-1].is_final or not follow
         if not as_json:
-            for run in attempts:
+            for run in attempts[transcript.ended :]:
                 transcript.add(run, is_last_look=is_last_look)
         if is_last_look:
             if as_json:
@@ -37,13 +37,11 @@ class _Transcript:
     """Prints what is new in each look at an attempt: its text on stdout, and how it stands on stderr."""
 
     def __init__(self) -> None:
-        self._ended = 0  # the last attempt that has been printed in full
+        self.ended = 0  # how many attempts have been printed in full
         self._heading = ""
         self._output = ""
 
     def add(self, run: Run, *, is_last_look: bool) -> None:
-        if run.attempt <= self._ended:
-            return
         has_ended = run.state is State.finished
         if not (has_ended and self._output):
             self._head(run)
@@ -58,7 +56,7 @@ class _Transcript:
         if has_ended:
             self._head(run)
             _print(run.traceback or error_of(run) or "")
-            self._ended, self._output = run.attempt, ""
+            self.ended, self._output = self.ended + 1, ""
 
     def _head(self, run: Run) -> None:
         if (heading := describe(run)) != self._heading:
