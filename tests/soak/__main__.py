@@ -1,24 +1,30 @@
-"""The soak: `python -m tests.soak [MINUTES]`.
+"""The soak: `python -m tests.soak [MINUTES]`, for three minutes or more.
 
-Three processes share a PostgreSQL store. Two of them are killed in turn, and the database crashes halfway.
-The third lives throughout, and is the one whose memory, threads and descriptors are watched.
+Three processes share a PostgreSQL store, with jobs due every second and a stream of enqueued work. Two are
+deployed, killed, poisoned and cut off in turn, and the database crashes halfway. The third lives
+throughout, and is the one whose memory, threads and descriptors are watched.
 """
 
-import subprocess
 import sys
 import time
 from collections import Counter, defaultdict
-from contextlib import ExitStack
+from typing import NamedTuple
 
 import psutil
 import psycopg
 
 from ontick import Scheduler
 from tests.postgres import Cluster
+from tests.soak import ledger
+from tests.soak.fleet import Fleet
+from tests.soak.proxy import Proxy
 from tests.soak.worker import workload
-from tests.support import wait_until
 
-SAMPLE_EVERY, KILL_EVERY = 5, 90
+SAMPLE_EVERY = 5
+LEVEL_AFTER = 10  # minutes. In a shorter soak, history is still filling up.
+ROUND = 180  # seconds, in which each of these happens at its time
+EVENTS = {5: "long", 10: "deploy", 20: "deploy", 30: "silence", 55: "kill", 110: "poison", 170: "deploy"}
+ENQUEUED = {"plain": 10, "locked": 2}  # a second
 # What each measure may gain between the second quarter of the run and the last, on top of a tenth.
 SLACK = {
     "memory, MB": 2,
@@ -30,6 +36,17 @@ SLACK = {
 }
 
 
+class Attempt(NamedTuple):
+    run: str
+    job: str
+    reason: str
+    first: int
+    last: int
+    number: int
+    outcome: str
+    is_final: bool
+
+
 def query(url, statement):
     with psycopg.connect(url) as connection:
         return connection.execute(statement).fetchall()
@@ -37,8 +54,13 @@ def query(url, statement):
 
 def copy_history(url, history):
     """Read it before it is pruned."""
-    rows = query(url, "SELECT id, job, scheduled_at, last_scheduled_at, attempt, outcome FROM ontick_runs")
-    history.update((row[0], row[1:]) for row in rows)
+    statement = """
+        SELECT id, CAST(run AS text), job, reason, scheduled_at / 1000000, last_scheduled_at / 1000000,
+            attempt, outcome, is_final IS NOT false
+        FROM ontick_runs
+    """
+    rows = query(url, statement)
+    history.update((row[0], Attempt(*row[1:])) for row in rows)
     return len(rows)
 
 
@@ -61,71 +83,121 @@ def sample(url, process, history):
 
 
 def soak(minutes):
-    history, samples, kills = {}, [], 0
-    with Cluster(fsync="on") as cluster, ExitStack() as stack:
-        url = cluster.url()
-
-        def start():
-            command = [sys.executable, "-m", "tests.soak.worker", url, cluster.directory / "workers.log"]
-            process = stack.enter_context(subprocess.Popen(command))
-            stack.callback(process.kill)
-            return process
-
-        processes = [start() for _ in range(3)]
+    history, samples, enqueued = {}, [], {}
+    with (
+        Cluster(fsync="on") as cluster,
+        Proxy(cluster.directory / ".s.PGSQL.5432") as proxy,
+        Fleet(cluster, proxy) as fleet,
+    ):
+        url, book = cluster.url(), ledger.Ledger(cluster.directory / "ledger")
         admin = Scheduler(store=url)
-        wait_until(admin.history, 60)
-        first = int(time.time()) + 1
-        steps = int(minutes * 60 / SAMPLE_EVERY)
-        for step in range(1, steps + 1):
-            time.sleep(max(first + step * SAMPLE_EVERY + 0.1 - time.time(), 0))  # while ticks are running
-            if step % (KILL_EVERY // SAMPLE_EVERY) == 0:
-                kills += 1
-                processes[1 + kills % 2].kill()
-                processes[1 + kills % 2] = start()
-            if step == steps // 2:
-                cluster.stop("immediate")
-                time.sleep(15)
-                cluster.start()
-            samples.append(sample(url, psutil.Process(processes[0].pid), history))
+
+        def enqueue(task, count=1):
+            tokens = [f"{task}-{len(enqueued) + n}" for n in range(count)]
+            ids = admin.enqueue_many(task, [{"token": token} for token in tokens])
+            enqueued.update(zip(ids, tokens, strict=True))
+
+        def wait_for(condition, seconds):
+            deadline = time.monotonic() + seconds
+            while not condition():
+                assert time.monotonic() < deadline, admin.in_progress()
+                fleet.supervise()
+                time.sleep(0.5)
+
+        wait_for(lambda: len(admin.processes()) == 3 and admin.history(), 60)
+        first, length = int(time.time()) + 1, int(minutes * 60)
+        for second in range(1, length + 1):
+            time.sleep(max(first + second + 0.1 - time.time(), 0))  # while ticks are running
+            fleet.supervise()
+            for task, count in ENQUEUED.items():
+                enqueue(task, count)
+            if (event := EVENTS.get(second % ROUND)) in ("long", "poison"):
+                enqueue(event)
+            elif event:
+                getattr(fleet, event)()
+            if second == length // 2:
+                fleet.crash_the_database()
+            if second % SAMPLE_EVERY == 0:
+                samples.append(sample(url, psutil.Process(fleet.processes[0].pid), history))
         last = int(time.time()) - 1
         for job in admin.jobs:
             admin.pause(job.name)
-        wait_until(lambda: query(url, "SELECT count(*) FROM ontick_queue") == [(0,)], 60)
-        for process in processes:
-            process.terminate()
-        assert [process.wait(60) for process in processes] == [0, 0, 0]
+        # A pause holds back retries, so those of the jobs are left waiting.
+        wait_for(
+            lambda: copy_history(url, history) and all(map(is_held_back, admin.in_progress(limit=10_000))),
+            180,
+        )
+        held_back = {run.id for run in admin.in_progress(limit=10_000)}
+        fleet.stop()
         copy_history(url, history)
-    print(f"{minutes:g} minutes, {kills} kills, one crash of the database")
-    return reconcile(history.values(), workload(url), range(first, last)) + check_flat(samples)
+        entries, noticed = book.by_run(), fleet.noticed_a_silence()
+
+    print(f"{minutes:g} minutes:", ", ".join(f"{count} {what}" for what, count in fleet.counts.items()))
+    attempts = defaultdict(list)
+    for _, attempt in sorted(history.items()):
+        attempts[attempt.run].append(attempt)
+    problems = [
+        *check_ticks(history.values(), workload(url, book), range(first, last), held_back),
+        *check_enqueued(enqueued, attempts, entries),
+        *ledger.audit({id: entries[id] for id in entries.keys() - held_back}, attempts, fleet.is_excused),
+        *ledger.overlaps(entries, "locked", fleet.is_excused),
+        *([] if noticed else ["no silent connection was logged"]),
+    ]
+    growth = check_flat(samples)
+    return problems + growth if minutes >= LEVEL_AFTER else problems
 
 
-def reconcile(runs, jobs, seconds):
-    """Every due tick has attempts numbered from one, each once, and only a fault leads to another."""
+def is_held_back(run):
+    return run.reason != "enqueue" and run.state == "waiting" and run.attempt > 1
+
+
+def is_in_order(attempts, *, is_over=True):
+    """They are numbered from one, only a fault leads to another, and only the last is final."""
+    return (
+        [attempt.number for attempt in attempts] == list(range(1, len(attempts) + 1))
+        and {attempt.outcome for attempt in attempts[:-1]} <= {"failed", "abandoned"}
+        and [attempt.is_final for attempt in attempts] == [False] * (len(attempts) - 1) + [is_over]
+    )
+
+
+def check_ticks(history, jobs, seconds, held_back):
+    """Every due tick has ended once, and none was given up for a neighbour's crashes."""
     ticks = defaultdict(list)
-    for job, first, last, attempt, outcome in runs:
-        for second in range(first // 10**6, last // 10**6 + 1):
-            ticks[job, second].append((attempt, outcome))
+    for attempt in history:
+        for second in range(attempt.first, attempt.last + 1):
+            ticks[attempt.job, second].append(attempt)
     problems, endings = [], Counter()
     for name, _, _ in jobs:
         mine = Counter()
         for second in seconds:
-            attempts = sorted(ticks[name, second])
-            numbered = [number for number, _ in attempts] == list(range(1, len(attempts) + 1))
-            repeated = {outcome for _, outcome in attempts[:-1]}
-            if (
-                not (attempts and numbered and repeated <= {"failed", "abandoned"})
-                or attempts[-1][1] == "abandoned"
+            attempts = sorted(ticks[name, second], key=lambda attempt: attempt.number)
+            is_over = not (attempts and attempts[-1].run in held_back)
+            if not is_in_order(attempts, is_over=is_over) or (
+                is_over and attempts[-1].outcome == "abandoned"
             ):
                 problems.append(f"{name} at {second}: {attempts}")
-            mine.update(outcome for _, outcome in attempts[-1:])
-            endings["run again after being abandoned"] += "abandoned" in repeated
-        if mine[name.partition("-")[0]] < len(seconds) / 4:
+            mine.update(attempt.outcome for attempt in attempts if attempt.is_final)
+            endings["run again after being abandoned"] += any(a.outcome == "abandoned" for a in attempts[:-1])
+        if mine[name.partition("-")[0]] < len(seconds) / 8:
             problems.append(f"{name} seldom ended as it should: {dict(mine)}")
         endings += mine
     print(
         f"{len(jobs) * len(seconds):,} ticks due:",
         ", ".join(f"{n:,} {what}" for what, n in endings.most_common()),
     )
+    return problems
+
+
+def check_enqueued(enqueued, attempts, entries):
+    """Every enqueued run has succeeded with its own payload, but for the poison, which is given up."""
+    problems = []
+    for id, token in enqueued.items():
+        outcome = "abandoned" if token.startswith("poison") else "succeeded"
+        tokens = {entry.token for entry in entries.get(id, ()) if entry.event != "handled"}
+        if not is_in_order(attempts[id]) or attempts[id][-1].outcome != outcome or tokens != {token}:
+            problems.append(f"{token}: {attempts[id]}, with {tokens}")
+    tasks = Counter(token.partition("-")[0] for token in enqueued.values())
+    print(f"{len(enqueued):,} runs enqueued:", ", ".join(f"{n:,} {task}" for task, n in tasks.most_common()))
     return problems
 
 

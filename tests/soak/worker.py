@@ -1,45 +1,53 @@
-"""One process of the soak: healthy, failing and hanging ticks of every kind, each due every second."""
+"""One process of the soak: ticks of every kind, each due every second, and tasks for enqueued work."""
 
 import asyncio
 import logging
+import os
+import signal
 import sys
 import time
+from pathlib import Path
 
 from ontick import Scheduler, ShellCommand, SqlCommand, current_run
+from tests.soak.ledger import Ledger
 
 RETRIES = 1
+LEASE = 10
+LONG = 20  # seconds, which is far longer than a deploy's grace
 
 
-def healthy():
-    time.sleep(0.01)
-    return list(range(100))
-
-
-async def healthy_coroutine():
-    await asyncio.sleep(0.2)
-
-
-def failing():
-    ballast = bytearray(100_000)
-    raise RuntimeError(f"as planned, holding {len(ballast)} bytes")
-
-
-async def failing_coroutine():
-    failing()
-
-
-def hanging():
-    while not current_run().is_cancelled:
-        time.sleep(0.05)
-    time.sleep(2)  # it goes on well past its limit
-
-
-async def hanging_coroutine():
-    await asyncio.Event().wait()
-
-
-def workload(url):
+def workload(url, ledger):
     """Each job's name, tick and options. A name begins with the outcome that it should have."""
+
+    def healthy():
+        ledger.note("began")
+        time.sleep(0.01)
+        ledger.note("ended")
+        return list(range(100))
+
+    async def healthy_coroutine():
+        ledger.note("began")
+        await asyncio.sleep(0.2)
+        ledger.note("ended")
+
+    def failing():
+        ledger.note("began")
+        ballast = bytearray(100_000)
+        raise RuntimeError(f"as planned, holding {len(ballast)} bytes")
+
+    async def failing_coroutine():
+        failing()
+
+    def hanging():
+        ledger.note("began")
+        while not current_run().is_cancelled:
+            time.sleep(0.05)
+        time.sleep(2)  # it goes on well past its limit
+
+    async def hanging_coroutine():
+        ledger.note("began")
+        await asyncio.Event().wait()
+
     fail, hang = {"retries": RETRIES, "retry_delay": "100ms"}, {"time_limit": "500ms"}
     kinds = [
         ("succeeded-function", 60, healthy, {}),
@@ -58,10 +66,41 @@ def workload(url):
     return [(f"{kind}-{n}", tick, options) for kind, count, tick, options in kinds for n in range(count)]
 
 
-if __name__ == "__main__":
-    _, url, log = sys.argv
-    logging.basicConfig(filename=log)
-    scheduler = Scheduler(store=url, time_zone="America/New_York", lease="10s", keep_runs=100)
-    for name, tick, options in workload(url):
-        scheduler.add("* * * * * *", tick, name=name, **options)
+def main(store, url, folder, *queues):
+    ledger = Ledger(Path(folder) / "ledger")
+    logging.basicConfig(filename=Path(folder) / f"{os.getpid()}.log", format="%(created)f %(message)s")
+    scheduler = Scheduler(
+        store=store,
+        time_zone="America/New_York",
+        lease=f"{LEASE}s",
+        grace="1s",
+        keep_runs=100,
+        keep_for="2m",
+        queues=queues,
+    )
+    told = {"error_handler": lambda error: ledger.note("handled")}
+    for name, tick, options in workload(url, ledger):
+        scheduler.add("* * * * * *", tick, name=name, **options, **told)
+
+    def work(token, seconds=0.02):
+        ledger.note("began", token)
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            if current_run().is_cancelled:
+                return
+            time.sleep(0.02)
+        ledger.note("ended", token)
+
+    def poison(token):
+        ledger.note("began", token)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    scheduler.task("plain", **told)(work)
+    scheduler.task("locked", lock="one", **told)(lambda token: work(token))
+    scheduler.task("long", queue="risky", **told)(lambda token: work(token, LONG))
+    scheduler.task("poison", queue="risky", **told)(poison)
     scheduler.run()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
