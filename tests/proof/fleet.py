@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+from ontick.runtime.rules import SUSPECT_AFTER
 from tests.proof.ledger import RETRIES, Ledger
 from tests.proof.process import LEASE, RENEWAL, PlannedError, Process
 
@@ -76,7 +77,7 @@ class Fleet:
         others = [each.database for each in (*self.serving(), self.admin) if each is not process]
         acts = []
         for database in others:
-            database.is_interrupting = True
+            database.is_interrupting = database.place.dialect == "postgresql"
         with ThreadPoolExecutor(1) as thread:
 
             def act():
@@ -166,6 +167,13 @@ class Fleet:
                 self.ledger.given_up(str(id))
             if holder and (holder, attempt) != (before.get(str(id)), self._attempts.get(id)):
                 self.ledger.claimed(str(id), by_id[holder], is_held_back=job in self.paused and not recorded)
+        alive = {process.id for process in self.serving()}
+        suspects = [
+            holder
+            for id, holder, _, recorded, _ in rows
+            if holder in alive and not recorded and self.ledger.accounts[str(id)].kills >= SUSPECT_AFTER
+        ]
+        assert len(suspects) == len(set(suspects)), "one crash would be charged to two suspects"
         self._attempts = {id: attempt for id, _, attempt, *_ in rows}
         self._enter_calls()
 

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from ontick.runtime.rules import MOST_CRASHES, SUSPECT_AFTER
+from ontick.runtime.rules import MOST_CRASHES
 
 RETRIES = 1
 GIVEN_UP = ("failed", "timed_out", "abandoned")
@@ -97,8 +97,6 @@ class Ledger:
             its = self.accounts[other.tick.run.id]
             assert its is not account, f"run {id} runs twice at once"
             assert not its.turns & turns, f"runs {other.tick.run.id} and {id} overlap in {set(turns)}"
-            if other.process is tick.process:
-                assert min(its.kills, account.kills) < SUSPECT_AFTER, "one process runs two suspects"
         if not hold.is_taken_over:
             earlier = [each for each in account.holds if each.tick]
             binding = [each for each in earlier if each.counts or not each.is_excused]

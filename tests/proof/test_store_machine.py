@@ -120,18 +120,20 @@ class StoreMachine(RuleBasedStateMachine):
         which=any_one,
         seconds=st.sampled_from([0, 2, 6]),
         statements=st.integers(0, 24),
-        rival=st.sampled_from(["poll", "edit", "pause", "cancel", "trigger", "book"]),
+        rival=st.sampled_from(["poll", "edit", "pause", "cancel", "trigger", "book", "end"]),
         number=any_one,
     )
     def race(self, which, seconds, statements, rival, number):
-        """Something else happens between two statements of a poller's transaction. SQLite rules that out."""
+        """Something happens between two statements of a poller's transaction. On SQLite, no write can."""
         fleet = self.fleet
         fleet.pass_time(seconds)
-        if not (self.is_postgres and fleet.awake()):
+        if not fleet.awake():
             return
         [process] = pick(fleet.awake(), which)
         others = [each for each in fleet.awake() if each is not process]
+        ticks = [tick for tick in fleet.running() if tick.process is process]
         actions = {
+            "end": lambda: [fleet.end(tick, "return") for tick in ticks],
             "poll": lambda: [fleet.poll(other, is_racing=True) for other in pick(others, number)],
             "edit": self.edit_report,
             "pause": lambda: self.pause_or_resume(JOBS[number % len(JOBS)]),
@@ -139,7 +141,7 @@ class StoreMachine(RuleBasedStateMachine):
             "trigger": lambda: self.trigger("report"),
             "book": lambda: self.book_reminder(1),
         }
-        fleet.race(process, statements, actions[rival])
+        fleet.race(process, statements, actions[rival if self.is_postgres else "end"])
 
     # What happens to processes.
 

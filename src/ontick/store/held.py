@@ -10,6 +10,7 @@ from ontick.interpreter.lock import LOCK
 from ontick.run import Outcome, Reason, Run
 from ontick.runtime.attempt import WAITING, Attempt, Interruption, Occasion
 from ontick.runtime.backend import Parts
+from ontick.runtime.rules import SUSPECT_AFTER
 from ontick.runtime.spec import Work
 from ontick.store import endings, history
 from ontick.store.capacity import Capacity
@@ -218,7 +219,9 @@ class HeldClaims:
         off_workers: Counter[str] = Counter()
         parked = set()
         for id, attempt in self._held.items():
-            if attempt.phase != "over" and attempt not in leaving:
+            # A suspect counts until its end is written, or a crash by the next would be charged to it too.
+            is_going = attempt.phase != "over" or attempt.crashes >= SUSPECT_AFTER
+            if is_going and attempt not in leaving:
                 held[lane := self._lanes[id]] += 1
                 if attempt.phase == "parked":
                     parked.add(lane)
