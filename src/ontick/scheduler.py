@@ -21,6 +21,7 @@ from ontick.job import CronJob, declare, handle_for
 from ontick.monitoring.problems import Problem
 from ontick.monitoring.receivers import Alert, read_receivers
 from ontick.run import Outcome, Run, current_run
+from ontick.runtime.activity import Activity, ActivityQuery
 from ontick.runtime.around import Around, Wrapper
 from ontick.runtime.backend import (
     Enqueued,
@@ -533,15 +534,30 @@ class Scheduler:
             before: Only those that finished before this datetime. For the next page, give the last `Run`.
         """
         wanted = None if outcome is None else Outcome(one_of(outcome, "outcome", tuple(Outcome)))
-        first = None
-        if since is not None:
-            first = (
-                clock.now() - to_seconds(since, "since")
-                if is_duration(since)
-                else self._timestamp(since, "since")
-            )
+        first = self._since(since)
         end = before if isinstance(before, Run | None) else self._timestamp(before, "before")
         return self._parts.ledger.history(RunQuery(name, whole_number(limit, "limit", 0), wanted, first, end))
+
+    def activity(
+        self, names: Iterable[str], limit: int = 1000, *, since: When = None, step: Duration | None = None
+    ) -> dict[str, list[Activity]]:
+        """For a chart: when each of these jobs or tasks ran and how that ended, oldest first.
+
+        Args:
+            names: The jobs or tasks.
+            limit: How many of each one's latest finished runs to read.
+            since: As for `history`.
+            step: Group the runs that began in one such step of time and had one outcome.
+        """
+        if isinstance(names, str):
+            raise CronError(f"names must be a list of names, as in [{names!r}]")
+        query = ActivityQuery(
+            [identifier(name, "a name") for name in names],
+            whole_number(limit, "limit", 0),
+            self._since(since) or 0.0,
+            None if step is None else to_seconds(step, "step"),
+        )
+        return self._parts.ledger.activity(query)
 
     def problems(self) -> list[Problem]:
         """The jobs that are failing, stuck, overdue or in conflict, oldest first."""
@@ -708,6 +724,11 @@ class Scheduler:
                 "with a store, a job needs a name that stays the same across restarts: pass name="
             )
         return name
+
+    def _since(self, since: When) -> float | None:
+        if is_duration(since):
+            return clock.now() - to_seconds(since, "since")
+        return None if since is None else self._timestamp(since, "since")
 
     def _timestamp(self, moment: object, name: str) -> float:
         return to_timestamp(to_date(moment, name), self._zone)

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from ontick.monitoring.problems import Problem
 from ontick.run import Outcome, Run
+from ontick.runtime.activity import Activity, ActivityQuery
 from ontick.runtime.member import Member
 from ontick.runtime.policy import Options, Policy
 from ontick.runtime.reporter import Reporter
@@ -184,6 +185,8 @@ class Ledger(Protocol):
         """Those that are running, and those that wait."""
 
     def history(self, query: RunQuery) -> list[Run]: ...
+
+    def activity(self, query: ActivityQuery) -> dict[str, list[Activity]]: ...
 
     def last_date(self, name: str) -> float | None:
         """The scheduled time of the last tick that began."""

@@ -13,6 +13,7 @@ from ontick.monitoring import problems
 from ontick.monitoring.problems import Problem
 from ontick.run import Reason, Run
 from ontick.runtime import rules
+from ontick.runtime.activity import Activity, ActivityQuery, in_memory
 from ontick.runtime.attempt import Attempt, Occasion
 from ontick.runtime.backend import Enqueued, JobInfo, JobQuery, ProcessInfo, RunQuery
 from ontick.runtime.due import first_due
@@ -164,6 +165,9 @@ class MemoryLedger:
             ][:1]
         _settle_output(found)
         return [run.snapshot() for run in found]
+
+    def activity(self, query: ActivityQuery) -> dict[str, list[Activity]]:
+        return in_memory(self._history.newest_first(), query)
 
     def last_date(self, name: str) -> float | None:
         return self._known(name).state.last_date

@@ -15,10 +15,12 @@ from ontick.errors import CronError, UnknownJobError, UnknownRunError, did_you_m
 from ontick.interpreter.threads import host_name
 from ontick.monitoring.problems import Problem
 from ontick.run import Reason, Run
+from ontick.runtime.activity import Activity, ActivityQuery
 from ontick.runtime.backend import Enqueued, JobInfo, JobQuery, ProcessInfo, RunQuery
 from ontick.runtime.spec import Work
 from ontick.schedule.zones import resolve_zone
 from ontick.store import (
+    activity,
     declarations,
     due,
     history,
@@ -238,6 +240,10 @@ class Store:
     def history(self, query: RunQuery) -> list[Run]:
         with self._transaction("read") as tx:
             return history.read(tx, query, self._zone) if _could_match(query.name) else []
+
+    def activity(self, query: ActivityQuery) -> dict[str, list[Activity]]:
+        with self._transaction("read") as tx:
+            return activity.read(tx, query)
 
     def last_date(self, name: str) -> float | None:
         with self._transaction("read") as tx:

@@ -1,0 +1,136 @@
+"""The list of jobs, one job, and steering it."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from statistics import median
+from typing import Any, NamedTuple, cast
+
+from starlette.responses import Response
+
+from ontick.dashboard.views.editing import why_fixed
+from ontick.dashboard.views.runs import history_page
+from ontick.dashboard.visit import Visit, redirect
+from ontick.dashboard.wording import OUTCOMES, clock_change
+from ontick.errors import CronError
+from ontick.runtime.activity import Activity
+from ontick.schedule import timeline_of
+from ontick.summary import summarise
+
+_JOBS = 30
+_GLANCE = 12
+_BARS = 60
+_HISTORY = 20
+_PREVIEWED = 12
+
+
+class Durations(NamedTuple):
+    bars: list[tuple[Activity, float]]  # each with its height, as a share of the longest
+    longest: timedelta
+    median: timedelta
+
+
+def jobs(visit: Visit) -> Response:
+    scheduler = visit.scheduler
+    found = scheduler.find_jobs(
+        visit.text("q") or None,
+        state=cast(Any, visit.text("state") or None),
+        queue=visit.text("queue") or None,
+        order=cast(Any, visit.text("order", "name")),
+        offset=visit.offset(_JOBS),
+        limit=_JOBS + 1,
+    )
+    paged = visit.paged(found, _JOBS)
+    rows = [(job, summarise(job)) for job in paged.items]
+    queues = {queue for process in scheduler.processes() for queue in process.queues or ()}
+    return visit.page(
+        "jobs.html",
+        rows=rows,
+        paged=paged,
+        glances=scheduler.activity([summary.name for _, summary in rows], _GLANCE),
+        job_count=scheduler.count_jobs(),
+        queues=sorted(queues | {summary.queue for _, summary in rows}),
+        can_add=not visit.read_only and not why_fixed(scheduler) and scheduler.task_names,
+    )
+
+
+def job(visit: Visit) -> Response:
+    scheduler, found = visit.scheduler, visit.job()
+    summary = summarise(found)
+    try:
+        config, fixed = found.config, why_fixed(scheduler, found)
+    except CronError as error:
+        config, fixed = None, f"It cannot be edited here: {error}."
+    return visit.page(
+        "job.html",
+        job=found,
+        summary=summary,
+        config=config,
+        fixed=fixed,
+        zone=timeline_of(found.cron_time).zone,
+        coming=[(tick, clock_change(found.cron_time, tick)) for tick in found.next_dates(5)],
+        problems=[problem for problem in scheduler.problems() if problem.job == summary.name],
+        in_progress=scheduler.in_progress(summary.name, 10),
+        durations=_durations(scheduler.activity([summary.name], _BARS)[summary.name]),
+        history=history_page(visit, _HISTORY),
+    )
+
+
+def go(visit: Visit) -> Response:
+    """To the page of whatever a run or a problem names: a job, or else a task or a job that is gone."""
+    name = visit.text("name")
+    return redirect("job" if visit.scheduler.get(name) else "runs", name=name)
+
+
+def pause(visit: Visit) -> Response:
+    visit.scheduler.pause(name := visit.text("name"))
+    return visit.changed(f"paused job {name!r}", "job", name=name, done="paused")
+
+
+def resume(visit: Visit) -> Response:
+    visit.scheduler.resume(name := visit.text("name"))
+    return visit.changed(f"resumed job {name!r}", "job", name=name, done="resumed")
+
+
+def trigger(visit: Visit) -> Response:
+    run = visit.scheduler.trigger(name := visit.text("name"))
+    return visit.changed(f"triggered job {name!r}", "run", id=run.id, done="triggered")
+
+
+def backfill_form(visit: Visit) -> Response:
+    found = visit.job()
+    summary = summarise(found)
+    now = visit.now.astimezone(timeline_of(found.cron_time).zone)
+    start = visit.text("start", f"{now - timedelta(days=1):%Y-%m-%dT%H:%M}")
+    end, rerun = visit.text("end", f"{now:%Y-%m-%dT%H:%M}"), bool(visit.text("rerun"))
+    try:
+        ticks, error = visit.scheduler.backfill(summary.name, start, end, rerun=rerun, dry_run=True), ""
+    except CronError as refusal:
+        ticks, error = [], str(refusal)
+    shown = ticks if len(ticks) <= _PREVIEWED else [*ticks[: _PREVIEWED - 3], None, *ticks[-2:]]
+    return visit.page(
+        "backfill.html",
+        job=found,
+        summary=summary,
+        start=start,
+        end=end,
+        rerun=rerun,
+        count=len(ticks),
+        ticks=[(tick, tick and clock_change(found.cron_time, tick)) for tick in shown],
+        error=error,
+    )
+
+
+def backfill(visit: Visit) -> Response:
+    name, start, end = visit.text("name"), visit.text("start"), visit.text("end")
+    count = len(visit.scheduler.backfill(name, start, end, rerun=bool(visit.text("rerun"))))
+    what = f"backfilled {count} ticks of job {name!r} ({start} to {end})"
+    return visit.changed(what, "job", name=name, done="queued", count=count)
+
+
+def _durations(runs: Sequence[Activity]) -> Durations | None:
+    timed = [(run, run.end - run.start) for run in runs if OUTCOMES[run.outcome].tone != "skipped"]
+    if not timed:
+        return None
+    longest = max(length for _, length in timed)
+    bars = [(run, length / longest if longest else 0) for run, length in timed]
+    return Durations(bars, longest, timedelta(seconds=median(length.total_seconds() for _, length in timed)))

@@ -1,0 +1,62 @@
+"""The state of the whole scheduler: its problems, what it is running, its timeline and its processes."""
+
+from datetime import timedelta
+
+from starlette.responses import Response
+
+from ontick.checks import one_of
+from ontick.dashboard.timeline import SPANS, Window
+from ontick.dashboard.visit import Visit
+
+_ROWS = 20
+_RUNS_DRAWN = 20_000  # shared among the rows
+_FIRST_PROBLEMS, _PROBLEMS = 5, 100
+_IN_PROGRESS = 200
+
+
+def overview(visit: Visit) -> Response:
+    scheduler, search = visit.scheduler, visit.text("q")
+    window = Window(visit.now, one_of(visit.text("span", "hour"), "span", tuple(SPANS)))
+    problems = scheduler.problems()
+    in_progress = scheduler.in_progress(limit=_IN_PROGRESS)
+    running = [run for run in in_progress if run.state == "running"]
+
+    paged = visit.paged(scheduler.find_jobs(search or None, offset=visit.offset(_ROWS), limit=_ROWS + 1), _ROWS)
+    jobs = {job.name or "": job for job in paged.items}
+    if paged.next and not (paged.previous or search):  # a job in trouble is not left for a later page
+        troubled = (scheduler.get(problem.job) for problem in problems[:_FIRST_PROBLEMS])
+        jobs = {job.name or "": job for job in troubled if job} | jobs
+    past = scheduler.activity(
+        jobs,
+        _RUNS_DRAWN // max(len(jobs), 4),
+        since=timedelta(seconds=SPANS[window.span]),
+        step=timedelta(seconds=window.step),
+    )
+    rows = [
+        (job, window.marks(job, past[name], [run for run in running if run.job == name]), past[name])
+        for name, job in jobs.items()
+    ]
+    return visit.page(
+        "overview.html",
+        problems=problems[:_FIRST_PROBLEMS],
+        problem_count=len(problems),
+        kinds={problem.job: problem.kind for problem in problems},
+        trouble=scheduler.status().trouble,
+        job_count=scheduler.count_jobs(),
+        processes=scheduler.processes(),
+        running=running,
+        waiting=len(in_progress) - len(running),
+        has_more=len(in_progress) == _IN_PROGRESS,
+        window=window,
+        rows=rows,
+        paged=paged,
+    )
+
+
+def problems(visit: Visit) -> Response:
+    found = visit.scheduler.problems()
+    return visit.page("problems.html", paged=visit.paged(found[visit.offset(_PROBLEMS) :], _PROBLEMS))
+
+
+def processes(visit: Visit) -> Response:
+    return visit.page("processes.html", processes=visit.scheduler.processes())

@@ -1,0 +1,124 @@
+"""One request, as a view sees it: its parameters coming in, and a page or a redirect going out."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, tzinfo
+from typing import Any, Generic, TypeVar
+from urllib.parse import urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from starlette.datastructures import QueryParams
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from ontick import clock
+from ontick.dashboard import masked, wording
+from ontick.errors import CronError, UnknownJobError, summarise
+from ontick.job import CronJob
+from ontick.scheduler import Scheduler
+
+log = logging.getLogger("ontick.dashboard")
+
+Item = TypeVar("Item")
+
+
+def link(page: str, /, **parameters: object) -> str:
+    """A relative address. All pages are in one directory, so it holds under any prefix and any proxy."""
+    query = urlencode({key: value for key, value in parameters.items() if value not in (None, "")})
+    return f"{page or './'}?{query}" if query else page or "./"
+
+
+def redirect(page: str, /, **parameters: object) -> Response:
+    return RedirectResponse(link(page, **parameters), 303)
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("ontick.dashboard"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.globals.update(link=link, OUTCOMES=wording.OUTCOMES)
+_TEMPLATES.filters.update(
+    lasting=wording.lasting,
+    until=wording.until,
+    plural=wording.plural,
+    moment=wording.moment,
+    relative=wording.relative,
+    status=wording.status,
+    error=summarise,
+    masked_text=masked.text,
+    masked_json=masked.shown,
+)
+
+
+@dataclass
+class Paged(Generic[Item]):
+    """A page of a list, with the addresses of its neighbours."""
+
+    items: Sequence[Item]
+    previous: str | None
+    next: str | None
+
+
+@dataclass
+class Visit:
+    scheduler: Scheduler
+    read_only: bool
+    user: str | None
+    path: str
+    parameters: QueryParams  # of the address; for a POST, of the form
+
+    def __post_init__(self) -> None:
+        self.now = datetime.fromtimestamp(clock.now(), self.zone)
+
+    @property
+    def zone(self) -> tzinfo:
+        return self.scheduler.time_zone
+
+    def text(self, name: str, default: str = "") -> str:
+        value = self.parameters.get(name) or default
+        if not value.isprintable():
+            raise CronError(f"{name} must be printable text")
+        return value
+
+    def number(self, name: str, default: int) -> int:
+        text = self.text(name, str(default))
+        if not (text.isdecimal() and len(text) < 8 and int(text) > 0):
+            raise CronError(f"{name} must be a number from 1 to 9,999,999, not {text!r:.40}")
+        return int(text)
+
+    def job(self) -> CronJob:
+        """The job that the parameter `name` names."""
+        if (job := self.scheduler.get(name := self.text("name"))) is None:
+            raise UnknownJobError(f"there is no job named {name!r}")
+        return job
+
+    def here(self, **changes: object) -> str:
+        """This page's address, with some parameters changed."""
+        return link(self.path, **{**self.parameters, "done": None, "count": None, "page": None, **changes})
+
+    def offset(self, size: int) -> int:
+        return (self.number("page", 1) - 1) * size
+
+    def paged(self, found: Sequence[Item], size: int) -> Paged[Item]:
+        """`found` starts at `offset(size)`, and goes on past the page if there is another."""
+        page = self.number("page", 1)
+        previous = self.here(page=page - 1) if page > 1 else None
+        return Paged(found[:size], previous, self.here(page=page + 1) if len(found) > size else None)
+
+    def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
+        notice = wording.notice(self.parameters.get("done", ""), self.parameters.get("count", ""))
+        text = _TEMPLATES.get_template(template).render(visit=self, now=self.now, notice=notice, **values)
+        return HTMLResponse(text.encode(errors="replace"), status)
+
+    def record(self, what: str) -> None:
+        """Log a change."""
+        log.info("%s %s from the dashboard", repr(self.user) if self.user else "Someone", what)
+
+    def changed(self, what: str, page: str, /, **parameters: object) -> Response:
+        """Log a change, and go on to a page."""
+        self.record(what)
+        return redirect(page, **parameters)

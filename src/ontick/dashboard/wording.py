@@ -1,0 +1,112 @@
+"""Times, counts and outcomes in the dashboard's words."""
+
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from ontick.run import Outcome, Run
+from ontick.schedule import CronTime, moved_from
+
+
+class Status(NamedTuple):
+    """Each tone has its own shape as well as its own colour."""
+
+    label: str
+    tone: str
+
+
+OUTCOMES = {
+    Outcome.succeeded: Status("Succeeded", "good"),
+    Outcome.failed: Status("Failed", "bad"),
+    Outcome.timed_out: Status("Timed out", "bad"),
+    Outcome.abandoned: Status("Abandoned", "bad"),
+    Outcome.missed: Status("Missed", "skipped"),
+    Outcome.overlapped: Status("Overlapped", "skipped"),
+    Outcome.cancelled: Status("Cancelled", "skipped"),
+}
+_STATES = {
+    "running": Status("Running", "running"),
+    "waiting": Status("Waiting", "waiting"),
+    "active": Status("Active", "good"),
+    "paused": Status("Paused", "paused"),
+    "finished": Status("Finished", "waiting"),
+    "orphaned": Status("Orphaned", "skipped"),
+    "failing": Status("Failing", "bad"),
+    "stuck": Status("Stuck", "bad"),
+    "overdue": Status("Overdue", "skipped"),
+    "conflict": Status("Conflict", "skipped"),
+}
+_NOTICES = {
+    "paused": "Paused. It owes no ticks for the time until it is resumed.",
+    "resumed": "Resumed.",
+    "triggered": "Triggered. This is the new run.",
+    "saved": "Saved. Runs that are already in progress keep what they had.",
+    "deleted": "Deleted.",
+    "cancelled": "Asked to cancel. A tick that has begun may take a moment to end.",
+    "rerun": "This is the new run.",
+    "queued": "Queued {runs}.",
+}
+_UNITS = [("d", 86400), ("h", 3600), ("m", 60), ("s", 1)]
+
+
+def notice(done: str, count: str) -> str:
+    """What to say after a change. The address only chooses the words, so a link cannot supply its own."""
+    runs = plural(int(count), "run") if count.isdecimal() and len(count) < 8 else "the runs"
+    return _NOTICES.get(done, "").format(runs=runs)
+
+
+def status(subject: Run | str) -> Status:
+    """Of a run, or for a job's state or a problem's kind."""
+    if isinstance(subject, str):
+        return _STATES[subject]
+    return OUTCOMES[subject.outcome] if subject.outcome else _STATES[subject.state]
+
+
+def plural(count: int, noun: str, many: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else many or noun + 's'}"
+
+
+def lasting(length: timedelta) -> str:
+    """In its two largest units."""
+    seconds = max(length.total_seconds(), 0)
+    if seconds < 0.9995:
+        return "<1 ms" if seconds < 0.0005 else f"{seconds * 1000:.0f} ms"
+    if seconds < 59.95:
+        return f"{seconds:.1f}".removesuffix(".0") + " s"
+    return _in_units(round(seconds))
+
+
+def until(start: datetime, end: datetime) -> str:
+    """The time that passed. Subtracting datetimes of one zone would miss a clock change."""
+    return lasting(timedelta(seconds=end.timestamp() - start.timestamp()))
+
+
+def relative(moment: datetime, now: datetime) -> str:
+    seconds = round(moment.timestamp() - now.timestamp())
+    text = _in_units(abs(seconds) if abs(seconds) < 600 else abs(seconds) // 60 * 60)
+    return "now" if not seconds else f"in {text}" if seconds > 0 else f"{text} ago"
+
+
+def moment(when: datetime, now: datetime | None = None) -> str:
+    """In its own zone, which it names. Given `now`, it leaves out today's date and this year."""
+    today = now and now.astimezone(when.tzinfo).date()
+    year = "" if today and today.year == when.year else f" {when.year}"
+    day = "" if today == when.date() else f"{when:%a} {when.day} {when:%b}{year}, "
+    return f"{day}{when:%H:%M:%S %Z}"
+
+
+def clock_change(cron_time: CronTime, tick: datetime) -> str:
+    """What a clock change does to a tick; empty if nothing."""
+    if skipped := moved_from(cron_time, tick):
+        return f"moved from {skipped:%H:%M}, which the clocks skip"
+    if tick.replace(fold=0).utcoffset() != tick.replace(fold=1).utcoffset():
+        return f"the {'second' if tick.fold else 'first'} {tick:%H:%M}, as the clocks go back"
+    return ""
+
+
+def _in_units(seconds: int) -> str:
+    parts = []
+    for unit, size in _UNITS:
+        amount, seconds = divmod(seconds, size)
+        if amount or parts:
+            parts.append(f"{amount}{unit}" if amount else "")
+    return " ".join(parts[:2]).strip()
