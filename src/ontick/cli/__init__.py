@@ -25,6 +25,7 @@ _COMMANDS = {
     "rerun": "new_runs:rerun",
     "backfill": "new_runs:backfill",
     "enqueue": "new_runs:enqueue",
+    "dashboard": "dashboard:dashboard",
     "migrate": "migrate:migrate",
     "pgcron": "pgcron:pgcron",
 }

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
+from ontick.cli.dashboard import DASHBOARD, dashboard_options, serving
 from ontick.cli.init import serve_as_init
 from ontick.cli.monitoring import MONITORING, monitored, monitoring_options
 from ontick.cli.once import run_once
@@ -39,6 +40,7 @@ _NOT_WITH_ONCE = (
     "grace",
     "duration",
     *MONITORING,
+    *DASHBOARD,
 )
 
 
@@ -68,6 +70,7 @@ def _priorities(ctx: click.Context, param: click.Parameter, text: str | None) ->
 @click.option("--grace", metavar="DURATION", help="How long a shutdown waits for ticks. The default is 25s.")
 @click.option("--for", "duration", metavar="DURATION", help="Shut down after this long, such as 10s.")
 @monitoring_options
+@dashboard_options
 @click.option("--once", metavar="NAME", help="Run this job of the file now, and exit with its code.")
 @click.option(
     "--log-format", type=click.Choice(["text", "json"]), default="text", help="json: an object a line."
@@ -118,7 +121,10 @@ def run(
         logging.basicConfig(handlers=[console])
         console.make_room_for(names)
         scheduler.add_listener(console.finished)
-        with monitored(scheduler, *(options[key] for key in MONITORING)):
+        with (
+            monitored(scheduler, *(options[key] for key in MONITORING)),
+            serving(scheduler, *(options[key] for key in DASHBOARD)),
+        ):
             console.progress(None, f"starting with {plural(len(names), 'job')} from {target or 'the store'}")
             Thread(target=_watch, args=(scheduler, console, seconds), name="ontick-run", daemon=True).start()
             scheduler.run()

@@ -48,7 +48,9 @@ def restored(edited: Any, saved: Any, key: str = "") -> Any:
         if len(names) < len(old):
             raise CronError("two of its keys differ only in a secret, so it cannot be edited here")
         return {
-            names.get(name) or restored(name, _ABSENT): restored(value, old.get(names.get(name), _ABSENT), name)
+            names.get(name) or restored(name, _ABSENT): restored(
+                value, old.get(names.get(name), _ABSENT), name
+            )
             for name, value in edited.items()
         }
     if isinstance(edited, list):

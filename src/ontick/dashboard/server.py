@@ -48,7 +48,9 @@ class Server:
     def __init__(self, scheduler: Scheduler, host: str, port: int, *, read_only: bool = False) -> None:
         is_ipv6 = ":" in host
         try:
-            self._socket = socket.create_server((host, port), family=socket.AF_INET6 if is_ipv6 else socket.AF_INET)
+            self._socket = socket.create_server(
+                (host, port), family=socket.AF_INET6 if is_ipv6 else socket.AF_INET
+            )
         except OSError as error:
             raise OSError(f"the dashboard cannot listen on {host}, port {port}: {error.strerror}") from None
         port = self._socket.getsockname()[1]
@@ -56,7 +58,8 @@ class Server:
             remember(fixed, TOKEN_VARIABLE)
         token = fixed or secrets.token_urlsafe(24)
         # A token that outlives the process is not printed, as output is often kept in a log.
-        self.link = f"http://{f'[{host}]' if is_ipv6 else host}:{port}/?token={f'${TOKEN_VARIABLE}' if fixed else token}"
+        printed = f"${TOKEN_VARIABLE}" if fixed else token
+        self.link = f"http://{f'[{host}]' if is_ipv6 else host}:{port}/?token={printed}"
         app = create_app(scheduler, authorize=lambda request: True, read_only=read_only)
         login = TokenLogin(app, token, f"ontick-{port}")  # a browser shares a host's cookies among its ports
         self._server = uvicorn.Server(

@@ -53,14 +53,18 @@ class Window:
             local = at.astimezone(self.now.tzinfo)
             if at.timestamp() > self.start:
                 is_midnight = (local.hour, local.minute) == (0, 0)
-                labels.append((self.x(at.timestamp()), f"{local:%a} {local.day}" if is_midnight else f"{local:%H:%M}"))
+                labels.append(
+                    (self.x(at.timestamp()), f"{local:%a} {local.day}" if is_midnight else f"{local:%H:%M}")
+                )
             at += every
         return labels
 
     def marks(self, job: CronJob, past: Sequence[Activity], running: Sequence[Run]) -> list[Mark]:
         ended = [self._past(job.name, each) for each in self._joined(past)]
         going = [
-            self._mark(began, self.now, "running", f"Running since {self._time(began)}", link("run", id=run.id))
+            self._mark(
+                began, self.now, "running", f"Running since {self._time(began)}", link("run", id=run.id)
+            )
             for run in running
             if (began := run.started_at)
         ]
@@ -95,7 +99,9 @@ class Window:
             else:
                 bands.append([tick, tick])
         return [
-            self._mark(first, last, "coming", f"Due {'at' if first is last else 'often from'} {self._time(first)}")
+            self._mark(
+                first, last, "coming", f"Due {'at' if first is last else 'often from'} {self._time(first)}"
+            )
             for first, last in bands
         ]
 

@@ -69,9 +69,9 @@ def lasting(length: timedelta) -> str:
     """In its two largest units."""
     seconds = max(length.total_seconds(), 0)
     if seconds < 0.9995:
-        return "<1 ms" if seconds < 0.0005 else f"{seconds * 1000:.0f} ms"
+        return "<1ms" if seconds < 0.0005 else f"{seconds * 1000:.0f}ms"
     if seconds < 59.95:
-        return f"{seconds:.1f}".removesuffix(".0") + " s"
+        return f"{seconds:.1f}".removesuffix(".0") + "s"
     return _in_units(round(seconds))
 
 

@@ -55,7 +55,7 @@ class Form:
 def why_fixed(scheduler: Scheduler, job: CronJob | None = None) -> str:
     """Why this job, or without one any job, cannot be edited here; empty if it can."""
     if job and job.config is None:
-        return "This job is declared in code or in a file, and is changed there."
+        return "It is declared in code, and is changed there."
     if isinstance(provider := scheduler.config_provider, FileProvider):
         return f"Jobs are changed by editing {provider.path}."
     return ""
@@ -110,7 +110,9 @@ def _submit(visit: Visit, form: Form) -> Response:
             if saved:
                 name = visit.scheduler.register(saved.replace(**changes))
             else:
-                name = visit.scheduler.register(JobConfig(name=values["name"], task=values["task"], **changes))
+                name = visit.scheduler.register(
+                    JobConfig(name=values["name"], task=values["task"], **changes)
+                )
         except CronError as error:
             form.errors["payload" if str(error).startswith("the payload") else ""] = mask(str(error))
         else:

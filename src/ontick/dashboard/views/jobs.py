@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
+from itertools import islice
 from statistics import median
 from typing import Any, NamedTuple, cast
 
@@ -20,7 +21,7 @@ _JOBS = 30
 _GLANCE = 12
 _BARS = 60
 _HISTORY = 20
-_PREVIEWED = 12
+_FIRST_OFFERED, _PREVIEWED = 10, 12  # ticks of a backfill
 
 
 class Durations(NamedTuple):
@@ -47,6 +48,7 @@ def jobs(visit: Visit) -> Response:
         rows=rows,
         paged=paged,
         glances=scheduler.activity([summary.name for _, summary in rows], _GLANCE),
+        kinds={problem.job: problem.kind for problem in scheduler.problems()},
         job_count=scheduler.count_jobs(),
         queues=sorted(queues | {summary.queue for _, summary in rows}),
         can_add=not visit.read_only and not why_fixed(scheduler) and scheduler.task_names,
@@ -100,7 +102,8 @@ def backfill_form(visit: Visit) -> Response:
     found = visit.job()
     summary = summarise(found)
     now = visit.now.astimezone(timeline_of(found.cron_time).zone)
-    start = visit.text("start", f"{now - timedelta(days=1):%Y-%m-%dT%H:%M}")
+    recent = [now, *islice(found.cron_time.iter_from(now, reverse=True), _FIRST_OFFERED)]
+    start = visit.text("start", f"{recent[-1]:%Y-%m-%dT%H:%M}")
     end, rerun = visit.text("end", f"{now:%Y-%m-%dT%H:%M}"), bool(visit.text("rerun"))
     try:
         ticks, error = visit.scheduler.backfill(summary.name, start, end, rerun=rerun, dry_run=True), ""

@@ -1,17 +1,27 @@
 """The state of the whole scheduler: its problems, what it is running, its timeline and its processes."""
 
 from datetime import timedelta
+from typing import NamedTuple
 
 from starlette.responses import Response
 
 from ontick.checks import one_of
-from ontick.dashboard.timeline import SPANS, Window
+from ontick.dashboard.timeline import SPANS, Mark, Window
 from ontick.dashboard.visit import Visit
+from ontick.job import CronJob
+from ontick.runtime.activity import Activity
 
 _ROWS = 20
 _RUNS_DRAWN = 20_000  # shared among the rows
 _FIRST_PROBLEMS, _PROBLEMS = 5, 100
 _IN_PROGRESS = 200
+
+
+class Row(NamedTuple):
+    job: CronJob
+    past: list[Activity]
+    marks: list[Mark]
+    earlier: Activity | None  # its last run, if that was before the timeline begins
 
 
 def overview(visit: Visit) -> Response:
@@ -21,7 +31,9 @@ def overview(visit: Visit) -> Response:
     in_progress = scheduler.in_progress(limit=_IN_PROGRESS)
     running = [run for run in in_progress if run.state == "running"]
 
-    paged = visit.paged(scheduler.find_jobs(search or None, offset=visit.offset(_ROWS), limit=_ROWS + 1), _ROWS)
+    paged = visit.paged(
+        scheduler.find_jobs(search or None, offset=visit.offset(_ROWS), limit=_ROWS + 1), _ROWS
+    )
     jobs = {job.name or "": job for job in paged.items}
     if paged.next and not (paged.previous or search):  # a job in trouble is not left for a later page
         troubled = (scheduler.get(problem.job) for problem in problems[:_FIRST_PROBLEMS])
@@ -32,8 +44,14 @@ def overview(visit: Visit) -> Response:
         since=timedelta(seconds=SPANS[window.span]),
         step=timedelta(seconds=window.step),
     )
+    earlier = scheduler.activity([name for name in jobs if not past[name]], 1)
     rows = [
-        (job, window.marks(job, past[name], [run for run in running if run.job == name]), past[name])
+        Row(
+            job,
+            past[name],
+            window.marks(job, past[name], [run for run in running if run.job == name]),
+            next(iter(earlier.get(name, ())), None),
+        )
         for name, job in jobs.items()
     ]
     return visit.page(

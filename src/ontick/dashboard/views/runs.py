@@ -3,6 +3,7 @@
 from starlette.responses import Response
 
 from ontick.dashboard.visit import Paged, Visit, redirect
+from ontick.dashboard.wording import plural
 from ontick.errors import CronError, UnknownRunError
 from ontick.run import Run
 
@@ -103,5 +104,5 @@ def rerun_many(visit: Visit) -> Response:
         if done:
             visit.record(f"reran runs {', '.join(done)}")
     if refusals:
-        raise CronError(f"{len(done)} were queued, and {len(refusals)} could not be: {refusals[0]}")
+        raise CronError(f"queued {plural(len(done), 'run')}, but {len(refusals)} could not be: {refusals[0]}")
     return redirect("runs", name=visit.text("name"), done="queued", count=len(done))

@@ -1,0 +1,103 @@
+"""A small shop's jobs, healthy, failing and slow, to look at in the dashboard.
+
+    pip install ".[dashboard]"
+    ontick run examples.lively:scheduler --dashboard
+
+It first lives through the last day on a virtual clock, so that there is a history to see.
+"""
+
+import logging
+import random
+import time
+from datetime import UTC, datetime, timedelta
+
+from ontick import JobConfig, Scheduler, current_run
+from ontick.testing import VirtualClock
+
+log = logging.getLogger("shop")
+log.setLevel(logging.INFO)
+scheduler = Scheduler(time_zone="Europe/Paris", grace="2s")
+chance = random.Random(7)
+past = None  # the virtual clock, while the history is being made
+
+
+def work(what, seconds, steps=1):
+    """Stands for real work: it takes about this long, and logs its progress."""
+    for step in range(1, steps + 1):
+        if current_run().is_cancelled:
+            return
+        pause = seconds / steps * chance.uniform(0.7, 1.3)
+        past.advance(seconds=pause) if past else time.sleep(pause)
+        log.info("%s: %d of %d", what, step, steps)
+
+
+def ignore(error):
+    """An `error_handler`. Without one, a virtual clock would raise the error."""
+
+
+@scheduler.job("*/5 * * * * *")
+def heartbeat():
+    return "ok"
+
+
+@scheduler.job("* * * * *", retries=1, retry_delay="5s", error_handler=ignore)
+def sync_inventory():
+    work("Read a page of stock levels", 3, steps=3)
+    if chance.random() < 0.04:
+        raise ConnectionError("the warehouse API answered 502 Bad Gateway")
+    return {"updated": chance.randrange(400)}
+
+
+@scheduler.job("*/2 * * * *")
+def take_orders():
+    for _ in range(3):
+        scheduler.enqueue(send_receipt, {"order_id": chance.randrange(10_000, 99_999)})
+
+
+@scheduler.job("7-59/10 * * * *", queue="billing", error_handler=ignore)
+def reconcile_payments():
+    work("Fetched the bank's statement", 4)
+    if current_run().scheduled_at > datetime.now(UTC) - timedelta(minutes=30):
+        raise ValueError("the statement has no column 'settled_at'")
+
+
+@scheduler.job("*/15 * * * *", time_limit="20m")
+def rebuild_search_index():
+    work("Indexed a batch of products", 280, steps=140)
+
+
+@scheduler.job("30 2 * * *", lock="database")
+def back_up_database():
+    work("Dumped a table", 240, steps=12)
+
+
+@scheduler.task(error_handler=ignore)
+def send_receipt(order_id):
+    if order_id % 97 == 0:
+        raise LookupError(f"order {order_id} has no email address")
+
+
+@scheduler.task(queue="reports")
+def report(tenant, **options):
+    work(f"Wrote a section for {tenant}", 20, steps=5)
+    return {"pages": chance.randrange(4, 30)}
+
+
+for tenant, schedule, zone in [
+    ("acme", "21,51 * * * *", "America/New_York"),
+    ("globex", "38 * * * *", "Asia/Tokyo"),
+    ("initech", "0 8 * * mon-fri", "Europe/London"),
+]:
+    payload = {"tenant": tenant, "api_key": "shown-as-stars"}
+    scheduler.register(
+        JobConfig(schedule, name=f"report:{tenant}", task="report", payload=payload, time_zone=zone)
+    )
+scheduler.pause("report:initech")
+
+logging.getLogger("ontick").disabled, log.propagate = True, False
+past = VirtualClock(datetime.now(UTC) - timedelta(days=1))
+with past, scheduler:
+    while past.now() < datetime.now(UTC):
+        past.advance("5s")
+logging.getLogger("ontick").disabled, past = False, None
+scheduler.trigger("rebuild_search_index")

@@ -1,0 +1,185 @@
+"""The dashboard in Chromium, mounted under a prefix of another application."""
+
+import json
+import re
+import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from tests.cli.support import EXAMPLES
+from tests.dashboard.support import need_dashboard
+
+playwright = pytest.importorskip("playwright.sync_api")
+expect = playwright.expect
+expect.set_options(timeout=30_000)
+
+OFFLINE = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+@pytest.fixture(scope="module")
+def database(tmp_path_factory):
+    return tmp_path_factory.mktemp("dashboard") / "jobs.db"
+
+
+@pytest.fixture(scope="module")
+def addresses(database):
+    need_dashboard()
+    for module in ("fastapi", "flask", "sqlalchemy"):
+        pytest.importorskip(module)
+    command = [sys.executable, "-m", "tests.dashboard.host_app", f"sqlite:///{database}"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=EXAMPLES.parent) as process:
+        try:
+            yield json.loads(process.stdout.readline())
+        finally:
+            process.kill()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("Chromium is not on PATH; on Debian: apt-get install chromium")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium, args=OFFLINE)
+
+
+@pytest.fixture
+def page(browser, addresses, request):
+    """The overview. The test fails if a script fails, the policy blocks something, or a request leaves."""
+    address, faults = addresses[getattr(request, "param", "fastapi")], []
+    with closing(browser.new_context(viewport={"width": 1100, "height": 500})) as context:
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on(
+            "console", lambda line: re.search("status of (422|503)", line.text) or faults.append(line.text)
+        )
+        page.on("request", lambda sent: sent.url.startswith(address) or faults.append(sent.url))
+        page.clock.install()
+        page.goto(address)
+        yield page
+    assert faults == []
+
+
+def refreshed(page, locator, text):
+    """Skip the waits between refreshes until the page shows this."""
+    for _ in range(300):
+        if locator.filter(has_text=text, visible=True).count():
+            return
+        page.clock.fast_forward(2000)
+        page.wait_for_timeout(100)
+    pytest.fail(f"the page never showed {text!r}")
+
+
+def press(page, name, role="button"):
+    page.get_by_role(role, name=name, exact=True).click()
+
+
+@pytest.mark.parametrize("page", ["fastapi", "flask"], indirect=True)
+def test_a_job_is_made_paused_edited_and_deleted(page):
+    press(page, "Jobs", "link")
+    press(page, "New job", "link")
+    page.get_by_label("Name").fill("report:acme")
+    schedule = page.get_by_label("Schedule")
+    schedule.fill("30 25 * * ")
+    expect(schedule).to_have_attribute("aria-invalid", "true")
+    schedule.fill("30 8 * * ")
+    schedule.press_sequentially("mon", delay=200)
+    expect(page.locator("#preview")).to_contain_text("At 08:30 on Monday")
+    expect(schedule).to_be_focused()
+    expect(schedule).to_have_value("30 8 * * mon")
+    press(page, "Create job")
+    expect(page.locator("#payload-help")).to_contain_text("missing a required argument: 'tenant'")
+    page.get_by_label("Payload").fill('{"tenant": "acme"}')
+    press(page, "Create job")
+    press(page, "Pause")
+    press(page, "Edit", "link")
+    page.get_by_label("Time zone").fill("Asia/Tokyo")
+    expect(page.locator("#preview")).to_contain_text("08:30:00 JST")
+    press(page, "Save")
+    expect(page.locator("#heading")).to_contain_text(re.compile("Paused.*Asia/Tokyo", re.S))
+    press(page, "Delete…", "link")
+    press(page, "Delete job")
+    expect(page.get_by_role("status")).to_have_text("Deleted.")
+
+
+def test_output_is_followed_and_the_run_is_cancelled_and_rerun(page):
+    press(page, "chatty/../one", "link")
+    press(page, "Run now")
+    output = page.get_by_label("Output")
+    refreshed(page, output, "line 40 of <b>output</b>")
+    assert output.evaluate(
+        "pre => pre.scrollTop > 0 && pre.scrollHeight - pre.scrollTop - pre.clientHeight < 2"
+    )
+    output.evaluate("pre => pre.scrollTop = 0")
+    refreshed(page, output, f"line {output.inner_text().count('line') + 1} of")
+    assert output.evaluate("pre => pre.scrollTop") == 0
+    press(page, "Cancel run")
+    refreshed(page, page.locator("h1"), "Cancelled")
+    page.goto(page.url.partition("run?")[0] + "rerun-many?outcome=cancelled")
+    page.get_by_label("Select all").check()
+    press(page, "Rerun selected")
+    expect(page.get_by_role("status")).to_have_text("Queued 1 run.")
+    page.locator("#in-progress td a").first.click()
+    press(page, "Cancel run")
+
+
+def test_a_refresh_keeps_scroll_focus_and_typed_text(page):
+    press(page, "Jobs", "link")
+    search = page.get_by_label("Search by name")
+    search.fill("filler")
+    expect(page.locator("tbody tr")).to_have_count(28)
+    expect(page).to_have_url(re.compile(r"/ops/cron/jobs\?q=filler"))
+    page.evaluate("scrollTo(0, 400)")
+    name = f"filler-with-a-very-long-name-{'x' * 40}-05"
+    page.request.post(
+        page.url.partition("jobs?")[0] + "pause",
+        form={"name": name},
+        headers={"Sec-Fetch-Site": "same-origin"},
+    )
+    refreshed(page, page.locator("tbody"), "Paused")
+    expect(search).to_be_focused()
+    assert (search.input_value(), page.evaluate("scrollY")) == ("filler", 400)
+
+
+def test_a_page_stays_and_says_so_while_the_database_is_away(page, database):
+    with closing(sqlite3.connect(database, timeout=30, isolation_level=None)) as connection:
+        connection.execute("ALTER TABLE ontick_runs RENAME TO away")
+        try:
+            refreshed(page, page.get_by_role("alert"), "The database is away")
+            expect(page.locator("#timeline")).to_be_visible()
+            page.reload()
+            expect(page.locator("h1")).to_have_text("The database is away")
+        finally:
+            connection.execute("ALTER TABLE away RENAME TO ontick_runs")
+    refreshed(page, page.locator("h2"), "Timeline")
+    expect(page.get_by_role("alert")).to_be_hidden()
+
+
+def test_it_is_used_by_keyboard(page):
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")  # skips the header
+    for _ in range(15):
+        page.keyboard.press("Tab")
+        if page.locator(".label:focus").count():
+            break
+    page.keyboard.press("Enter")
+    expect(page.locator("h1")).to_contain_text("chatty/../one")
+
+
+def test_no_page_is_wider_than_a_phone(page):
+    page.set_viewport_size({"width": 360, "height": 700})
+    root, name = page.url, f"filler-with-a-very-long-name-{'x' * 40}-00"
+    for path in ("", "jobs", "job", "runs", "tasks", "processes", "new", "backfill", "rerun-many"):
+        page.goto(f"{root}{path}?name={name}")
+        widths = "[document.documentElement, ...document.querySelectorAll('.card')]"
+        assert page.evaluate(f"{widths}.every(each => each.scrollWidth <= each.clientWidth)"), path

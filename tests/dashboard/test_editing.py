@@ -1,0 +1,154 @@
+"""Making, editing and deleting registered jobs."""
+
+import json
+
+import pytest
+
+from ontick import JobConfig, Scheduler
+from ontick.config.job_file import JobFileProvider
+from tests.contract.support import NEVER, in_memory, nothing
+from tests.dashboard.support import client_of, form_of, values, words
+
+NEW = {
+    "name": "new",
+    "task": "report",
+    "schedule": "0 9 * * *",
+    "zone": "Asia/Tokyo",
+    "payload": '{"to": "a"}',
+}
+SECRETS = {
+    "to": "postgresql://app:hunter22@db/app",
+    "api_key": "k-123",
+    "more": ["password=abc", "password=xyz"],
+}
+
+
+@pytest.fixture
+def report(scheduler, clock):
+    @scheduler.task
+    def report(to, api_key=None, more=None): ...
+
+    scheduler.register(JobConfig(NEVER, name="job", task="report", payload=SECRETS, retries=2, utc_offset=90))
+    clock.advance("1s")
+
+
+def edit(web, name="job", **changes):
+    return web.post("/edit", data=form_of(web.get("/edit", params={"name": name})) | changes)
+
+
+def errors(page, status=422):
+    assert page.status_code == status
+    return dict(
+        each.split('-help" class="error" aria-live="polite">')
+        for each in values(page, r'id="(\w+-help" class="error".*?)</p>')
+    )
+
+
+def test_a_job_is_made_for_a_known_task(scheduler, web, report):
+    assert "At 09:00 every day" in words(web.post("/new", data=NEW))
+    expected = JobConfig("0 9 * * *", name="new", task="report", payload={"to": "a"}, time_zone="Asia/Tokyo")
+    assert scheduler.get("new").config == expected
+
+
+@in_memory
+@pytest.mark.parametrize(
+    ("field", "typed", "saying"),
+    [
+        ("name", "job", "already a job"),
+        ("name", "", "1 to 500"),
+        ("task", "os:system", "must be one of"),
+        ("schedule", "0 25 * * *", "hour"),
+        ("zone", "Asia/Tokio", "Asia/Tokyo"),
+        ("zone", "", "zone"),
+        ("payload", "{to: 1}", "not JSON"),
+        ("payload", "[" * 5000, "not JSON"),
+        ("payload", "[1]", "must be an object"),
+        ("payload", '{"too": 1}', "does not fit"),
+        ("payload", '{"to": "***"}', "type the whole value"),
+    ],
+    ids=lambda text: text[:12],
+)
+def test_an_error_is_shown_at_its_field(scheduler, web, report, field, typed, saying):
+    page = web.post("/new", data=NEW | {field: typed})
+    assert list(errors(page)) == [field]
+    assert saying in errors(page)[field]
+    assert [job.name for job in scheduler.jobs] == ["job"]
+
+
+def test_a_preview_saves_nothing(scheduler, web, report):
+    shown = words(edit(web, schedule="30 8 * * mon", zone="UTC", preview="1"))
+    assert "At 08:30 on Monday Mon 7 Jan 2030, 08:30:00 UTC" in shown
+    assert scheduler.get("job").config.cron_time == NEVER
+
+
+def test_an_edit_keeps_the_other_options_the_secrets_and_a_pause(scheduler, web, report):
+    scheduler.pause("job")
+    assert "Saved" in words(edit(web, schedule="0 9 * * *"))
+    job = scheduler.get("job")
+    assert (job.config.payload, job.config.retries, job.is_paused) == (SECRETS, 2, True)
+    assert job.next_date().isoformat() == "2030-01-01T09:00:00+01:30"
+
+
+@in_memory
+def test_a_masked_value_is_never_saved(scheduler, web, report):
+    shown = json.loads(form_of(web.get("/edit?name=job"))["payload"])
+    assert shown == {"to": "postgresql://app:***@db/app", "api_key": "***", "more": ["password=***"] * 2}
+    for change in ({"to": "postgresql://app:***@other/app"}, {"more": shown["more"][1:]}, {"to": "***"}):
+        assert "type the whole value" in errors(edit(web, payload=json.dumps(shown | change)))["payload"]
+    assert scheduler.get("job").config.payload == SECRETS
+    edit(web, payload=json.dumps(shown | {"api_key": "new", "more": ["plain", "password=***"]}))
+    assert scheduler.get("job").config.payload == SECRETS | {
+        "api_key": "new",
+        "more": ["plain", "password=xyz"],
+    }
+
+
+def test_an_edit_does_not_undo_someone_elses(scheduler, web, report):
+    opened = form_of(web.get("/edit?name=job"))
+    edit(web, schedule="0 9 * * *")
+    assert "was changed after you opened it" in words(web.post("/edit", data=opened | {"zone": "UTC"}), 422)
+    assert scheduler.get("job").config.cron_time == "0 9 * * *"
+
+
+def test_deleting_asks_first(scheduler, web, report):
+    assert "Delete job?" in words(web.get("/delete?name=job"))
+    assert scheduler.get("job")
+    assert "Deleted" in words(web.post("/delete", data={"name": "job"}))
+    assert scheduler.get("job") is None
+
+
+def test_a_declared_job_is_changed_in_code(scheduler, web, report):
+    scheduler.add(NEVER, nothing, name="new")
+    assert "declared in code, and is changed there" in words(web.get("/job?name=new"))
+    assert [web.post(path, data=NEW).status_code for path in ("/edit", "/delete", "/new")] == [400, 400, 422]
+    assert scheduler.get("new").cron_time.source == NEVER
+
+
+def test_a_files_job_is_changed_in_the_file(tmp_path):
+    (path := tmp_path / "jobs.json").write_text(
+        '{"jobs": [{"name": "new", "cron_time": "@daily", "on_tick": "true"}]}'
+    )
+    client = client_of(Scheduler(config_provider=JobFileProvider(path)))
+    assert f"changed by editing {path}" in words(client.get("/job?name=new"))
+    assert [client.post(path, data=NEW).status_code for path in ("/edit", "/delete", "/new")] == [400] * 3
+
+
+@pytest.mark.parametrize(
+    "tick",
+    [
+        {"on_tick": "backup --password hunter22"},
+        {"on_tick": {"sql": "SELECT 'hunter22'", "database": "postgresql://app:hunter22@db/app"}},
+        {"on_tick": {"function": "json:dumps"}, "payload": {"obj": "kept"}},
+    ],
+    ids=["command", "sql", "function"],
+)
+def test_what_a_job_runs_cannot_be_set_from_the_web(place, tick):
+    scheduler = place.scheduler(allow_stored_commands=True)
+    scheduler.task("report")(lambda to: None)
+    scheduler.register(config := JobConfig(NEVER, name="job", time_zone="UTC", **tick))
+    client, more = client_of(scheduler), {"on_tick": "echo", "error_handler": "json:loads", "task": "report"}
+    page = edit(client, schedule="0 9 * * *", payload='{"obj": "changed"}', **more)
+    assert scheduler.get("job").config == config.replace(cron_time="0 9 * * *")
+    assert ("hunter22" in words(page)) <= ("hunter22" in config.tick)
+    client.post("/new", data=NEW | more)
+    assert not scheduler.get("new").config.needs_trust

@@ -1,0 +1,226 @@
+"""What each page shows, and what its buttons do."""
+
+import logging
+from datetime import datetime
+
+import pytest
+
+from ontick import JobConfig, Scheduler, current_run
+from ontick.testing import VirtualClock
+from tests.contract.support import EVERY_10S, NEVER, at, fail, ignore, in_memory, nothing, story
+from tests.dashboard.support import client_of, values, words
+
+
+def marks(page, tone):
+    """Where each of the timeline's marks of this tone begins and ends, in percent."""
+    found = values(page, rf'<rect class="{tone}" (x=.*?) y=')
+    places = ([float(each.split('"')[1][:-1]) for each in text.split()] for text in found)
+    return [(round(x), round(x + width)) for x, width in places]
+
+
+def test_every_page_has_an_empty_state(web):
+    for path, saying in [
+        ("/", "No jobs yet"),
+        ("/jobs", "No jobs yet"),
+        ("/runs", "No runs yet"),
+        ("/tasks", "No tasks yet"),
+        ("/problems", "No problems"),
+        ("/rerun-many", "Nothing to rerun"),
+    ]:
+        assert saying in words(web.get(path))
+
+
+def test_the_overview_puts_problems_first(scheduler, web, clock):
+    scheduler.add("*/20 * * * *", fail, name="broken", error_handler=ignore)
+    assert "All is well" in words(web.get("/"))
+    clock.advance("20m")
+    assert "Job 'broken' is failing: ValueError: boom" in words(web.get("/")).partition("Running now")[0]
+    assert "1 problem needs attention" in words(web.get("/"))
+    assert "Failing" in words(web.get("/jobs"))
+
+
+@in_memory
+def test_the_timeline_draws_runs_where_and_as_long_as_they_were(scheduler, web, clock):
+    scheduler.add("10 * * * *", lambda: clock.advance("15m"), name="slow")
+    scheduler.add("45 * * * *", fail, name="broken", error_handler=ignore)
+    clock.advance("1h")
+    page = web.get("/")  # 75 minutes wide
+    assert (marks(page, "good"), marks(page, "bad")) == ([(13, 33)], [(60, 60)])
+    assert marks(page, "coming") == [(93, 94)]
+    assert "in 45m →" in words(page)
+    scheduler.pause("slow")
+    assert marks(web.get("/"), "coming") == []
+
+
+@in_memory
+@pytest.mark.parametrize(("span", "past", "coming"), [("hour", 67, 93), ("day", 79, 80), ("week", 80, 80)])
+def test_a_per_second_job_is_a_band_that_ends_with_the_job(scheduler, web, clock, span, past, coming):
+    scheduler.add("* * * * * *", nothing, name="often", end_at=at(minutes=20))
+    clock.advance("10m")
+    page = web.get("/", params={"span": span})
+    assert (marks(page, "good"), marks(page, "coming")) == ([(past, 80)], [(80, coming)])
+    assert "Succeeded: 600 runs" in words(page)
+
+
+@in_memory
+def test_a_job_in_trouble_is_on_the_timelines_first_page(scheduler, web, clock):
+    for number in range(25):
+        scheduler.add(NEVER, nothing, name=f"job-{number:02}")
+    scheduler.add(EVERY_10S, fail, name="last", error_handler=ignore)
+    clock.advance("10s")
+    assert values(web.get("/"), r'class="label" href="job\?name=(.*?)"')[:2] == ["last", "job-00"]
+
+
+def test_jobs_are_searched_filtered_sorted_and_paged(scheduler, web):
+    def listed(address):
+        return values(web.get(address), r'<td class="name"><a[^>]*>(.*?)</a>')
+
+    scheduler.add("0 9 * * *", nothing, name="Mail", queue="mail", time_zone="Asia/Tokyo")
+    scheduler.add("5 * * * *", nothing, name="soon")
+    for number in range(30):
+        scheduler.add(NEVER, nothing, name=f"job-{number:02}")
+    scheduler.pause("job-07")
+    assert listed("/jobs?q=mail") == listed("/jobs?queue=mail") == ["Mail"]
+    assert listed("/jobs?state=paused") == ["job-07"]
+    assert listed("/jobs?order=next_run")[:2] == ["soon", "Mail"]
+    assert listed(*values(web.get("/jobs"), r'rel="next" href="(.*?)"')) == ["job-29", "soon"]
+    shown = words(web.get("/jobs?q=mail"))
+    assert "At 09:00 every day 0 9 * * * · Asia/Tokyo" in shown
+    assert "in 1d Wed 2 Jan, 09:00:00 JST" in shown
+    assert "No job matches" in words(web.get("/jobs?q=%25"))
+
+
+def test_history_is_filtered_and_paged_past_new_runs(scheduler, web, clock):
+    def due(page):
+        return values(page, r'tabindex="-1"><time datetime="2030-01-01T00:(.*?)\+')
+
+    scheduler.add(
+        EVERY_10S, lambda: current_run().scheduled_at.second or fail(), name="job", error_handler=ignore
+    )
+    clock.advance("220s")
+    [older] = values(web.get("/job?name=job"), r'rel="next" href="(.*?)"')
+    clock.advance("10s")
+    assert due(web.get(older)) == ["00:20", "00:10"]
+    assert due(web.get("/job?name=job&outcome=failed")) == ["03:00", "02:00", "01:00"]
+
+
+def test_next_runs_that_a_clock_change_moves_are_marked():
+    scheduler = Scheduler(time_zone="Europe/Paris")
+    scheduler.add("30 2 * * *", nothing, name="job", retries=2)
+    with VirtualClock(datetime(2030, 3, 29, 12)):
+        shown = words(client_of(scheduler).get("/job?name=job"))
+    assert shown.count("moved from 02:30, which the clocks skip") == 1
+    assert "Retries 2" in shown
+
+
+def test_pause_resume_and_run_now(scheduler, web, clock):
+    scheduler.add(EVERY_10S, nothing, name="job")
+    assert "Resume" in words(web.post("/pause", data={"name": "job"}))
+    clock.advance("15s")
+    assert "Waits for" in words(web.post("/trigger", data={"name": "job"}))
+    web.post("/resume", data={"name": "job"})
+    clock.advance("6s")
+    assert story(scheduler) == [(15, "succeeded"), (20, "succeeded")]
+
+
+def test_a_backfill_is_previewed_and_then_run(scheduler, web, clock):
+    scheduler.add("0 9 * * *", nothing, name="job", time_zone="Asia/Tokyo")
+    fields = {"name": "job", "start": "2029-12-29T09:00", "end": "2029-12-30T09:00"}
+    assert "2 ticks to run Sat 29 Dec 2029, 09:00:00 JST" in words(web.get("/backfill", params=fields))
+    assert "ticks to run Sat 22 Dec 2029" in words(web.get("/backfill?name=job"))
+    assert "is before its start" in words(web.get("/backfill", params=fields | {"end": "2020-01-01"}))
+    assert scheduler.in_progress() == []
+    assert "Queued 2 runs" in words(web.post("/backfill", data=fields))
+    clock.advance("1s")
+    assert story(scheduler) == [(-3 * 86400, "succeeded"), (-2 * 86400, "succeeded")]
+    assert "No ticks to run" in words(web.get("/backfill", params=fields))
+    assert "2 ticks to run" in words(web.get("/backfill", params=fields | {"rerun": "1"}))
+
+
+def test_a_run_shows_each_attempt(scheduler, web, clock):
+    @scheduler.task(retries=1, retry_delay="5s", error_handler=ignore)
+    def double(number):
+        logging.getLogger("app").warning("this is try %d", current_run().attempt)
+        return fail() if current_run().attempt == 1 else {"doubled": number * 2}
+
+    run = scheduler.enqueue(double, {"number": 21})
+    clock.advance("1s")
+    assert "Waits for its retry, in 4s" in words(web.get(f"/run?id={run.id}"))
+    clock.advance("5s")
+    last, first = (words(web.get(f"/run?id={run.id}{which}")) for which in ("", "&attempt=1"))
+    for text in (
+        '"number": 21',
+        '"doubled": 42',
+        "this is try 2",
+        "Lateness 5s",
+        scheduler.history()[0].host,
+    ):
+        assert text in last
+    assert all(text in first for text in ("this is try 1", "Traceback", "in fail", "ValueError: boom"))
+
+
+def test_enqueued_runs_are_listed_cancelled_and_rerun(scheduler, web, clock):
+    scheduler.task(nothing)
+    run = scheduler.enqueue(nothing, at="1h1s")
+    clock.advance("1s")
+    assert "nothing 0 1 Due in 1h ; waits for its time" in words(web.get("/tasks"))
+    assert web.get("/go?name=nothing").url.path == "/runs"
+    assert "still in progress" in words(web.post("/rerun", data={"id": run.id}), 400)
+    assert "Cancelled" in words(web.post("/cancel", data={"id": run.id}))
+    new = web.post("/rerun", data={"id": run.id}).url.params["id"]
+    assert (new != run.id, scheduler.get_run(new).state) == (True, "waiting")
+
+
+def test_runs_that_were_given_up_are_rerun_in_bulk(scheduler, web, clock):
+    done, is_mended = [], False
+
+    @scheduler.task(retries=1, error_handler=ignore)
+    def send(number):
+        done.append(number) if is_mended or number == 0 else fail()
+
+    scheduler.enqueue_many(send, [{"number": number} for number in range(4)])
+    clock.advance("1m")
+    ids, is_mended = values(web.get("/rerun-many?name=send"), r'name="id" value="(.*?)"'), True
+    assert len(ids) == 3
+    assert "Queued 2 runs" in words(web.post("/rerun-many", data={"id": ids[:2] * 2}))
+    refusal = words(web.post("/rerun-many", data={"id": ["0", ids[2]]}), 400)
+    assert "Queued 1 run, but 1 could not be: there is no run with the id '0'" in refusal
+    clock.advance("1m")
+    assert sorted(done) == [0, 1, 2, 3]
+
+
+def test_processes_show_their_queues_and_load(place, clock):
+    scheduler = place.scheduler(queues=["mail"], worker_count=4)
+    client = client_of(scheduler)
+    assert "No scheduler is running" in words(client.get("/processes"))
+    scheduler.start()
+    assert f"{scheduler.processes()[0].host} mail 0 of 4 workers" in words(client.get("/processes"))
+
+
+def test_a_bad_address_is_explained(scheduler, web):
+    scheduler.task(nothing)
+    scheduler.register(JobConfig(NEVER, name="job", task="nothing"))
+    for address, status, saying in [
+        ("/job?name=other", 404, "no job named 'other'"),
+        ("/job", 404, "no job named ''"),
+        ("/run?id=99999999999999999999999", 404, "no run with the id"),
+        ("/job?name=%00", 400, "printable"),
+        ("/?span=year", 400, "must be one of"),
+        ("/jobs?page=0", 400, "must be a number"),
+        ("/jobs?state=odd", 400, "must be one of"),
+        ("/runs?outcome=odd", 400, "must be one of"),
+        ("/rerun-many?since=odd", 400, "must be a date"),
+        ("/runs?before=12345", 200, "No such runs"),
+        ("/backfill?name=job&start=odd", 200, "must be a date"),
+    ]:
+        assert saying in words(web.get(address), status), address
+
+
+def test_pages_say_when_the_database_is_away(new_cluster):
+    pytest.importorskip("sqlalchemy")
+    with new_cluster() as cluster:
+        client = client_of(Scheduler(store=cluster.url()))
+        assert "No jobs yet" in words(client.get("/"))
+    for path in ("/", "/jobs", "/job?name=a", "/runs", "/run?id=1", "/tasks", "/processes"):
+        assert "The database is away" in words(client.get(path), 503)
+    assert "The database is away" in words(client.post("/pause", data={"name": "a"}), 503)
