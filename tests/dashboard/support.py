@@ -7,7 +7,7 @@ SAME_ORIGIN = {"Sec-Fetch-Site": "same-origin"}
 
 
 def need_dashboard():
-    for module in ("a2wsgi", "httpx", "jinja2", "starlette", "uvicorn"):
+    for module in ("a2wsgi", "httpx2", "jinja2", "starlette", "uvicorn"):
         pytest.importorskip(module)
 
 

@@ -94,7 +94,7 @@ def test_a_change_is_logged_with_who_made_it(plain, caplog):
 
 
 def test_a_wsgi_authorize_gets_the_environ_in_the_requests_thread(plain):
-    import httpx
+    import httpx2
 
     from ontick.dashboard import create_wsgi_app
 
@@ -104,8 +104,8 @@ def test_a_wsgi_authorize_gets_the_environ_in_the_requests_thread(plain):
         threads.add(threading.current_thread())
         return environ.get("HTTP_X_USER")
 
-    transport = httpx.WSGITransport(create_wsgi_app(plain, authorize=authorize))
-    client = httpx.Client(transport=transport, base_url="http://testserver", headers=SAME_ORIGIN)
+    transport = httpx2.WSGITransport(create_wsgi_app(plain, authorize=authorize))
+    client = httpx2.Client(transport=transport, base_url="http://testserver", headers=SAME_ORIGIN)
     assert client.get("/").status_code == 403
     response = client.post("/pause", data={"name": "job"}, headers={"X-User": "sam"})
     assert (response.headers["location"], plain.get("job").is_paused) == ("job?name=job&done=paused", True)

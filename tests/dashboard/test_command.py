@@ -17,7 +17,7 @@ from tests.support import wait_until
 def served(tmp_path, *arguments, **env):
     """A client of the command's dashboard, the token in its link, and its log."""
     need_dashboard()
-    import httpx
+    import httpx2
 
     log = tmp_path / "log"
     with (
@@ -31,7 +31,7 @@ def served(tmp_path, *arguments, **env):
                 lambda: re.search(r"(http://127.0.0.1:\d+)/\?token=(\S+)\n", log.read_text()), 60
             )
             options = {"headers": SAME_ORIGIN, "follow_redirects": True, "trust_env": False, "timeout": 30}
-            with httpx.Client(base_url=found[1], **options) as client:
+            with httpx2.Client(base_url=found[1], **options) as client:
                 yield client, found[2], log
             process.terminate()
             process.wait(30)
