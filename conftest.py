@@ -66,6 +66,12 @@ def page_monitoring():
         pytest.importorskip(module)
 
 
+@pytest.fixture(scope="module")
+def page_dashboard():
+    for module in ("a2wsgi", "fastapi", "flask", "sqlalchemy"):
+        pytest.importorskip(module)
+
+
 def pages(*fixtures, **selection):
     parsers = [PythonCodeBlockParser(doctest_optionflags=ELLIPSIS | NORMALIZE_WHITESPACE), SkipParser()]
     return Sybil(parsers, fixtures=["page_directory", *fixtures], **selection)
@@ -74,10 +80,11 @@ def pages(*fixtures, **selection):
 DATABASE_PAGES = ["sql.md", "duckdb.md", "pg-cron.md", "store.md"]
 pytest_collect_file = SybilCollection(
     [
-        pages(patterns=["*.md"], excludes=[*DATABASE_PAGES, "alerts.md", "celery.md"]),
+        pages(patterns=["*.md"], excludes=[*DATABASE_PAGES, "alerts.md", "celery.md", "dashboard.md"]),
         pages("page_cluster", patterns=DATABASE_PAGES),
         pages("page_monitoring", patterns=["alerts.md"]),
         pages("page_celery", patterns=["celery.md"]),
+        pages("page_dashboard", patterns=["dashboard.md"]),
     ]
 ).pytest()
 

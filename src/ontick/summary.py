@@ -1,6 +1,6 @@
 """A job's schedule and state, as they are shown to people."""
 
-from datetime import datetime
+from datetime import datetime, tzinfo
 from typing import NamedTuple
 
 from ontick.config.at_start import is_end_of_at_start
@@ -35,5 +35,13 @@ def summarise(job: CronJob) -> Summary:
     except CronError:
         tick = "(unreadable)"
     schedule = "@reboot" if at_start else str(job.cron_time.source)
-    zone = zone_name(timeline_of(job.cron_time).zone)
+    zone = zone_label(timeline_of(job.cron_time).zone)
     return Summary(job.name or "", schedule, zone, state, next_run, job.queue, job.priority, tick)
+
+
+def zone_label(zone: tzinfo) -> str:
+    """Its name, or its abbreviation if it has none, as when /etc/localtime is a copy."""
+    try:
+        return zone_name(zone)
+    except CronError:
+        return datetime.now(zone).tzname() or str(zone)

@@ -119,7 +119,7 @@ def test_deleting_asks_first(scheduler, web, report):
 
 def test_a_declared_job_is_changed_in_code(scheduler, web, report):
     scheduler.add(NEVER, nothing, name="new")
-    assert "declared in code, and is changed there" in words(web.get("/job?name=new"))
+    assert "changed in the code or file that declares it" in words(web.get("/job?name=new"))
     assert [web.post(path, data=NEW).status_code for path in ("/edit", "/delete", "/new")] == [400, 400, 422]
     assert scheduler.get("new").cron_time.source == NEVER
 

@@ -1,7 +1,7 @@
 """What each page shows, and what its buttons do."""
 
 import logging
-from datetime import datetime
+from datetime import datetime, timedelta, tzinfo
 
 import pytest
 
@@ -224,3 +224,31 @@ def test_pages_say_when_the_database_is_away(new_cluster):
     for path in ("/", "/jobs", "/job?name=a", "/runs", "/run?id=1", "/tasks", "/processes"):
         assert "The database is away" in words(client.get(path), 503)
     assert "The database is away" in words(client.post("/pause", data={"name": "a"}), 503)
+
+
+class Unnamed(tzinfo):
+    """A zone with no IANA name, like that of a container whose /etc/localtime is a copy."""
+
+    def utcoffset(self, moment):
+        return moment and timedelta(hours=2)
+
+    def dst(self, moment):
+        return timedelta()
+
+    def tzname(self, moment):
+        return "XST"
+
+
+def test_every_kind_of_schedule_and_zone_is_shown():
+    scheduler = Scheduler(time_zone=Unnamed())
+    scheduler.task(nothing)
+    kinds = {"once": at(30), "far": datetime(9998, 1, 1), "fast": "@every 250ms", "leap": NEVER}
+    with VirtualClock(at()) as clock, scheduler:
+        for name, schedule in kinds.items():
+            scheduler.add(schedule, nothing, name=name)
+        scheduler.add("@hourly", nothing, name="offset", utc_offset=-90, end_at=at(5))
+        clock.advance("1m")
+        client = client_of(scheduler)
+        pages = [f"/{page}?name={name}" for page in ("job", "backfill") for name in (*kinds, "offset")]
+        for page in ("/", "/?span=week", "/jobs", "/runs", "/new", *pages):
+            assert "02:01:00 XST" in words(client.get(page)), page

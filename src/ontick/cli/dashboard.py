@@ -1,5 +1,6 @@
 """`ontick dashboard`, and the options that serve the dashboard from `ontick run`."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -79,5 +80,6 @@ def _announced(scheduler: "Scheduler", host: str | None, port: int | None, read_
         from ontick.dashboard.server import Server
 
     server = Server(scheduler, host or _HOST, _PORT if port is None else port, read_only=read_only)
-    click.echo(f"The dashboard is at {server.link}", err=True)
+    # `ontick run` takes over sys.stderr, and would mask the token.
+    click.echo(f"The dashboard is at {server.link}", sys.__stderr__)
     return server

@@ -9,6 +9,7 @@ from ontick.cli.dates import read_date
 from ontick.cli.output import Coloured, json_option, note, paint, print_json, print_table
 from ontick.cli.translation import translation_data, translation_text
 from ontick.schedule import CronTime, Days, moved_from, timeline_of
+from ontick.schedule.clock_changes import clock_change, is_repeated
 from ontick.schedule.crontab_dialects import CRONTAB_DIALECTS, day_rule_hints, read_schedule, to_dialect
 from ontick.schedule.dialects import SYSTEMS, Dialect
 
@@ -62,7 +63,7 @@ def next_runs(
     zone_label = getattr(zone, "key", None) or datetime.now(zone).tzname()
     if as_json:
         listed = [
-            {"at": run, "moved_from": moved_from(cron_time, run), "is_repeated_time": _is_repeated(run)}
+            {"at": run, "moved_from": moved_from(cron_time, run), "is_repeated_time": is_repeated(run)}
             for run in runs
         ]
         about: dict[str, object] = {
@@ -78,21 +79,10 @@ def next_runs(
     if dialect:
         click.echo(translation_text(cron_time))
     print_table(
-        None, ((f"{run:%a}", run, run.tzname(), Coloured(_mark(cron_time, run), "yellow")) for run in runs)
+        None,
+        ((f"{run:%a}", run, run.tzname(), Coloured(clock_change(cron_time, run), "yellow")) for run in runs),
     )
     if len(runs) < count:
         note("It has no more runs.")
     for hint in hints:
         note(f"{paint('hint', 'yellow')}: {hint}")
-
-
-def _mark(cron_time: CronTime, run: datetime) -> str:
-    if skipped := moved_from(cron_time, run):
-        return f"moved from {skipped:%H:%M}, which the clocks skip"
-    if _is_repeated(run):
-        return f"the {'second' if run.fold else 'first'} {run:%H:%M}, as the clocks go back"
-    return ""
-
-
-def _is_repeated(run: datetime) -> bool:
-    return run.replace(fold=0).utcoffset() != run.replace(fold=1).utcoffset()

@@ -4,7 +4,6 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from ontick.run import Outcome, Run
-from ontick.schedule import CronTime, moved_from
 
 
 class Status(NamedTuple):
@@ -94,17 +93,8 @@ def moment(when: datetime, now: datetime | None = None) -> str:
     return f"{day}{when:%H:%M:%S %Z}"
 
 
-def clock_change(cron_time: CronTime, tick: datetime) -> str:
-    """What a clock change does to a tick; empty if nothing."""
-    if skipped := moved_from(cron_time, tick):
-        return f"moved from {skipped:%H:%M}, which the clocks skip"
-    if tick.replace(fold=0).utcoffset() != tick.replace(fold=1).utcoffset():
-        return f"the {'second' if tick.fold else 'first'} {tick:%H:%M}, as the clocks go back"
-    return ""
-
-
 def _in_units(seconds: int) -> str:
-    parts = []
+    parts: list[str] = []
     for unit, size in _UNITS:
         amount, seconds = divmod(seconds, size)
         if amount or parts:

@@ -20,14 +20,14 @@ from ontick.config.file_provider import FileProvider
 from ontick.config.job_config import JobConfig
 from ontick.dashboard import masked
 from ontick.dashboard.visit import Visit
-from ontick.dashboard.wording import clock_change
 from ontick.errors import CronError
 from ontick.job import CronJob
 from ontick.masking import mask
 from ontick.schedule import CronTime
-from ontick.schedule.zones import resolve_zone, zone_name
+from ontick.schedule.clock_changes import clock_change
+from ontick.schedule.zones import resolve_zone
 from ontick.scheduler import Scheduler
-from ontick.summary import summarise
+from ontick.summary import summarise, zone_label
 
 _FIELDS = ("name", "task", "schedule", "zone", "payload", "version")
 
@@ -55,7 +55,7 @@ class Form:
 def why_fixed(scheduler: Scheduler, job: CronJob | None = None) -> str:
     """Why this job, or without one any job, cannot be edited here; empty if it can."""
     if job and job.config is None:
-        return "It is declared in code, and is changed there."
+        return "It is changed in the code or file that declares it."
     if isinstance(provider := scheduler.config_provider, FileProvider):
         return f"Jobs are changed by editing {provider.path}."
     return ""
@@ -63,7 +63,7 @@ def why_fixed(scheduler: Scheduler, job: CronJob | None = None) -> str:
 
 def new_form(visit: Visit) -> Response:
     _refuse_fixed(visit.scheduler)
-    values = {"task": visit.text("task"), "schedule": "0 9 * * *", "zone": zone_name(visit.zone)}
+    values = {"task": visit.text("task"), "schedule": "0 9 * * *", "zone": zone_label(visit.zone)}
     return _shown(visit, Form(dict.fromkeys(_FIELDS, "") | values, None))
 
 

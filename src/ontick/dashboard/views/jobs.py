@@ -11,10 +11,11 @@ from starlette.responses import Response
 from ontick.dashboard.views.editing import why_fixed
 from ontick.dashboard.views.runs import history_page
 from ontick.dashboard.visit import Visit, redirect
-from ontick.dashboard.wording import OUTCOMES, clock_change
+from ontick.dashboard.wording import OUTCOMES
 from ontick.errors import CronError
 from ontick.runtime.activity import Activity
 from ontick.schedule import timeline_of
+from ontick.schedule.clock_changes import clock_change
 from ontick.summary import summarise
 
 _JOBS = 30

@@ -1,5 +1,7 @@
 """The state of the whole scheduler: its problems, what it is running, its timeline and its processes."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -8,8 +10,11 @@ from starlette.responses import Response
 from ontick.checks import one_of
 from ontick.dashboard.timeline import SPANS, Mark, Window
 from ontick.dashboard.visit import Visit
+from ontick.errors import CronError
 from ontick.job import CronJob
+from ontick.monitoring.problems import Problem
 from ontick.runtime.activity import Activity
+from ontick.scheduler import Scheduler
 
 _ROWS = 20
 _RUNS_DRAWN = 20_000  # shared among the rows
@@ -36,8 +41,7 @@ def overview(visit: Visit) -> Response:
     )
     jobs = {job.name or "": job for job in paged.items}
     if paged.next and not (paged.previous or search):  # a job in trouble is not left for a later page
-        troubled = (scheduler.get(problem.job) for problem in problems[:_FIRST_PROBLEMS])
-        jobs = {job.name or "": job for job in troubled if job} | jobs
+        jobs = _troubled(scheduler, problems[:_FIRST_PROBLEMS]) | jobs
     past = scheduler.activity(
         jobs,
         _RUNS_DRAWN // max(len(jobs), 4),
@@ -78,3 +82,12 @@ def problems(visit: Visit) -> Response:
 
 def processes(visit: Visit) -> Response:
     return visit.page("processes.html", processes=visit.scheduler.processes())
+
+
+def _troubled(scheduler: Scheduler, problems: Sequence[Problem]) -> dict[str, CronJob]:
+    jobs = {}
+    for problem in problems:
+        with suppress(CronError):  # a stored job that this version cannot read
+            if job := scheduler.get(problem.job):
+                jobs[problem.job] = job
+    return jobs
