@@ -270,6 +270,9 @@ def schema_of(store):
     if store.is_postgres:
         indexes = store.sql("SELECT indexdef FROM pg_indexes WHERE schemaname = 'public'")
         triggers = store.sql("SELECT pg_get_triggerdef(oid) FROM pg_trigger WHERE NOT tgisinternal")
+        indexes += store.sql(
+            "SELECT concat(relname, reloptions) FROM pg_class WHERE relname LIKE 'ontick%' AND relkind = 'r'"
+        )
     else:
         named = "SELECT sql FROM sqlite_master WHERE sql IS NOT NULL AND type = :type"
         indexes, triggers = store.sql(named, type="index"), store.sql(named, type="trigger")

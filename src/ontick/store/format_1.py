@@ -48,6 +48,8 @@ def down(tx: Transaction) -> None:
 
 def create_working_tables(tx: Transaction) -> None:
     run_script(tx, _WORKING_TABLES)
+    if tx.is_postgres:
+        tx.run("ALTER TABLE {claims} SET (fillfactor = 45)")
 
 
 def drop_working_tables(tx: Transaction) -> None:
