@@ -180,6 +180,8 @@ class Process:
         self.state, self.has_left = "stopped", self._poller._has_left
 
     def kill(self):
+        if self.state == "dead":
+            return
         self.state, self.database.fault = "dead", "down"
         if self._engine:
             self._engine.forget()

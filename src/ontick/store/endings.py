@@ -102,10 +102,14 @@ def recover(tx: Transaction, process: str, host: str, defaults: Defaults) -> Non
             FROM {queue}
         WHERE process = :process AND NOT EXISTS (SELECT 1 FROM {workers} WHERE id = :process) {skip_locked}
     """
-    endings = no_endings()
-    for id, job, reason, lane, timing, attempt, failures, crashes, claimed_at, recorded in tx.all(
-        statement, process=process
-    ):
+    endings, held = no_endings(), tx.all(statement, process=process)
+    # Of the runs that have their last word, these were held for their `error_handler`. The rest were stuck.
+    last_words = history.latest_of(tx, [id for id, *_, recorded in held if recorded], UTC)
+    notices = {int(run.id) for run in last_words if run.outcome is Outcome.abandoned}
+    for id, job, reason, lane, timing, attempt, failures, crashes, claimed_at, recorded in held:
+        if id in notices and crashes < 2 * rules.MOST_CRASHES:  # the handler may be what crashes
+            endings.returns.append(Return(id, lane, attempt, failures, crashes, 0, is_notice=True))
+            continue
         if recorded:
             endings.done.append(id)
             continue
