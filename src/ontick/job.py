@@ -360,6 +360,15 @@ class CronJob:
         return (info := self._read()) is not None and info.is_paused
 
     @property
+    def is_finished(self) -> bool:
+        """Whether it has no tick left, and no run that is waiting or running."""
+        if (info := self._read()) is not None:
+            return not (info.has_ticks or info.has_runs)
+        return not (
+            self.next_date() or (self._member and (self._member.is_active or self._member.state.runs))
+        )
+
+    @property
     def is_orphaned(self) -> bool:
         """Whether it is in a store, and no live process can run it."""
         return (info := self._read()) is not None and info.is_orphaned

@@ -28,7 +28,7 @@ def summarise(job: CronJob) -> Summary:
     state: JobStatus = "orphaned" if job.is_orphaned else "active"
     if job.is_paused:
         state = "paused"
-    elif not (next_run or at_start):
+    elif job.is_finished and not at_start:
         state = "finished"
     try:
         tick = job.config.tick if job.config else None

@@ -3,6 +3,7 @@
 import pytest
 
 from ontick import JobConfig, current_run
+from ontick.summary import summarise
 from tests.contract.support import EVERY_10S, NEVER, Ticks, at, endings, fail, ignore, nothing, seconds, story
 
 NEXT_WEEK = at(days=7)
@@ -218,6 +219,18 @@ def test_a_tick_is_given_its_context(scheduler, clock):
     clock.advance("2s")
     assert given == [job, {"tenant": 7}]
     assert (scheduler.get("own").context, scheduler.get("other").context) == (job, {"tenant": 7})
+
+
+def test_a_one_off_is_not_finished_while_its_run_waits(scheduler, onlooker, clock, sent):
+    def states():
+        found = [state for state in ("active", "finished") if onlooker.find_jobs(state=state)]
+        return [*found, summarise(onlooker.get("reminder")).state, onlooker.get("reminder").is_finished]
+
+    scheduler.register(reminder(at(1), "soon", failures=1, retries=1, retry_delay="3s"))
+    clock.advance("2s")
+    assert states() == ["active", "active", False]
+    clock.advance("3s")
+    assert states() == ["finished", "finished", True]
 
 
 def test_jobs_are_found_by_name_state_and_page(scheduler, onlooker, clock):

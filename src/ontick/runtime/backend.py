@@ -90,6 +90,7 @@ class JobInfo(NamedTuple):
     policy: Policy
     is_paused: bool
     has_ticks: bool
+    has_runs: bool  # waiting or running
     is_orphaned: bool
     load_config: Callable[[], object] | None  # gives the `JobConfig` of a job that is registered in a store
     revision: int = 0  # the ledger's, when this was read

@@ -222,9 +222,9 @@ class MemoryLedger:
     def _info(self, member: Member) -> JobInfo:
         spec, is_paused = member.spec, member.name in self._backend.paused
         has_ticks = first_due(spec.timeline, spec.work.policy, self._backend.now()) is not None
-        has_ticks = has_ticks or member.is_active
+        has = has_ticks or member.is_active, bool(member.state.runs)
         return JobInfo(
-            member.name, spec.cron_time, spec.timeline, spec.work.policy, is_paused, has_ticks, False, None
+            member.name, spec.cron_time, spec.timeline, spec.work.policy, is_paused, *has, False, None
         )
 
     def _known(self, name: str) -> Member:
@@ -331,4 +331,4 @@ def _settle_output(runs: Sequence[Attempt]) -> None:
 
 
 def _status(info: JobInfo) -> str:
-    return "paused" if info.is_paused else "active" if info.has_ticks else "finished"
+    return "paused" if info.is_paused else "active" if info.has_ticks or info.has_runs else "finished"

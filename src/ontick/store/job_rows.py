@@ -47,11 +47,15 @@ _SERVED = """
         LIMIT 1
     ) IS NOT NULL END
 """
+_HAS_RUNS = """
+    (SELECT 1 FROM {queue} WHERE reason <> 'enqueue' AND job = j.name LIMIT 1) IS NOT NULL
+"""
+_HAS_WORK = f"(next_due IS NOT NULL OR {_HAS_RUNS})"
 _STATES = {
     "paused": "paused",
-    "finished": "NOT paused AND next_due IS NULL",
-    "active": f"next_due IS NOT NULL AND {_SERVED}",
-    "orphaned": f"next_due IS NOT NULL AND NOT {_SERVED}",
+    "finished": f"NOT paused AND NOT {_HAS_WORK}",
+    "active": f"NOT paused AND {_HAS_WORK} AND {_SERVED}",
+    "orphaned": f"NOT paused AND {_HAS_WORK} AND NOT {_SERVED}",
 }
 
 
@@ -85,8 +89,8 @@ def has_run_ahead(tx: Transaction, ahead: int) -> bool:
     return bool(tx.value("SELECT 1 FROM {jobs} WHERE last_due > :ahead LIMIT 1", ahead=ahead))
 
 
-def find(tx: Transaction, query: JobQuery, live: Sequence[Process]) -> list[tuple[JobRow, bool]]:
-    """A page of jobs, each with whether a live process can run it."""
+def find(tx: Transaction, query: JobQuery, live: Sequence[Process]) -> list[tuple[JobRow, bool, bool]]:
+    """A page of jobs, each with whether it has runs in progress, and whether a live process can run it."""
     terms = [
         term
         for term, value in (
@@ -100,13 +104,14 @@ def find(tx: Transaction, query: JobQuery, live: Sequence[Process]) -> list[tupl
     pattern = "%" + (query.search or "").translate({ord(each): f"!{each}" for each in "!%_"}) + "%"
     order = "name" if query.order == "name" else "next_due NULLS LAST, name"
     statement = f"""
-        SELECT {", ".join(JobRow._fields)}, {_SERVED} FROM (
+        SELECT {", ".join(JobRow._fields)}, {_HAS_RUNS}, {_SERVED} FROM (
             {_SELECT} WHERE {" AND ".join(terms) or "true"} ORDER BY {order} LIMIT :limit OFFSET :offset
         ) AS j ORDER BY {order}
     """
     values = query._asdict() | {"limit": 2**62 if query.limit is None else query.limit, "pattern": pattern}
     return [
-        (JobRow._make(row[:-1]), bool(row[-1])) for row in tx.all(statement, **values, **_served_by(live))
+        (JobRow._make(row), bool(has_runs), bool(is_served))
+        for *row, has_runs, is_served in tx.all(statement, **values, **_served_by(live))
     ]
 
 

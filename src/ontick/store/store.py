@@ -91,7 +91,7 @@ class Store:
             return []
         revision, infos = self.revision, []
         with self._transaction("read") as tx:
-            for job, is_served in job_rows.find(tx, query, processes.live(tx)):
+            for job, has_runs, is_served in job_rows.find(tx, query, processes.live(tx)):
                 try:
                     timing = read_timing(job.timing)
                     policy = self._defaults.policy(tx, job.need, timing.options)
@@ -106,7 +106,7 @@ class Store:
                     )
                     continue
                 following = jobs.due_on_resume(tx, timing, job.last_due) if job.paused else job.next_due
-                state = bool(job.paused), following is not None, not is_served
+                state = bool(job.paused), following is not None, has_runs, not is_served
                 load = None if job.config is None else _Config(job.name, job.config, job.timing)
                 infos.append(
                     JobInfo(job.name, timing.cron_time, timing.timeline, policy, *state, load, revision)
