@@ -9,7 +9,6 @@ from datetime import timedelta
 import pytest
 
 from ontick import CronError, JobConfig, UnknownJobError, current_run
-from ontick.runtime import runner
 from tests.contract.support import EVERY_10S, NEVER, Ticks, at, endings, fail, ignore, logged, nothing, story
 from tests.support import wait_until
 
@@ -76,25 +75,26 @@ def test_a_stuck_thread_is_given_up_whatever_retries_it_has(scheduler, onlooker,
     assert (len(told), endings(scheduler), scheduler.in_progress()) == (1, [(1, "timed_out", True)], [])
 
 
-def test_a_timeout_keeps_the_stack_at_which_the_tick_was(place, gate, monkeypatch):
-    monkeypatch.setattr(runner, "STUCK_AFTER", 0.05)
+def test_a_timeout_keeps_the_stack_at_which_the_tick_was(scheduler, onlooker, clock):
+    def wait_for_the_printer():
+        clock.advance("2s")
+
+    scheduler.add(at(1), lambda: wait_for_the_printer(), name="print", time_limit="1s", error_handler=ignore)
+    clock.advance("5s")
+    assert "in wait_for_the_printer" in onlooker.history()[0].traceback
+
+
+def test_a_coroutine_is_ended_at_its_limit_and_keeps_its_stack(place):
     scheduler = place.started()
 
-    def wait_for_the_printer():
-        gate.wait()
-
-    @scheduler.task(time_limit="50ms", retries=1)
-    def thread():
-        wait_for_the_printer()
-
-    @scheduler.task(time_limit="200ms")
+    @scheduler.task(time_limit="0.7s")
     async def coroutine():
         await asyncio.sleep(60)
 
-    ids = [scheduler.enqueue(task).id for task in (thread, coroutine)]
-    wait_until(lambda: all(scheduler.get_run(id).is_final for id in ids))
-    assert "in wait_for_the_printer" in scheduler.get_run(ids[0]).traceback
-    assert "await asyncio.sleep(60)" in scheduler.get_run(ids[1]).traceback
+    scheduler.enqueue(coroutine)
+    wait_until(lambda: not scheduler.in_progress())
+    assert endings(scheduler) == [(1, "timed_out", True)]
+    assert "await asyncio.sleep(60)" in scheduler.history()[0].traceback
 
 
 def test_a_tick_that_ends_within_the_grace_has_succeeded(place, gate):

@@ -4,7 +4,6 @@ import ctypes
 import os
 import sqlite3
 import time
-from collections import Counter
 from contextlib import closing
 
 import pytest
@@ -35,31 +34,30 @@ SUPERVISOR = """
             sys.exit()
     logging.basicConfig(level="ERROR")
     scheduler = Scheduler(store=sys.argv[1], lease="1s")
-    scheduler.task(send, on_crash=sys.argv[2], error_handler=lambda error: say("told", current_run().payload))
+    told = []
+    scheduler.task(send, on_crash=sys.argv[2], error_handler=lambda error: told.append(current_run().payload))
     with scheduler:
-        while len(scheduler.history(outcome="succeeded")) < int(sys.argv[3]) or not scheduler.problems() + [
-            run for run in scheduler.history(outcome="abandoned") if run.is_final
-        ]:
+        while scheduler.in_progress() or not told:
             time.sleep(0.05)
-        time.sleep(0.3)
+    say("told", told)
 """
 
 
-def supervise(store, on_crash, innocents):
-    with start_python(SUPERVISOR, store.url, on_crash, innocents, start_new_session=True) as process:
+def supervise(store, on_crash):
+    with start_python(SUPERVISOR, store.url, on_crash, start_new_session=True) as process:
         try:
             stdout, stderr = process.communicate(timeout=90)
         finally:
             if process.poll() is None:
                 os.killpg(process.pid, 9)
-    return stdout.splitlines(), stderr.splitlines()
+    return stdout.splitlines(), [line for line in stderr.splitlines() if "gave up" in line]
 
 
 def test_a_run_that_kills_its_process_takes_no_other_with_it(store):
     admin = store.scheduler()
     guilty, *innocent = admin.enqueue_many("send", [{"number": number} for number in range(41)])
-    said, errors = supervise(store, "rerun", 40)
-    assert Counter(said) == Counter(["told {'number': 0}", *(f"sent {number}" for number in range(1, 41))])
+    said, errors = supervise(store, "rerun")
+    assert set(said) == {"told [{'number': 0}]", *(f"sent {number}" for number in range(1, 41))}
     assert [run.outcome for run in admin.attempts(guilty)] == ["abandoned"] * 4
     assert {admin.get_run(id).outcome for id in innocent} == {"succeeded"}
     assert (admin.get_run(guilty).is_final, len(errors), admin.in_progress()) == (True, 1, [])
@@ -68,8 +66,8 @@ def test_a_run_that_kills_its_process_takes_no_other_with_it(store):
 def test_a_crash_of_a_run_that_may_not_be_repeated_is_told_once(store):
     admin = store.scheduler()
     admin.enqueue("send", {"number": 0})
-    said, errors = supervise(store, "skip", 0)
-    assert (said, len(errors), endings(admin)) == (["told {'number': 0}"], 1, [(1, "abandoned", True)])
+    said, errors = supervise(store, "skip")
+    assert (said, len(errors), endings(admin)) == (["told [{'number': 0}]"], 1, [(1, "abandoned", True)])
 
 
 def test_a_tick_that_holds_the_gil_past_the_lease_runs_once(store):

@@ -205,16 +205,18 @@ def test_a_silent_connection_is_reported_and_replaced(cluster, place, caplog, mo
     from ontick.store import StoreError, database, poller
 
     monkeypatch.setattr(poller, "LONGEST_PATIENCE", 0.5)
-    monkeypatch.setattr(database.Database.transaction.__wrapped__, "__defaults__", ("write", 0.5, None))
     with Proxy(cluster.directory) as proxy:
         place.url = place.url.replace(str(cluster.directory), proxy.directory)
         scheduler = place.started()
         scheduler.task(nothing)
         scheduler.enqueue(nothing)
         wait_until(scheduler.history)
+        other = database.Database(place.url)
+        with other.transaction("read") as tx:
+            assert tx.value("SELECT 1") == 1
         proxy.fall_silent()
-        with suppress(StoreError):  # unless the poller's failure has already cleared out the connections
-            scheduler.history()
+        with pytest.raises(StoreError, match="gave no answer"), other.transaction("read", patience=0.1):
+            pass
         wait_until(lambda: logged(caplog))
         assert "gave no answer" in logged(caplog)[0]
         run = scheduler.enqueue(nothing)

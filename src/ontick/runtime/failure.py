@@ -52,7 +52,8 @@ def thread_stack(frame: FrameType | None) -> StackSummary:
     """The frames from where the runner called the tick down to this one."""
     frames = []
     for each, line in walk_stack(frame) if frame else ():
-        if each.f_code.co_filename == f"{_OURS}runner.py":
+        # On a virtual clock, the limit expires in the tick's own thread.
+        if each.f_code.co_filename == f"{_OURS}runner.py" and each.f_code.co_name != "expire":
             break
         frames.append((each, line))
     return StackSummary.extract(reversed(frames), lookup_lines=False)
