@@ -1,10 +1,15 @@
 """Helpers for the tests that use real time and real processes."""
 
+import os
+import signal
 import socket
 import subprocess
 import sys
 import textwrap
 import time
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection
+from urllib.parse import urlencode
 
 
 def wait_until(condition, timeout=20):
@@ -36,3 +41,27 @@ def run_python(source, *args, timeout=30, **options):
         finally:
             process.kill()
     return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+@contextmanager
+def serving(command, path, **options):
+    """Run a web server that listens on a Unix socket. Gives its process, and kills what is left of it."""
+    with subprocess.Popen(command, start_new_session=True, **options) as server:
+        try:
+            wait_until(lambda: server.poll() is not None or is_listening(path), timeout=60)
+            yield server
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGKILL)
+
+
+def fetch(path, url, form=None, headers=()):
+    """The status and the text of an answer from the web server on a Unix socket. A form makes it a POST."""
+    with closing(HTTPConnection("localhost")) as client:
+        client.sock = socket.socket(socket.AF_UNIX)
+        client.sock.settimeout(60)
+        client.sock.connect(str(path))
+        kind = {"Content-Type": "application/x-www-form-urlencoded"}
+        client.request("POST" if form else "GET", url, form and urlencode(form), kind | dict(headers))
+        response = client.getresponse()
+        return response.status, response.read().decode()

@@ -31,7 +31,7 @@ _PUBLIC_OPTIONS = ("host", "port", "dbname", "user")
 _FILE_ENGINES = ("sqlite", "duckdb")
 _ESCAPING = "special characters in a password must be percent-encoded, or supplied as ${NAME}"
 # Without these, a connection to a host that has vanished would hang for two hours, and not half a minute.
-_KEEPALIVES = {
+KEEPALIVES = {
     "keepalives_idle": 10,
     "keepalives_interval": 5,
     "keepalives_count": 4,
@@ -194,7 +194,7 @@ def connect(url: DatabaseUrl | ParsedUrl | str, **options: Any) -> "psycopg.Conn
     if url.engine != "postgresql":
         raise CronError(f"this needs a postgresql:// URL, not {url}")
     # Prepared statements collide behind PgBouncer.
-    defaults: dict[str, Any] = {**_KEEPALIVES, "prepare_threshold": None}
+    defaults: dict[str, Any] = {**KEEPALIVES, "prepare_threshold": None}
     if "PGCONNECT_TIMEOUT" not in os.environ:
         defaults["connect_timeout"] = CONNECT_TIMEOUT
     address = url.reveal("postgresql").removesuffix(url.query).replace(" ", "%20")

@@ -49,13 +49,12 @@ def is_held_here(lock: "threading.RLock") -> bool:
     return bool(lock._is_owned())  # type: ignore[attr-defined]
 
 
-class _Transacting(threading.local):
-    now = False
-
-
-TRANSACTING = _Transacting()  # whether this thread is in a transaction of a store
+# The threads that are in a transaction of a store. Greenlets would share a `threading.local` that was made
+# before gevent patched the process, as under `gunicorn --preload`.
+TRANSACTING: set[int] = set()
+in_forked_child(TRANSACTING.clear)
 
 
 def is_mid_change() -> bool:
     """True for a signal handler or a finalizer that has interrupted a change made by its own thread."""
-    return is_held_here(LOCK) or TRANSACTING.now
+    return is_held_here(LOCK) or threading.get_ident() in TRANSACTING

@@ -20,6 +20,7 @@ from ontick.store.database import Database
 from ontick.store.declarations import Declaration
 from ontick.store.engines import Source
 from ontick.store.jobs import Definition
+from ontick.store.lease import ENDLESS
 from ontick.store.poller import Poller
 from ontick.store.retention import Retention
 from ontick.store.sql import News, chunks
@@ -73,7 +74,7 @@ class StoreBackend:
             self._builder,
             self._parts,
             self._works,
-            self._lease,
+            ENDLESS if self.store.database.is_private() else self._lease,
             self._report,
             keeps_output=self._keeps_output,
         )

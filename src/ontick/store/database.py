@@ -2,12 +2,12 @@
 
 import selectors
 import sqlite3
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from threading import RLock
 from typing import Any, Literal, TypeAlias, cast
 from weakref import WeakSet, finalize
 
@@ -37,7 +37,7 @@ _BEGIN = (
     " SELECT CAST(extract(epoch FROM clock_timestamp()) * 1000000 AS bigint)"
 )
 _SCHEMA_PATIENCE = 3600.0
-_SQLITE_SLICE_MS = 50
+SQLITE_SLICE_MS = 50
 
 
 class PrivateLine:
@@ -63,12 +63,20 @@ class Database:
         self._is_own = self._engine is not source
         self._errors = (SQLAlchemyError, self._engine.dialect.loaded_dbapi.Error)
         self.place = Place(cast(Dialect, self._engine.dialect.name), namespace)
-        self.clock = clock
+        self._clock = clock
         self.is_prepared = False
         self.holds_any_text = True  # False for a database whose encoding is not UTF-8
         if self._is_own:
             finalize(self, self._engine.dispose).atexit = False
         _DATABASES.add(self)
+
+    @property
+    def clock(self) -> Callable[[], int] | None:
+        return self._clock
+
+    def is_private(self) -> bool:
+        """Whether no other process can be using it."""
+        return False
 
     def is_absent(self) -> bool:
         """Whether this is a SQLite file that connecting would create."""
@@ -85,7 +93,7 @@ class Database:
         notice_fork()
         patience = _SCHEMA_PATIENCE if mode == "schema" else patience
         try:
-            TRANSACTING.now = True
+            TRANSACTING.add(threading.get_ident())
             is_sqlite = self.place.dialect == "sqlite"
             with (
                 self._on_sqlite(mode, patience)
@@ -97,7 +105,7 @@ class Database:
         except self._errors as error:
             cause = mask(str(getattr(error, "orig", None) or error).partition("\n")[0])
         finally:
-            TRANSACTING.now = False
+            TRANSACTING.discard(threading.get_ident())
         # Raised with no link to the driver's error, which may quote a stored password.
         where = f" {self._engine.url.database}" if self.place.dialect == "sqlite" else ""
         failure = StoreError(f"the store{where} failed: {cause}")
@@ -140,7 +148,7 @@ class Database:
             connection: Any = pooled.dbapi_connection
             if self._is_own and "is_set_up" not in pooled.info:
                 pooled.info["is_set_up"] = True
-                connection.execute(f"PRAGMA busy_timeout = {_SQLITE_SLICE_MS}").close()
+                connection.execute(f"PRAGMA busy_timeout = {SQLITE_SLICE_MS}").close()
 
             def execute(sql: str, parameters: Any = ()) -> list[Any]:
                 return self._until_unlocked(lambda: connection.execute(sql, parameters).fetchall(), patience)
@@ -288,7 +296,7 @@ def _has_news(connection: Any) -> bool:
 
 # SQLite keeps track of its file locks within the process, so a child must not inherit an open connection,
 # least of all one in a transaction. The lock also spares this process's writers from polling for each other.
-_SQLITE_LOCK = RLock()
+_SQLITE_LOCK = threading.RLock()
 _DATABASES: WeakSet[Database] = WeakSet()
 
 
@@ -300,7 +308,7 @@ def _before_fork() -> None:
 
 def _in_child() -> None:
     global _SQLITE_LOCK
-    _SQLITE_LOCK = RLock()
+    _SQLITE_LOCK = threading.RLock()
     for database in list(_DATABASES):
         database.after_fork()
 

@@ -75,11 +75,11 @@ def _create(written: DatabaseUrl) -> Engine:
         isolation_level=ISOLATION,
         pool_reset_on_return=None,  # `Database` ends each transaction itself
     )
-    _limit_first_queries(engine)
+    limit_first_queries(engine)
     return engine
 
 
-def _limit_first_queries(engine: Engine) -> None:
+def limit_first_queries(engine: Engine) -> None:
     """Hold the queries with which SQLAlchemy gets to know a server to the connect timeout too.
 
     They run before the store is given the connection. A pooler that has lost its server lets a client log in,
@@ -95,7 +95,9 @@ def _limit_first_queries(engine: Engine) -> None:
     def before(connection: Any, record: Any) -> None:
         if is_known:
             return
-        seconds = float(connection.info.get_parameters().get("connect_timeout", CONNECT_TIMEOUT))
+        info = connection.info
+        parameters = info.get_parameters() if hasattr(info, "get_parameters") else info.dsn_parameters
+        seconds = float(parameters.get("connect_timeout", CONNECT_TIMEOUT))
         if seconds > 0:
             timer = record.info["timer"] = threading.Timer(seconds, cut, [connection])
             timer.daemon = True

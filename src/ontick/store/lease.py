@@ -17,6 +17,8 @@ log = logging.getLogger("ontick")
 
 # Seconds for which a process that may itself have been cut off lets the others renew, at the least.
 SPARE = 1.5
+# The length of a lease that no other process waits on. Days of virtual time then pass without a renewal.
+ENDLESS = 1e9
 
 
 class Lease:
@@ -32,7 +34,7 @@ class Lease:
         on_lapse: Callable[[], object],
     ) -> None:
         self.id, self.host, self.length = secrets.token_hex(8), host, length
-        self.renew_every = min(length / 4, 2.0)
+        self.renew_every = length / 4 if length == ENDLESS else min(length / 4, 2.0)
         self.needs: list[str] = []  # those that the store knows it to meet
         self.queues = None if parts.queues is None else sorted(parts.queues)
         self.renewed_at = 0  # by the database's clock

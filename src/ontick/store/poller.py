@@ -27,7 +27,7 @@ from ontick.store.lease import Lease
 from ontick.store.processes import SILENCE
 from ontick.store.queue import Claim
 from ontick.store.retention import Pruner
-from ontick.store.search import Search, View
+from ontick.store.search import FAR_AHEAD, Search, View
 from ontick.store.sql import News, StoreError, Transaction, micros
 from ontick.store.store import Store
 from ontick.store.upkeep import Upkeep
@@ -306,7 +306,7 @@ class Poller:
 
     def _pause(self, tx: Transaction, view: View) -> float:
         """Seconds until there is something to do. A run that ends here, making room, ends the pause."""
-        longest = POLL_EVERY if self._clock is SYSTEM else inf
+        longest = POLL_EVERY if self._clock is SYSTEM else FAR_AHEAD / 1e6
         times = [self.lease.renewed_at + micros(self.lease.renew_every)]
         if not self._is_halted:
             capacity = self.held.capacity() if any(first <= tx.now for _, first in view.lanes) else None

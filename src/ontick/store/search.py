@@ -14,7 +14,7 @@ from ontick.store.sql import Transaction, micros
 log = logging.getLogger("ontick")
 
 MOST_WARNINGS = 20
-_FAR_AHEAD = 3600 * 1_000_000
+FAR_AHEAD = 3600 * 1_000_000
 
 _LOOK = f"""
     {queue.LANES}
@@ -62,7 +62,7 @@ class Search:
         if is_full := began >= self._next_full_search:
             self._floor = 0
         served, due, due_job, turn, cancels = [], None, "", None, []
-        for kind, text, number in tx.all(_LOOK, until=tx.now + _FAR_AHEAD, **self.mine()):
+        for kind, text, number in tx.all(_LOOK, until=tx.now + FAR_AHEAD, **self.mine()):
             if kind == "lane":
                 if self._serves(text):
                     served.append((text, number))
