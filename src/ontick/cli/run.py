@@ -14,7 +14,7 @@ from ontick.cli.init import serve_as_init
 from ontick.cli.monitoring import MONITORING, monitored, monitoring_options
 from ontick.cli.once import run_once
 from ontick.cli.output import plural
-from ontick.cli.store_options import store_options
+from ontick.cli.store_options import given_scheduler, store_options
 from ontick.cli.targets import (
     dialect_option,
     import_scheduler,
@@ -147,6 +147,9 @@ def _scheduler(target: str | None, console: "Console", **options: Any) -> tuple[
     if target and is_import_path(target):
         _refuse(_SET_IN_CODE, "to a Scheduler made in code")
         scheduler = import_scheduler(target)
+    elif not target and (given := given_scheduler()):
+        _refuse(_SET_IN_CODE, "to the app's own scheduler")
+        scheduler = given
     else:
         if target:
             provider = open_provider(target, **{key: options[key] for key in _FOR_READING})

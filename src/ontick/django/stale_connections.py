@@ -5,8 +5,6 @@ from django.db import close_old_connections, connections
 
 from ontick.interpreter.call_context import running_loop
 
-__all__ = ["close_stale_connections"]
-
 
 class _CloseStaleConnections:
     """For `Scheduler(around=[close_stale_connections])`. It honours CONN_MAX_AGE and CONN_HEALTH_CHECKS."""

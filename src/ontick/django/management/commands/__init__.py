@@ -1,0 +1,1 @@
+"""What ontick adds to `manage.py`."""
