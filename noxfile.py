@@ -1,5 +1,7 @@
 """The project's checks. Each runs against the installed package."""
 
+from itertools import chain
+
 import nox
 
 nox.options.sessions = ["lint", "types", "tests"]
@@ -16,6 +18,16 @@ def install(session, package, group):
 def tests(session):
     """The tests, and the examples in the docs."""
     install(session, ".[all]", "test")
+    session.run(*PYTEST, *session.posargs)
+
+
+@nox.session
+def oldest(session):
+    """The tests with each dependency at the lowest version that pyproject.toml allows."""
+    project = PYPROJECT["project"]
+    groups = [project["dependencies"], *project["optional-dependencies"].values()]
+    wanted = [*chain(*groups), *nox.project.dependency_groups(PYPROJECT, "test")]
+    session.install(".[all]", *(each.replace(">=", "==") for each in wanted if not each.startswith("ontick")))
     session.run(*PYTEST, *session.posargs)
 
 
