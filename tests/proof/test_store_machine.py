@@ -100,6 +100,7 @@ def test_a_run_of_a_schedule_that_has_left_does_not_block_its_job(state):
     state.lose_touch(which=0, how="freeze", seconds=0)
     state.redeploy(crashes=False, versions=[4])
     state.finish_shutdown(which=0, fault=None)
+    state.kill(which=1)
     state.teardown()
 
 

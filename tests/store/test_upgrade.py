@@ -304,3 +304,37 @@ def test_a_version_has_one_schema_however_it_was_reached(store, old):
     migrate(store.url, 0)
     migrate(store.url, 2)
     assert schema_of(store) == upgraded
+
+
+def test_a_format_2_database_opens_whole_and_has_the_schema_that_is_made_today(store):
+    migrate(store.url, 2)
+    made_today = schema_of(store)
+    migrate(store.url, 0)
+    script = (Path(__file__).parent / f"format-2.{store.engine.dialect.name}.sql").read_text()
+    with contextlib.closing(store.engine.raw_connection()) as connection:
+        driver = connection.driver_connection
+        (driver.execute if store.is_postgres else driver.executescript)(script)
+        driver.commit()
+    assert schema_of(store) == made_today
+
+    scheduler = store.scheduler()
+    assert {job.name: job.is_paused for job in scheduler.jobs} == {
+        "acme": False,
+        "backup": True,
+        "flaky": False,
+    }
+    assert [(run.job, run.outcome, run.is_final, run.result) for run in scheduler.history()] == [
+        ("flaky", "failed", False, None),
+        ("acme", "succeeded", True, "hello, acme"),
+    ]
+    waiting = {run.job: run for run in scheduler.in_progress()}
+    assert {name: (run.reason, run.attempt, run.payload) for name, run in waiting.items()} == {
+        "flaky": ("trigger", 2, None),
+        "greet": ("enqueue", 1, {"tenant": "initech"}),
+    }
+    scheduler.task("greet")(lambda tenant: f"hello, {tenant}")
+    assert scheduler.enqueue("greet", {"tenant": "other"}, key="welcome").id == waiting["greet"].id
+    scheduler.add("0 0 29 2 *", print, name="flaky", retries=1)
+    store.sql("UPDATE ontick_queue SET run_at = 0")
+    with scheduler:
+        wait_until(lambda: all(scheduler.get_run(run.id).outcome == "succeeded" for run in waiting.values()))
