@@ -63,7 +63,7 @@ def drain(tx: Transaction) -> None:
         statement = (
             "UPDATE {queue} SET process = :process, key = NULL WHERE process = :old AND key {in keys:text}"
         )
-        tx.run(statement, process=process, old=OLD, keys=list(map(str, keys)))
+        tx.run(statement, process=process, old=OLD, keys=list(map(_key_of, keys)))
         endings.recover(tx, process, host, Defaults(Tasks()))
         tx.run("DELETE FROM {claims} WHERE process = :process AND NOT again", process=process)
         tx.run(
@@ -71,8 +71,8 @@ def drain(tx: Transaction) -> None:
             process=process,
         )
     let_go = "DELETE FROM {claims} WHERE process IS NULL RETURNING id, attempt, crashes, run_at"
-    waiting = {str(id): rest for id, *rest in tx.all(let_go)}
-    held = set(map(str, tx.column("SELECT id FROM {claims}")))
+    waiting = {_key_of(id): rest for id, *rest in tx.all(let_go)}
+    held = set(map(_key_of, tx.column("SELECT id FROM {claims}")))
     ended = endings.no_endings()
     stand_ins = """
         SELECT id, key, job, scheduled_at, lane, timing, attempt, failures, crashes FROM {queue} WHERE process
@@ -114,6 +114,11 @@ def hand_back(tx: Transaction) -> None:
             config = job.config and _without_newer_options(job.config)
             rewritten.append(job._replace(timing=in_format_1(job.timing), config=config))
     job_rows.change(tx, rewritten)
+
+
+def _key_of(claim: int) -> str:
+    """The key that ties a stand-in to its old claim. No key that is given to `enqueue` has a tab."""
+    return f"claim\t{claim}"
 
 
 def _without_newer_options(config: str) -> str:
@@ -166,7 +171,7 @@ def _copy_claims(tx: Transaction) -> None:
     for id, (old, name, at, _, _, _, attempt, crashes, process, claimed_at) in zip(
         queue.add(tx, new), claims, strict=True
     ):
-        held = (OLD, str(old), claimed_at) if process else (None, None, None)
+        held = (OLD, _key_of(old), claimed_at) if process else (None, None, None)
         progress.append(
             (id, attempt, max(attempt - 1 - crashes, 0), crashes, *held, None if name in jobs else "later")
         )
