@@ -157,13 +157,13 @@ ALTER TABLE ONLY public.ontick_runs ALTER COLUMN id SET DEFAULT nextval('public.
 INSERT INTO public.ontick_jobs VALUES ('acme', 'task:greet', 'default', 100, '{"cron_time":"0 9 13 * fri","days":"both","time_zone":"Asia/Tokyo"}', '{"cron_time":"0 9 13 * fri","name":"acme","task":"greet","payload":{"tenant":"acme"},"time_zone":"Asia/Tokyo","days":"both"}', false, 1818115200000000, NULL, NULL);
 INSERT INTO public.ontick_jobs VALUES ('flaky', 'job:flaky', 'default', 100, '{"cron_time":"0 0 29 2 *","retries":1,"retry_delay":3600.0,"time_zone":"UTC"}', NULL, false, 1835395200000000, NULL, 2145557334);
 INSERT INTO public.ontick_jobs VALUES ('backup', 'job:backup', 'slow', 5, '{"cron_time":"@daily","lock":"disk","missed":"skip","priority":5,"queue":"slow","time_zone":"UTC"}', NULL, true, NULL, NULL, 4123859809);
-INSERT INTO public.ontick_queue VALUES (2, 1798887422902777, 1798891022909080, 1798887422905947, 0, 2, 1, 0, 0, false, false, false, 'flaky', 'trigger', '100	default	job	5a258731	20', 'job:flaky', NULL, NULL, NULL, '{"cron_time":"0 0 29 2 *","retries":1,"retry_delay":3600.0,"time_zone":"UTC"}', NULL, NULL, NULL);
-INSERT INTO public.ontick_queue VALUES (3, 1798887422937693, 1798887422937693, NULL, NULL, 1, 0, 0, 1, false, false, false, 'greet', 'enqueue', '100	default	task:greet	2df8175b	20', 'lock:mail', NULL, NULL, 'welcome', '{"lock":"mail"}', NULL, '{"tenant":"initech"}', NULL);
-INSERT INTO public.ontick_runs VALUES (1, 'acme', 1798887422868087, 1798887422868087, 1, 'succeeded', 1798887422889526, 1798887422889587, 'web-1:4242', NULL, '"hello, acme"', 1, 'trigger', NULL, '{"cron_time":"0 9 13 * fri","days":"both","time_zone":"Asia/Tokyo"}', '{"tenant":"acme"}', NULL, NULL);
-INSERT INTO public.ontick_runs VALUES (2, 'flaky', 1798887422902777, 1798887422902777, 1, 'failed', 1798887422909183, 1798887422909562, 'web-1:4242', 'ZeroDivisionError: division by zero', NULL, 2, 'trigger', false, '{"cron_time":"0 0 29 2 *","retries":1,"retry_delay":3600.0,"time_zone":"UTC"}', NULL, 'Traceback (most recent call last):
+INSERT INTO public.ontick_queue VALUES (2, 1798887478273225, 1798891078288313, 1798887478278667, 0, 2, 1, 0, 0, false, false, false, 'flaky', 'trigger', '100	default	job	5a258731	20', 'job:flaky', NULL, NULL, NULL, '{"cron_time":"0 0 29 2 *","retries":1,"retry_delay":3600.0,"time_zone":"UTC"}', NULL, NULL, NULL);
+INSERT INTO public.ontick_queue VALUES (3, 1798887478330968, 1798887478330968, NULL, NULL, 1, 0, 0, 1, false, false, false, 'greet', 'enqueue', '100	default	task:greet	2df8175b	20', 'lock:mail', NULL, NULL, 'welcome', '{"lock":"mail"}', NULL, '{"tenant":"initech"}', NULL);
+INSERT INTO public.ontick_runs VALUES (1, 'acme', 1798887478244097, 1798887478244097, 1, 'succeeded', 1798887478259303, 1798887478259402, 'web-1:4242', NULL, '"hello, acme"', 1, 'trigger', NULL, '{"cron_time":"0 9 13 * fri","days":"both","time_zone":"Asia/Tokyo"}', '{"tenant":"acme"}', NULL, NULL);
+INSERT INTO public.ontick_runs VALUES (2, 'flaky', 1798887478273225, 1798887478273225, 1, 'failed', 1798887478283798, 1798887478284274, 'web-1:4242', 'ZeroDivisionError: division by zero', NULL, 2, 'trigger', false, '{"cron_time":"0 0 29 2 *","retries":1,"retry_delay":3600.0,"time_zone":"UTC"}', NULL, 'Traceback (most recent call last):
   File "app.py", line 1, in <lambda>
-    """Run from a checkout''s root: writes tests/store/format-2.*.sql."""
-            ^^^^^
+    lambda: 1 / 0
+            ~~^~~
 ZeroDivisionError: division by zero
 ', NULL);
 INSERT INTO public.ontick_schema VALUES (2);

@@ -56,19 +56,19 @@ CREATE TABLE "ontick_queue" (
     payload text,
     output text  
 );
-INSERT INTO "ontick_queue" VALUES(2,1798887421397000,1798891021409000,1798887421401000,0,2,1,0,0,0,0,0,'flaky','trigger','100	default	job	5a258731	20','job:flaky',NULL,NULL,NULL,'{"cron_time":"0 0 29 2 *","retries":1,"retry_delay":3600.0,"time_zone":"UTC"}',NULL,NULL,NULL);
-INSERT INTO "ontick_queue" VALUES(3,1798887421424000,1798887421424000,NULL,NULL,1,0,0,1,0,0,0,'greet','enqueue','100	default	task:greet	2df8175b	20','lock:mail',NULL,NULL,'welcome','{"lock":"mail"}',NULL,'{"tenant":"initech"}',NULL);
+INSERT INTO "ontick_queue" VALUES(2,1798887476189000,1798891076210000,1798887476201000,0,2,1,0,0,0,0,0,'flaky','trigger','100	default	job	5a258731	20','job:flaky',NULL,NULL,NULL,'{"cron_time":"0 0 29 2 *","retries":1,"retry_delay":3600.0,"time_zone":"UTC"}',NULL,NULL,NULL);
+INSERT INTO "ontick_queue" VALUES(3,1798887476239000,1798887476239000,NULL,NULL,1,0,0,1,0,0,0,'greet','enqueue','100	default	task:greet	2df8175b	20','lock:mail',NULL,NULL,'welcome','{"lock":"mail"}',NULL,'{"tenant":"initech"}',NULL);
 CREATE TABLE "ontick_retention" (job text PRIMARY KEY, keep_runs integer, keep_for bigint);
 CREATE TABLE "ontick_runs" (
     id integer PRIMARY KEY, job text NOT NULL, scheduled_at bigint NOT NULL, last_scheduled_at bigint NOT NULL,
     attempt integer NOT NULL, outcome text NOT NULL, started_at bigint, finished_at bigint NOT NULL,
     host text NOT NULL, error text, result text
 , run bigint, reason text, is_final boolean, timing text, payload text, traceback text, output text);
-INSERT INTO "ontick_runs" VALUES(1,'acme',1798887421385000,1798887421385000,1,'succeeded',1798887421389284,1798887421389348,'web-1:4242',NULL,'"hello, acme"',1,'trigger',NULL,'{"cron_time":"0 9 13 * fri","days":"both","time_zone":"Asia/Tokyo"}','{"tenant":"acme"}',NULL,NULL);
-INSERT INTO "ontick_runs" VALUES(2,'flaky',1798887421397000,1798887421397000,1,'failed',1798887421403784,1798887421404284,'web-1:4242','ZeroDivisionError: division by zero',NULL,2,'trigger',0,'{"cron_time":"0 0 29 2 *","retries":1,"retry_delay":3600.0,"time_zone":"UTC"}',NULL,'Traceback (most recent call last):
+INSERT INTO "ontick_runs" VALUES(1,'acme',1798887476159000,1798887476159000,1,'succeeded',1798887476177585,1798887476177673,'web-1:4242',NULL,'"hello, acme"',1,'trigger',NULL,'{"cron_time":"0 9 13 * fri","days":"both","time_zone":"Asia/Tokyo"}','{"tenant":"acme"}',NULL,NULL);
+INSERT INTO "ontick_runs" VALUES(2,'flaky',1798887476189000,1798887476189000,1,'failed',1798887476205832,1798887476206185,'web-1:4242','ZeroDivisionError: division by zero',NULL,2,'trigger',0,'{"cron_time":"0 0 29 2 *","retries":1,"retry_delay":3600.0,"time_zone":"UTC"}',NULL,'Traceback (most recent call last):
   File "app.py", line 1, in <lambda>
-    """Run from a checkout''s root: writes tests/store/format-2.*.sql."""
-            ^^^^^
+    lambda: 1 / 0
+            ~~^~~
 ZeroDivisionError: division by zero
 ',NULL);
 CREATE TABLE "ontick_schema" (version integer NOT NULL);
