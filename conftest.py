@@ -77,7 +77,7 @@ def pages(*fixtures, **selection):
     return Sybil(parsers, fixtures=["page_directory", *fixtures], **selection)
 
 
-DATABASE_PAGES = ["sql.md", "duckdb.md", "pg-cron.md", "store.md"]
+DATABASE_PAGES = ["sql.md", "duckdb.md", "pg-cron.md", "store.md", "tutorial.md"]
 pytest_collect_file = SybilCollection(
     [
         pages(patterns=["*.md"], excludes=[*DATABASE_PAGES, "alerts.md", "celery.md", "dashboard.md"]),
