@@ -6,7 +6,7 @@ from importlib import import_module
 from benchmarks.publish import publish
 from benchmarks.report import HEADER
 
-TOPICS = ["schedule", "timer", "store", "cli", "shell", "sql", "on_call", "dashboard"]
+TOPICS = ["schedule", "timer", "store", "queue", "cli", "shell", "sql", "on_call", "dashboard"]
 
 if __name__ == "__main__":
     results = {}

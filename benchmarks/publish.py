@@ -12,9 +12,10 @@ from matplotlib.figure import Figure
 from benchmarks.report import HEADER
 
 DOCS = Path(__file__).parents[1] / "docs"
-PACKAGES = ["APScheduler", "aiocron", "croniter", "croniter-rs", "cronsim", "SQLAlchemy", "psycopg", "duckdb"]
+PACKAGES = ["APScheduler", "aiocron", "croniter", "croniter-rs", "cronsim", "pgqueuer", "procrastinate"]
+PACKAGES += ["SQLAlchemy", "psycopg", "duckdb"]
 # The other topics measure overhead on a bare driver or process, which is no rival.
-CHARTED = ["schedule", "timer", "store", "cli"]
+CHARTED = ["schedule", "timer", "store", "queue", "cli"]
 
 
 def publish(results):

@@ -156,7 +156,7 @@ class MemoryBackend:
         else:
             if self._turn_of and (turn := self._turn_of.pop(attempt.id, None)) is not None:
                 self._pass_turn(turn)
-            was_added = self.added and self.added.pop(attempt.id, None)
+            was_added = self.added.pop(attempt.id, None)
             if was_added and attempt.started is None and attempt.occasion.key is not None:
                 del self.keyed[attempt.work.name, attempt.occasion.key]
         if self._stopped:

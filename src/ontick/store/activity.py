@@ -10,7 +10,7 @@ _GROUPS = """
         SELECT id, outcome, finished_at, coalesce(run, -id) AS number,
             coalesce(started_at, scheduled_at) AS began,
             CASE WHEN started_at IS NULL THEN last_scheduled_at ELSE finished_at END AS ended
-        FROM {runs} WHERE job = :name ORDER BY id DESC LIMIT :limit
+        FROM {runs} WHERE {of :name} ORDER BY job DESC, id DESC LIMIT :limit
     ) AS latest
     WHERE finished_at >= :since
     GROUP BY coalesce(began / CAST(:step AS bigint), id), outcome ORDER BY 3, min(id)

@@ -215,7 +215,7 @@ class Database:
         connection: Any = pooled.dbapi_connection
         # A cursor that is used again has its statement and its converters ready.
         kept = line.kept if line else pooled.info if self._is_own else {}
-        cursor = kept.get("cursor") or kept.setdefault("cursor", connection.cursor())
+        cursor: Any = kept.get("cursor") or kept.setdefault("cursor", connection.cursor())
         had_autocommit = connection.autocommit
         # The server's own timeout comes first, as its error says more.
         deadline = Deadline(

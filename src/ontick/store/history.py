@@ -18,9 +18,6 @@ from ontick.store.timing import read_run
 
 LONGEST_RESULT = 4000  # for a job's run. An enqueued run's result is someone's answer, and may be far longer.
 _DISORDER = 10_000
-# For a query that is ordered by `job` first. Given `job = :name`, PostgreSQL may read all history backwards
-# in the hope of soon meeting a name that is common, though all its runs are old.
-_NAMED = "job {in names:text}"
 
 
 class Skipped(NamedTuple):
@@ -87,7 +84,7 @@ def read(tx: Transaction, query: RunQuery, zone: tzinfo) -> list[Run]:
     finished = "finished_at + 0" if by_id else "finished_at"
     terms, order = ["true"], "id DESC" if by_id else "finished_at DESC, id DESC"
     if name is not None:
-        terms.append(_NAMED)
+        terms.append("{of :name}")
         order = f"job DESC, {order}"
     if outcome is not None:
         terms.append(
@@ -107,7 +104,7 @@ def read(tx: Transaction, query: RunQuery, zone: tzinfo) -> list[Run]:
             terms.append("id < :ceiling")
     statement = f"SELECT {_COLUMNS} FROM {{runs}} WHERE {' AND '.join(terms)} ORDER BY {order} LIMIT :limit"
     bounds = {"first": first, "last": last, "last_id": last_id, "floor": floor, "ceiling": ceiling}
-    return [_run(row, zone) for row in tx.all(statement, names=[name], limit=limit, **bounds)]
+    return [_run(row, zone) for row in tx.all(statement, name=name, limit=limit, **bounds)]
 
 
 def attempts(tx: Transaction, id: str, zone: tzinfo) -> list[Run]:
@@ -133,10 +130,10 @@ def own_copy(tx: Transaction, id: str) -> tuple[str, str | None]:
 def last_started(tx: Transaction, name: str) -> int | None:
     """The scheduled time of the job's latest finished run that began."""
     statement = f"""
-        SELECT scheduled_at FROM {{runs}} WHERE {_NAMED} AND started_at IS NOT NULL
+        SELECT scheduled_at FROM {{runs}} WHERE {{of :name}} AND started_at IS NOT NULL
         ORDER BY job DESC, id DESC LIMIT 1
     """
-    return tx.value(statement, names=[name])  # type: ignore[no-any-return]
+    return tx.value(statement, name=name)  # type: ignore[no-any-return]
 
 
 def succeeded_ticks(tx: Transaction, name: str) -> list[int]:
@@ -205,11 +202,11 @@ def _id_beyond(tx: Transaction, name: str, moment: int, *, is_later: bool) -> in
         ) AS nearest
     """
     beyond = f"""
-        SELECT id FROM {{runs}} WHERE {_NAMED} AND id {side} :id ORDER BY job {way}, id {way}
+        SELECT id FROM {{runs}} WHERE {{of :name}} AND id {side} :id ORDER BY job {way}, id {way}
         LIMIT 1 OFFSET :places
     """
     id = tx.value(nearest, moment=moment)
-    return id and tx.value(beyond, names=[name], id=id, places=_DISORDER)  # type: ignore[no-any-return]
+    return id and tx.value(beyond, name=name, id=id, places=_DISORDER)  # type: ignore[no-any-return]
 
 
 def _attempts(tx: Transaction, id: str) -> list[Any]:

@@ -26,9 +26,12 @@ DEFAULT = Retention(1000, 30 * 86400 * 1_000_000)
 # While a job can still tick, its latest success and its latest failure stay.
 _NOT_PINNED = """
     NOT (:can_tick AND id IN (
-        coalesce((SELECT id FROM {runs} WHERE job = :name AND outcome || '' = 'succeeded' ORDER BY id DESC
-            LIMIT 1), 0),
-        coalesce((SELECT id FROM {runs} WHERE job = :name AND error IS NOT NULL ORDER BY id DESC LIMIT 1), 0)
+        coalesce((
+            SELECT id FROM {runs} WHERE {of :name} AND outcome || '' = 'succeeded' ORDER BY job DESC, id DESC LIMIT 1
+        ), 0),
+        coalesce((
+            SELECT id FROM {runs} WHERE {of :name} AND error IS NOT NULL ORDER BY job DESC, id DESC LIMIT 1
+        ), 0)
     ))
 """
 
@@ -91,7 +94,7 @@ class Pruner:
         grown = [self._grown.pop() for _ in range(min(len(self._grown), _NAMES_AT_ONCE))]
         by_count = f"""
             DELETE FROM {{runs}} WHERE job = :name AND coalesce(reason, '') <> 'enqueue' AND id <= (
-                SELECT id FROM {{runs}} WHERE job = :name ORDER BY id DESC LIMIT 1 OFFSET :keep
+                SELECT id FROM {{runs}} WHERE {{of :name}} ORDER BY job DESC, id DESC LIMIT 1 OFFSET :keep
             ) AND {_NOT_PINNED}
         """
         for name, retention, can_tick in self._rules(tx, grown):
@@ -107,12 +110,13 @@ class Pruner:
                 SELECT (SELECT min(job) FROM {runs} WHERE job > names.job), number + 1 FROM names
                 WHERE job IS NOT NULL AND number < :limit
             )
-            SELECT job, (SELECT finished_at FROM {runs} WHERE job = names.job ORDER BY id LIMIT 1)
+            SELECT job, (SELECT finished_at FROM {runs} WHERE {of names.job} ORDER BY job, id LIMIT 1)
             FROM names WHERE job IS NOT NULL
         """
         by_age = f"""
-            DELETE FROM {{runs}} WHERE id {{any}} (SELECT id FROM {{runs}} WHERE job = :name ORDER BY id
-                LIMIT :limit) {{end}}
+            DELETE FROM {{runs}} WHERE id {{any}} (
+                SELECT id FROM {{runs}} WHERE {{of :name}} ORDER BY job, id LIMIT :limit
+            ) {{end}}
             AND finished_at + 0 < :before AND {_NOT_PINNED} RETURNING 1
         """
         oldest = dict(tx.all(next_names, after=self._after, limit=_NAMES_AT_ONCE))

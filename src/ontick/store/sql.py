@@ -6,6 +6,7 @@ A statement names its parameters as `:name`, and puts in braces what differs:
     {in ids:bigint}            is among the list in the parameter `ids`
     {any} (SELECT ...) {end}   is among these, found by index whatever the statistics say
     {rows a:bigint b:text}     the tuples in the parameter `rows`, as a table called `r`
+    {of :name}                 is of this job, in a query that is ordered by `job` and then by `id`
     {now}, {ready}, {skip_locked}, ...: see `_WORDS`
 
 So a batch costs one round trip, whatever its size. Times are whole microseconds since the epoch.
@@ -198,6 +199,10 @@ def _render(
         if word == "rows":
             batches["rows"] = list(columns.values())
             return _rows(columns, is_postgres)
+        if word == "of":
+            # Given `job = x`, PostgreSQL may read all history by id in the hope of soon meeting the job.
+            name = re.sub(r":(\w+)", "\0\\1\0", arguments[0])
+            return f"job = ANY (ARRAY[CAST({name} AS text)])" if is_postgres else f"job = {name}"
         if word == "name":  # of a new index or trigger
             return f'"{place.name(arguments[0])}"'
         if word == "index":  # or a function, where its name must have its schema
