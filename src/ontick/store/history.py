@@ -129,8 +129,8 @@ def own_copy(tx: Transaction, id: str) -> tuple[str, str | None]:
 
 def last_started(tx: Transaction, name: str) -> int | None:
     """The scheduled time of the job's latest finished run that began."""
-    statement = f"""
-        SELECT scheduled_at FROM {{runs}} WHERE {{of :name}} AND started_at IS NOT NULL
+    statement = """
+        SELECT scheduled_at FROM {runs} WHERE {of :name} AND started_at IS NOT NULL
         ORDER BY job DESC, id DESC LIMIT 1
     """
     return tx.value(statement, name=name)  # type: ignore[no-any-return]

@@ -25,7 +25,8 @@ _STUCK = """
     ) AS q
     WHERE is_past_limit OR reason <> 'enqueue' AND (
         SELECT count(*) FROM (
-            SELECT outcome, finished_at FROM {runs} WHERE {of q.job} ORDER BY job DESC, id DESC LIMIT :overlaps
+            SELECT outcome, finished_at FROM {runs} WHERE {of q.job}
+            ORDER BY job DESC, id DESC LIMIT :overlaps
         ) AS r WHERE outcome = 'overlapped' AND finished_at >= q.claimed_at
     ) = :overlaps
     ORDER BY claimed_at DESC LIMIT :limit

@@ -27,7 +27,8 @@ DEFAULT = Retention(1000, 30 * 86400 * 1_000_000)
 _NOT_PINNED = """
     NOT (:can_tick AND id IN (
         coalesce((
-            SELECT id FROM {runs} WHERE {of :name} AND outcome || '' = 'succeeded' ORDER BY job DESC, id DESC LIMIT 1
+            SELECT id FROM {runs} WHERE {of :name} AND outcome || '' = 'succeeded'
+            ORDER BY job DESC, id DESC LIMIT 1
         ), 0),
         coalesce((
             SELECT id FROM {runs} WHERE {of :name} AND error IS NOT NULL ORDER BY job DESC, id DESC LIMIT 1
