@@ -14,7 +14,7 @@ from ontick.schedule import timeline_of
 
 SPANS = {"hour": 3600, "day": 86400, "week": 7 * 86400}
 
-_PAST_STEPS, _COMING_STEPS = 160, 40  # what is closer together than a step is drawn as one band
+_PAST_STEPS, _COMING_STEPS = 120, 30  # what is closer together than a step is drawn as one band
 _THINNEST = 0.22
 _LAYERS = ["skipped", "good", "bad"]  # so that a failure is never painted over
 
@@ -23,8 +23,8 @@ class Mark(NamedTuple):
     x: float
     width: float
     tone: str
-    title: str = ""
-    link: str = ""
+    title: str
+    link: str
 
 
 @dataclass
@@ -60,6 +60,7 @@ class Window:
         return labels
 
     def marks(self, job: CronJob, past: Sequence[Activity], running: Sequence[Run]) -> list[Mark]:
+        """In the order in which they are painted, which ends with the coming ticks."""
         ended = [self._past(job.name, each) for each in self._joined(past)]
         going = [
             self._mark(
@@ -75,7 +76,7 @@ class Window:
         bands: dict[Outcome, list[Activity]] = {}
         for each in past:
             band = bands.setdefault(each.outcome, [])
-            if band and (each.start - band[-1].end).total_seconds() < self.step * 0.6:
+            if band and (each.start - band[-1].end).total_seconds() < self.step:
                 band[-1] = band[-1]._replace(runs=band[-1].runs + each.runs, end=max(band[-1].end, each.end))
             else:
                 band.append(each)
@@ -94,7 +95,7 @@ class Window:
     def _coming(self, job: CronJob) -> list[Mark]:
         bands: list[list[datetime]] = []
         for tick in () if job.is_paused else self._ticks(job):
-            if bands and tick.timestamp() - bands[-1][1].timestamp() < self.step * 0.9:
+            if bands and tick.timestamp() - bands[-1][1].timestamp() < self.step:
                 bands[-1][1] = tick
             else:
                 bands.append([tick, tick])

@@ -88,9 +88,9 @@ def relative(moment: datetime, now: datetime) -> str:
 def moment(when: datetime, now: datetime | None = None) -> str:
     """In its own zone, which it names. Given `now`, it leaves out today's date and this year."""
     today = now and now.astimezone(when.tzinfo).date()
-    year = "" if today and today.year == when.year else f" {when.year}"
-    day = "" if today == when.date() else f"{when:%a} {when.day} {when:%b}{year}, "
-    return f"{day}{when:%H:%M:%S %Z}"
+    year = "" if today and today.year == when.year else " %Y"
+    day = "" if today == when.date() else f"%a {when.day} %b{year}, "
+    return when.strftime(f"{day}%H:%M:%S %Z")
 
 
 def _in_units(seconds: int) -> str:

@@ -40,7 +40,7 @@ def activity_of(outcome: str, runs: int, start: float, end: float, run_id: str) 
 
 def in_memory(newest_first: Iterable[Attempt], query: ActivityQuery) -> dict[str, list[Activity]]:
     latest: dict[str, list[Attempt]] = {name: [] for name in query.names}
-    for run in newest_first:
+    for run in newest_first if latest else ():
         if (runs := latest.get(run.work.name)) is not None and len(runs) < query.limit:
             runs.append(run)
     return {name: _grouped(runs, query) for name, runs in latest.items()}

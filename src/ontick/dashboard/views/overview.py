@@ -1,5 +1,6 @@
 """The state of the whole scheduler: its problems, what it is running, its timeline and its processes."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
@@ -13,6 +14,7 @@ from ontick.dashboard.visit import Visit
 from ontick.errors import CronError
 from ontick.job import CronJob
 from ontick.monitoring.problems import Problem
+from ontick.run import Outcome
 from ontick.runtime.activity import Activity
 from ontick.scheduler import Scheduler
 
@@ -24,7 +26,7 @@ _IN_PROGRESS = 200
 
 class Row(NamedTuple):
     job: CronJob
-    past: list[Activity]
+    counts: Counter[Outcome]
     marks: list[Mark]
     earlier: Activity | None  # its last run, if that was before the timeline begins
 
@@ -52,7 +54,7 @@ def overview(visit: Visit) -> Response:
     rows = [
         Row(
             job,
-            past[name],
+            _counts(past[name]),
             window.marks(job, past[name], [run for run in running if run.job == name]),
             next(iter(earlier.get(name, ())), None),
         )
@@ -82,6 +84,13 @@ def problems(visit: Visit) -> Response:
 
 def processes(visit: Visit) -> Response:
     return visit.page("processes.html", processes=visit.scheduler.processes())
+
+
+def _counts(past: Sequence[Activity]) -> Counter[Outcome]:
+    counts = Counter[Outcome]()
+    for each in past:
+        counts[each.outcome] += each.runs
+    return counts
 
 
 def _troubled(scheduler: Scheduler, problems: Sequence[Problem]) -> dict[str, CronJob]:
