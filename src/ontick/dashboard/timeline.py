@@ -36,6 +36,7 @@ class Window:
 
     def __post_init__(self) -> None:
         self.step = SPANS[self.span] / _PAST_STEPS
+        self._gap = self.step * 1.1  # so that a job whose period is exactly a step is joined evenly
         self.start = self.now.timestamp() - SPANS[self.span]
         self.end = self.now.timestamp() + self.step * _COMING_STEPS
 
@@ -76,7 +77,7 @@ class Window:
         bands: dict[Outcome, list[Activity]] = {}
         for each in past:
             band = bands.setdefault(each.outcome, [])
-            if band and (each.start - band[-1].end).total_seconds() < self.step:
+            if band and (each.start - band[-1].end).total_seconds() < self._gap:
                 band[-1] = band[-1]._replace(runs=band[-1].runs + each.runs, end=max(band[-1].end, each.end))
             else:
                 band.append(each)
@@ -95,7 +96,7 @@ class Window:
     def _coming(self, job: CronJob) -> list[Mark]:
         bands: list[list[datetime]] = []
         for tick in () if job.is_paused else self._ticks(job):
-            if bands and tick.timestamp() - bands[-1][1].timestamp() < self.step:
+            if bands and tick.timestamp() - bands[-1][1].timestamp() < self._gap:
                 bands[-1][1] = tick
             else:
                 bands.append([tick, tick])
