@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import threading
 
 import pytest
 
@@ -18,6 +19,7 @@ from tests.contract.support import (
     ignore,
     logged,
     nothing,
+    on_postgres,
     seconds,
     story,
 )
@@ -53,6 +55,35 @@ def test_in_progress_has_the_running_then_the_waiting(scheduler, onlooker, clock
         "",
     )
     assert (two, named) == (every[:2], [every[2]])
+
+
+def test_a_run_is_in_progress_while_its_retry_is_being_logged(scheduler, onlooker, clock, monkeypatch):
+    seen = []
+    monkeypatch.setattr(
+        logging.getLogger("ontick"), "filters", [lambda _: seen.append(onlooker.in_progress())]
+    )
+    scheduler.task(fail, retries=1, retry_delay="1h")
+    run = scheduler.enqueue(fail)
+    clock.advance()
+    assert seen == [[run]]
+
+
+@on_postgres
+def test_a_run_that_is_claimed_while_runs_are_being_listed_is_listed(place, gate, monkeypatch):
+    from ontick.store import queue
+
+    worker, began, lane_heads = place.scheduler(), [], queue.lane_heads
+    worker.task("hang")(lambda: (began.append(True), gate.wait()))
+    run = worker.enqueue("hang")
+
+    def claim_meanwhile(tx):
+        monkeypatch.undo()
+        threading.Thread(target=worker.start).start()
+        wait_until(lambda: began)
+        return lane_heads(tx)
+
+    monkeypatch.setattr(queue, "lane_heads", claim_meanwhile)
+    assert place.scheduler().in_progress() == [run]
 
 
 def test_get_run_gives_the_latest_attempt_or_none(scheduler, onlooker, clock):

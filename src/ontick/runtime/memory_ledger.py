@@ -274,7 +274,10 @@ class MemoryLedger:
         of_jobs = (run for member in members if member.state.runs for run in member.state.runs)
         runs = dict.fromkeys((*running, *of_jobs, *self._backend.added.values()))
         return (
-            run for run in runs if name in (None, run.work.name) and (run.outcome is None or run.interruption)
+            run
+            for run in runs
+            if name in (None, run.work.name)
+            and (run.outcome is None or run.retry_in is not None or run.interruption)
         )
 
     def _attempts(self, id: str) -> list[Attempt]:

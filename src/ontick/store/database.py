@@ -23,13 +23,14 @@ from ontick.store.engines import ISOLATION, PATIENCE, Source, engine_for
 from ontick.store.sql import Dialect, Place, StoreError, Transaction, channel_of
 
 # "single" is for statements that each stand alone, which saves two round trips. "schema" may take an hour.
+# "read" sees one moment, so that a run that moves on meanwhile is seen neither twice nor not at all.
 Mode: TypeAlias = Literal["read", "write", "single", "schema"]
 
 # Settings last for the transaction only, so a pooler such as PgBouncer may hand the session on. The idle
 # timeout frees the rows of a process that is frozen in a transaction. The planner is kept to indexes, as the
 # busy tables fill and empty faster than their statistics change.
 _BEGIN = (
-    f"BEGIN ISOLATION LEVEL {ISOLATION}; SET LOCAL statement_timeout = %d;"
+    "BEGIN ISOLATION LEVEL %s; SET LOCAL statement_timeout = %d;"
     " SET LOCAL idle_in_transaction_session_timeout = 30000; SET LOCAL jit = off;"
     " SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;"
     " SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off;"
@@ -124,6 +125,7 @@ class Database:
         """Let readers of a SQLite file work beside its writer. A user's engine keeps its own settings."""
         if self._is_own and self.place.dialect == "sqlite":
             with self.transaction("read") as tx:
+                tx.run("COMMIT")  # as the mode cannot change within a transaction
                 self._until_unlocked(lambda: tx.all("PRAGMA journal_mode = WAL"), PATIENCE)
 
     def close(self) -> None:
@@ -157,8 +159,8 @@ class Database:
             if always_open:
                 execute("ROLLBACK")
             try:
-                if mode != "read":  # a transaction that has read first fails instead of waiting for the lock
-                    execute("BEGIN IMMEDIATE")
+                # A writer that has read first fails instead of waiting for the lock.
+                execute("BEGIN" if mode == "read" else "BEGIN IMMEDIATE")
                 yield Transaction(execute, self.place, "named", self.clock and self.clock())
                 if mode != "read":
                     execute("COMMIT")
@@ -248,7 +250,8 @@ class Database:
             if mode == "schema":
                 execute(f"BEGIN ISOLATION LEVEL {ISOLATION}", None)
             elif mode != "single":
-                [(now,)] = execute(_BEGIN % (patience * 1000), None)
+                isolation = "REPEATABLE READ" if mode == "read" else ISOLATION
+                [(now,)] = execute(_BEGIN % (isolation, patience * 1000), None)
             elif _has_news(connection):
                 execute("SELECT 1", None)
         except BaseException as error:

@@ -304,7 +304,7 @@ class Store:
         raise unknown_job(name, job_rows.declared_names(tx))
 
     def _attempts(self, tx: Transaction, id: str) -> list[Run]:
-        # The queue is read first, or a run that ended in between would be in neither.
+        # In a write, the queue is read first, or a run that ended in between would be in neither.
         current = queue.by_id(tx, history.number_of(id) or 0, self._zone)
         finished = history.attempts(tx, id, self._zone)
         return finished + [run for run in current if not finished or run.attempt > finished[-1].attempt]
