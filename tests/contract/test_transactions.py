@@ -294,10 +294,10 @@ def test_a_connection_to_another_database_is_refused(scheduler, sent, tmp_path):
 
 @on_postgres
 def test_a_notification_wakes_an_idle_process_for_each_kind_of_change(place, monkeypatch):
-    from ontick.store import poller
+    from ontick.store.round import Round
 
     worker, web, ran = place.scheduler(lease="10m"), place.scheduler(), []
-    monkeypatch.setattr(poller.Poller, "_pause", lambda *_: 60)  # so that no poll can find the change
+    monkeypatch.setattr(Round, "_pause", lambda *_: 60)  # so that no poll can find the change
 
     @worker.task
     def note():

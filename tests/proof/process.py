@@ -137,8 +137,8 @@ class Process:
     def poll(self):
         """One step of its poller. Returns the pause that it asks for, or None if the store failed."""
         poller = self._poller
-        poller._expects_work = True
-        pause = poller._try(lambda: self._watch(poller.step))
+        poller.round.expect_work()
+        pause = poller._try(lambda: self._watch(poller.round.step))
         self._raise_if_unplanned()
         self.flush()
         return pause
@@ -173,11 +173,11 @@ class Process:
 
     def finish_shutdown(self):
         """Its grace is over. `has_left` says whether it could tell the store."""
-        leave = self._poller.leave
-        self._poller.leave = lambda: self._watch(leave)
+        leave = self._poller.round.leave
+        self._poller.round.leave = lambda: self._watch(leave)
         self._engine.finish_shutdown()
         self._raise_if_unplanned()
-        self.state, self.has_left = "stopped", self._poller._has_left
+        self.state, self.has_left = "stopped", self._poller.round.has_left
 
     def kill(self):
         if self.state == "dead":

@@ -202,9 +202,9 @@ class Proxy(ExitStack):
 
 
 def test_a_silent_connection_is_reported_and_replaced(cluster, place, caplog, monkeypatch):
-    from ontick.store import StoreError, database, poller
+    from ontick.store import StoreError, database
 
-    monkeypatch.setattr(poller, "LONGEST_PATIENCE", 0.5)
+    monkeypatch.setattr("ontick.store.round.LONGEST_PATIENCE", 0.5)
     with Proxy(cluster.directory) as proxy:
         place.url = place.url.replace(str(cluster.directory), proxy.directory)
         scheduler = place.started()

@@ -32,9 +32,9 @@ def meanwhile(monkeypatch):
 
 
 def during_start(meanwhile, scheduler, call):
-    from ontick.store.poller import Poller
+    from ontick.store.round import Round
 
-    finish = meanwhile(Poller, "joined", call)
+    finish = meanwhile(Round, "joined", call)
     scheduler.start()
     finish()
 

@@ -204,7 +204,7 @@ class StoreBackend:
     def _declare_at_start(self, poller: Poller, members: Sequence[Member]) -> None:
         timings: dict[object, str] = {}
         with self.store.changing() as tx:
-            poller.join(tx)
+            poller.round.join(tx)
             declared = []
             for member in members:
                 cron_time, policy = member.spec.cron_time, member.spec.work.policy
@@ -220,7 +220,7 @@ class StoreBackend:
                     log.error("Job %r cannot be loaded: %s", past.name, past.past_error())
                 names = [each.job for each in declared]
                 retention.claim(tx, names, self.store.retention, processes.live(tx))
-        poller.joined()
+        poller.round.joined()
         poller.lease.note_declared(declared)
 
 

@@ -1,16 +1,9 @@
-"""What a process does in the store, on a thread of its own, so that its timer and workers never wait for it.
-
-Each step is one transaction: renew the lease if it is time, write what has ended, hand out what is due, give
-free turns, and claim what there is room for.
-"""
+"""The thread on which a process does its rounds, so that its timer and workers never wait for the store."""
 
 import logging
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from datetime import UTC
 from functools import partial
-from math import inf
 from threading import Event
 
 from ontick.clock import SYSTEM
@@ -20,29 +13,16 @@ from ontick.interpreter.threads import host_name, spawn
 from ontick.runtime.backend import Health, Parts
 from ontick.runtime.engine import LAST_WAIT
 from ontick.runtime.timer import Alarm
-from ontick.store import declarations, due, endings, history, job_rows, processes, queue, turns
-from ontick.store.database import Mode, PrivateLine
+from ontick.store.database import PrivateLine
 from ontick.store.held import HeldClaims
 from ontick.store.lease import Lease
-from ontick.store.processes import SILENCE
-from ontick.store.queue import Claim
-from ontick.store.retention import Pruner
-from ontick.store.search import FAR_AHEAD, Search, View
-from ontick.store.sql import News, StoreError, Transaction, micros
+from ontick.store.round import POLL_EVERY, Round
+from ontick.store.sql import News, StoreError
 from ontick.store.store import Store
-from ontick.store.upkeep import Upkeep
 from ontick.store.wakeup import Wakeup
 from ontick.store.works import Works
 
 log = logging.getLogger("ontick")
-
-POLL_EVERY = 0.5
-SHORTEST_PATIENCE, LONGEST_PATIENCE = 5.0, 10.0  # for one statement; a third of the lease, within these
-DUE_AT_ONCE = 2400  # fewer than can be claimed at once
-_LANES_AT_ONCE = 100
-_MOST_PUT_OFF = 5
-_PAUSE = 0.02  # after finding work that another process has locked, or leaving some for others
-_BARE_AFTER = 3  # failures in a row while writing outcomes, after which their texts are left out
 
 
 class Poller:
@@ -57,302 +37,68 @@ class Poller:
         *,
         keeps_output: bool,
     ) -> None:
-        self._store, self._database, self._parts, self._report = store, store.database, parts, report
-        self._clock, self._local = parts.timer.clock, store.local
+        self._database, self._parts, self._is_virtual = store.database, parts, parts.timer.clock is not SYSTEM
         self.lease = Lease(host_name(), lease, parts, builder, store.retention, self._lapse)
         self.held = HeldClaims(
             self.lease.id, self.lease.host, parts, store, works, self.ring, keeps_output=keeps_output
         )
-        self._search, self._upkeep, self._pruner = (
-            Search(self.lease, self._clock),
-            Upkeep(self.lease),
-            Pruner(store.retention),
-        )
-        self._wakeup = Wakeup()
-        self._line = PrivateLine(self.ring)
-        self._patience = min(max(lease / 3, SHORTEST_PATIENCE), LONGEST_PATIENCE)
+        self._wakeup, self._line = Wakeup(), PrivateLine(self.ring)
+        line = None if self._is_virtual else self._line
+        self.round = Round(store, self.lease, self.held, parts.timer.clock, line, report)
         self._ended = Event()
         self._alarm: Alarm | None = None  # on a virtual clock, in place of the thread's sleep
-        self._is_started = self._is_halted = self._is_closing = self._has_left = self._has_lapsed = False
-        self._in_doubt = False  # the database may differ from this process about what it holds
-        self._needs_upkeep = self._expects_work = True
-        self._caught_up_at = inf  # since when it has been handing out ticks without a break
-        self._is_behind = False  # more was due than one step hands out
-        self._has_more = False  # it claimed all that it had room for
-        self._put_off = 0  # for how many steps in a row it has left due jobs, to claim first
-        self._prunes_on = False
-        self._write_failures = 0
-        self._empty_since: dict[str, int] = {}  # the lanes whose first runs it has been unable to claim
-        self._last_contact: float | None = None
+        self._is_started = self._is_closing = False
         self._outage: str | None = None
-        self._hindrance: str | None = None
 
     def health(self) -> Health:
         lapse = None if self.lease.holds() else "the lease has not been renewed"
-        return Health(self._last_contact, self._outage or self._hindrance or lapse)
-
-    def join(self, tx: Transaction) -> None:
-        """Before the start, take out or renew the lease. `joined` must follow the commit."""
-        self.lease.renew(tx, 0)
-
-    def joined(self) -> None:
-        self.lease.renewed()
-        self._last_contact, self._caught_up_at = (
-            self._clock.time(),
-            min(self._caught_up_at, self.lease.renewed_at),
-        )
+        return Health(self.round.last_contact, self._outage or self.round.hindrance or lapse)
 
     def start(self) -> None:
         self._is_started = True
-        if self._clock is not SYSTEM:
+        if self._is_virtual:
             self.ring()
         elif not spawn("store", self._run):
             raise CronError("no thread can be started for the store")
 
     def ring(self) -> None:
         """Have it look now."""
-        if self._clock is SYSTEM:
+        if not self._is_virtual:
             self._wakeup.ring()
         elif self._is_started and not self._is_closing:
             self._step_in(0)
 
     def halt(self) -> None:
         """Call it under the lock."""
-        self._is_halted = True
-        self.lease.halt()
-        self.held.halt()
+        self.round.halt()
         self.ring()
 
     def close(self) -> None:
         self._is_closing = True
-        if self._is_started and self._clock is SYSTEM:
+        if self._is_started and not self._is_virtual:
             self.ring()
             # A store that is away is waited for only if there are outcomes to write or claims to release.
             if self._outage is None or len(self.held):
                 self._ended.wait(LAST_WAIT)
         else:
-            self._try(self.leave)
+            self._try(self.round.leave)
             self._finish()
-        if not self._has_left and len(self.held):
+        if not self.round.has_left and len(self.held):
             log.warning(
                 "The store was not told of this shutdown; its runs will be abandoned when the lease ends"
             )
         self.lease.end()
 
-    def step(self) -> float:
-        """Do what there is to do, and return how long to pause."""
-        self.held.put_back_stale()
-        if self._in_doubt:
-            self._reconcile()
-        # SQLite's one write lock is taken only once there is something to write.
-        may_write = (
-            self._database.place.dialect == "postgresql" or self._expects_work or self.held.has_endings()
-        )
-        with self._transaction("write" if may_write else "read") as tx:
-            renews = self._needs_upkeep or self.lease.is_due(tx.now)
-            if not may_write:
-                view = self._search.look(tx)
-                self._last_contact, pause = self._clock.time(), self._pause(tx, view)
-                self._expects_work = renews or pause <= 0 or bool(self._empty_since)
-                self.held.cancel(view.cancels)
-                return 0 if renews else pause
-            if renews and not self._renew(tx):
-                return 0
-            self._write_endings(tx)
-            view, unreadable, handed_out = self._hand_out(tx, self._search.look(tx))
-            taken = [] if self._is_halted else self._claim(tx, view)
-            notices = history.latest_of(
-                tx, [claim.id for _, claims in taken for claim in claims if claim.recorded], UTC
-            )
-            if self._has_more or self._is_behind:  # on SQLite, others need a gap in which to get the file
-                pause = _PAUSE / 4 if self._upkeep.working > 1 and not tx.is_postgres else 0
-            elif taken:  # a moment for these to begin, and for other processes to take their share
-                pause = _PAUSE if self._upkeep.working > 1 else _PAUSE / 10
-            else:
-                pause = max(self._pause(tx, view), 0 if handed_out else _PAUSE)
-        self._last_contact, self._write_failures, self._expects_work = self._clock.time(), 0, self._is_behind
-        self._needs_upkeep = False
-        if renews:
-            needs = self.lease.needs
-            self._renewed()
-            if self.lease.needs != needs:  # this step did not look for the runs of its new tasks
-                pause, self._expects_work = 0, True
-        self._pruner.wrote([*self.held.written(), *(each.run.job for each in tx.news)])
-        self.held.cancel(view.cancels)
-        if taken:
-            are_wanted, of_runs = self.held.accept(taken, notices) if self.lease.holds() else (False, {})
-            # The next step then finds that they are not held, and puts them back.
-            self._in_doubt |= not are_wanted
-            unreadable |= of_runs
-            pause = pause if are_wanted else _PAUSE
-        self._search.leave_out(unreadable)
-        self._report(tx.news)
-        if (renews or self._prunes_on) and not self._is_halted and self._pruner.is_due(tx.now):
-            with self._transaction("write") as tx:
-                self._prunes_on = self._pruner.prune(tx)
-            pause = min(pause, _PAUSE) if self._prunes_on else pause
-        return pause
-
-    def leave(self) -> None:
-        """Write what is left to write, and give up the lease."""
-        if self._in_doubt:
-            self._reconcile()
-        self.held.leave_behind()
-        with self._transaction("write") as tx:
-            self.held.write(tx, is_bare=self._write_failures >= _BARE_AFTER)
-            processes.remove(tx, self.lease.id)
-            declarations.withdraw_all(tx, self.lease.id)
-            endings.recover(tx, self.lease.id, self.lease.host, self._local.defaults)
-            declarations.reinstate(tx, self._local)
-            tx.notify()
-        self.held.written()
-        self._has_left = True
-        self._report(tx.news)
-
-    def _transaction(self, mode: Mode) -> AbstractContextManager[Transaction]:
-        return self._database.transaction(mode, self._patience, self._line if self._clock is SYSTEM else None)
-
-    def _renew(self, tx: Transaction) -> bool:
-        """False if this process was taken for dead, and must first learn what it still holds."""
-        if tx.now - self.lease.renewed_at > SILENCE:
-            self._caught_up_at = inf
-        if not self.lease.renew(tx, len(self.held)):
-            log.error(
-                "This process was out of touch with the store for longer than its lease, and lost its claims"
-            )
-            self._in_doubt = True
-            return False
-        self.held.save_output(tx)
-        if not self._is_halted:
-            self._upkeep.run(tx, self._local)
-        return True
-
-    def _renewed(self) -> None:
-        self.lease.renewed()
-        if self._has_lapsed:
-            self._has_lapsed = False
-            self.held.reprieve()
-
-    def _reconcile(self) -> None:
-        with self._transaction("write") as tx:
-            self.lease.renew(tx, len(self.held))
-            held = self.held.reconcile(tx)
-        self.held.keep_only(held)
-        self._renewed()
-        self._in_doubt, self._needs_upkeep, self._expects_work = False, True, True
-
-    def _write_endings(self, tx: Transaction) -> None:
-        if self.held.has_endings():
-            self._write_failures += 1
-            self._in_doubt = not self.held.write(tx, is_bare=self._write_failures > _BARE_AFTER)
-            self._write_failures = 0
-
-    def _hand_out(self, tx: Transaction, view: View) -> tuple[View, due.Unreadable, bool]:
-        """Turn due ticks into runs, and give turns. Returns the new view, and whether any tick was due."""
-        # In a burst, what is handed out faster than it is claimed would only overlap its job's next tick.
-        if self._is_behind and self._has_more and self._put_off < _MOST_PUT_OFF:
-            self._put_off += 1
-            return view, {}, False
-        self._put_off = 0
-        locked: list[job_rows.JobRow] = []
-        unreadable: due.Unreadable = {}
-        if view.due is not None and view.due <= tx.now and not self._is_halted:
-            locked = job_rows.lock_due(tx, DUE_AT_ONCE, **self._search.mine())
-            unreadable = due.hand_out(
-                tx, locked, self._local, partial(self._watched_from, tx.now, len(locked) == DUE_AT_ONCE)
-            )
-        self._is_behind = len(locked) == DUE_AT_ONCE
-        if not self._is_behind:
-            self._caught_up_at = tx.now
-        after = self._search.look(tx) if locked else view
-        gave_turns = after.turn is not None and after.turn <= tx.now and turns.advance(tx)
-        if gave_turns:
-            after = self._search.look(tx)
-        if locked or gave_turns:
-            self._empty_since.clear()
-        is_locked = (
-            after.due is not None
-            and after.due < tx.now - SILENCE
-            and not (self._is_behind or self._is_halted or unreadable)
-        )
-        self._note_hindrance(tx, after.due_job if is_locked else None)
-        return after, unreadable, bool(locked)
-
-    def _watched_from(self, now: int, is_full: bool, due_at: int) -> int | None:
-        """From when a job's ticks are on time. Waiting a few seconds to be handed out is not lateness."""
-        if (is_full or self._is_behind) and due_at >= self._caught_up_at:
-            return None  # under overload, so that it passes, only a job's latest tick is on time
-        return now if due_at < now - SILENCE else max(due_at, self._upkeep.watched_since)
-
-    def _claim(self, tx: Transaction, view: View) -> list[tuple[str, list[Claim]]]:
-        ready = [(lane, first) for lane, first in view.lanes if first <= tx.now]
-        self._empty_since = {lane: self._empty_since[lane] for lane, _ in ready if lane in self._empty_since}
-        taken: list[tuple[str, list[Claim]]] = []
-        capacity, self._has_more = self.held.capacity() if ready else None, False
-        for lane, first in ready:
-            if capacity and len(taken) < _LANES_AT_ONCE and (room := capacity.room(lane)):
-                if claims := queue.claim(
-                    tx, self.lease.id, lane, first, room, self._upkeep.working, self._search.unreadable
-                ):
-                    taken.append((lane, claims))
-                    capacity.take(lane, len(claims))
-                    self._has_more |= len(claims) == room or len(taken) == _LANES_AT_ONCE
-                    self._empty_since.pop(lane, None)
-                else:
-                    self._empty_since.setdefault(lane, tx.now)
-            else:
-                self._empty_since.pop(lane, None)
-        return taken
-
-    def _pause(self, tx: Transaction, view: View) -> float:
-        """Seconds until there is something to do. A run that ends here, making room, ends the pause."""
-        longest = POLL_EVERY if self._clock is SYSTEM else FAR_AHEAD / 1e6
-        times = [self.lease.renewed_at + micros(self.lease.renew_every)]
-        if not self._is_halted:
-            capacity = self.held.capacity() if any(first <= tx.now for _, first in view.lanes) else None
-            times += [
-                self._retry_at(tx, first, self._empty_since.get(lane))
-                for lane, first in view.lanes
-                if first > tx.now or (capacity and capacity.room(lane))
-            ]
-            times += [
-                self._retry_at(tx, at, at if self._hindrance else None)
-                for at in (view.due,)
-                if at is not None
-            ]
-            times += [] if view.turn is None else [view.turn]
-        return min((min(times) - tx.now) / 1e6, longest)
-
-    def _retry_at(self, tx: Transaction, at: int, failing_since: int | None) -> int:
-        """Work that it has failed to get is tried less and less often."""
-        if failing_since is None or at > tx.now:
-            return at
-        return tx.now + min(max(tx.now - failing_since, micros(_PAUSE)), micros(POLL_EVERY / 2))
-
-    def _note_hindrance(self, tx: Transaction, locked_job: str | None) -> None:
-        """Say so when a row that someone else has locked keeps a tick from starting."""
-        hindrance = (
-            None if locked_job is None else f"the row of job {locked_job!r} is locked by another transaction"
-        )
-        for lane, since in self._empty_since.items() if tx.is_postgres else ():
-            if since < tx.now - SILENCE and (
-                id := queue.first_locked(tx, self.lease.id, lane, self._search.unreadable)
-            ):
-                hindrance = hindrance or f"the row of run {id} is locked by another transaction"
-        if hindrance and not self._hindrance:
-            log.error("Ticks are held up: %s", hindrance)
-        elif self._hindrance and not hindrance:
-            log.warning("Ticks are no longer held up by a locked row")
-        self._hindrance = hindrance
-
     def _run(self) -> None:
         while not self._is_closing:
-            if (pause := self._try(self.step)) is None:
+            if (pause := self._try(self.round.step)) is None:
                 time.sleep(POLL_EVERY)  # it would be woken for every run that ends
             else:
                 self._wakeup.sleep(pause, self._line.socket)
-        while self._try(self.leave) is None and not self._has_left and len(self.held) and self.lease.holds():
+        self._try(self.round.leave)
+        while not self.round.has_left and len(self.held) and self.lease.holds():
             time.sleep(POLL_EVERY)
+            self._try(self.round.leave)
         self._finish()
 
     def _finish(self) -> None:
@@ -366,8 +112,9 @@ class Poller:
     def _step_in(self, delay: float) -> None:
         def step() -> None:
             if not self._is_closing:
-                self._alarm, self._expects_work = None, True
-                pause = self._try(self.step)
+                self._alarm = None
+                self.round.expect_work()
+                pause = self._try(self.round.step)
                 if self._alarm is None:
                     self._step_in(POLL_EVERY if pause is None else pause)
 
@@ -376,19 +123,18 @@ class Poller:
         self._alarm = self._parts.timer.call_later(delay, partial(self._parts.reporter.in_background, step))
 
     def _try(self, action: Callable[[], float | None]) -> float | None:
-        """Live through a failure, which may have come after its commit, and may be every process's."""
+        """Live through a failure, and log it once."""
         try:
             result = action()
         except Exception as error:
             self._line.close()
-            self._in_doubt, self._caught_up_at = True, inf
-            self.lease.spare_others()
+            self.round.failed()
             if (cause := str(error) if isinstance(error, StoreError) else summarise(error)) != self._outage:
                 self._outage = cause
                 message = "No tick will start until the store works again: %s"
                 log.error(message, cause, exc_info=not isinstance(error, StoreError | CronError))
             return None
-        if self._outage is not None and not self._in_doubt:
+        if self._outage is not None and not self.round.in_doubt:
             self._outage = None
             log.warning("The store works again")
         return result
@@ -400,5 +146,4 @@ class Poller:
                 "The lease of %gs was not renewed in time, so this process asks its running ticks to end"
             )
             self._parts.reporter.in_background(partial(log.error, message, self.lease.length))
-            self._has_lapsed = True
-            self.held.lapse()
+            self.round.lapse()
