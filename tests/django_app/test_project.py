@@ -37,6 +37,16 @@ ATOMIC = """
     asyncio.run(scheduler.aenqueue("place"))
     print(seen_by_others())
 """
+DATA_MIGRATION = """
+from django.db import migrations
+from ontick import JobConfig
+from ontick.django import scheduler
+
+class Migration(migrations.Migration):
+    dependencies = [("shop", "0001_initial"), ("ontick", "0001_initial")]
+    weekly = JobConfig("@weekly", name="weekly", task="place")
+    operations = [migrations.RunPython(lambda *_: scheduler.register(Migration.weekly))]
+"""
 ATOMIC_PRINTS = "2 0 0 False\n2 0 2 True\n4\n"
 
 
@@ -145,6 +155,19 @@ def test_manage_py_runs_and_steers_the_projects_jobs(any_project):
     assert re.search(r"greet-apart +\| Hello, eve\n", printed)
     assert [run["outcome"] for run in history(any_project)] == ["succeeded"] * 2
     assert "did you mean 'greet'" in any_project.manage("ontick", "jobs", "pause", "great", code=2)
+
+
+def test_the_ontick_command_sets_django_up(project):
+    project.manage("migrate")
+    project.manage("ontick", "enqueue", "place")
+    project.python("-m", "ontick", "run", "shop.jobs:scheduler", "--for", "0.5s")
+    assert [run["outcome"] for run in history(project)] == ["succeeded"]
+
+
+def test_a_data_migration_can_register_a_job(any_project):
+    (any_project.directory / "shop" / "migrations" / "0002_weekly.py").write_text(DATA_MIGRATION)
+    any_project.manage("migrate")
+    assert any_project.script("print(scheduler.get('weekly').name)") == "weekly\n"
 
 
 def test_manage_py_lists_every_subcommand(project):

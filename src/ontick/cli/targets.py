@@ -108,6 +108,8 @@ def import_scheduler(target: str) -> "Scheduler":
 
     _import_from(Path())
     try:
+        if os.environ.get("DJANGO_SETTINGS_MODULE"):  # models cannot be imported before this
+            pkgutil.resolve_name("django:setup")()
         found = pkgutil.resolve_name(target)
     except Exception as error:
         raise CronError(f"{target} cannot be imported: {summarise(error)}{_where(error)}") from None
