@@ -14,8 +14,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from ontick import CronError, CronJob, Outcome, Run
-from ontick.run import CURRENT
+from ontick import CronError, CronJob, Outcome, testing
 from ontick.testing import VirtualClock
 from tests.support import is_listening, run_python, wait_until
 
@@ -98,11 +97,8 @@ def app(broker):
 
 
 def tick(task, job="job", at=NOON):
-    token = CURRENT.set(Run(job, at, "host"))
-    try:
+    with testing.running(at, job):
         return task()
-    finally:
-        CURRENT.reset(token)
 
 
 def result_of(app, task_id):
