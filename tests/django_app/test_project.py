@@ -90,6 +90,7 @@ def test_djangos_own_commands_are_at_ease(project):
     project.manage("ontick", "migrate")
     project.manage("migrate")
     project.manage("makemigrations", "--check")
+    assert "migrate ontick zero" in project.manage("ontick", "migrate", "--version", "0", code=1)
     assert "ontick's tables" in project.manage("sqlmigrate", "ontick", "0001")
     assert '"codename": "change_job"' in project.manage("dumpdata")
 

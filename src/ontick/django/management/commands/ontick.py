@@ -5,7 +5,7 @@ from argparse import REMAINDER, ArgumentParser
 from contextlib import redirect_stderr, redirect_stdout
 from typing import Any
 
-from django.core.management import BaseCommand, CommandParser, call_command
+from django.core.management import BaseCommand, CommandError, CommandParser, call_command
 
 from ontick.cli import main
 from ontick.django.project import get_scheduler
@@ -27,6 +27,9 @@ class Command(BaseCommand):
     def handle(self, *args: str, **options: Any) -> None:
         scheduler = get_scheduler()
         arguments = ["--help"] if options["help"] or not args else _without_djangos_options(args)
+        options_typed = {argument.partition("=")[0] for argument in arguments[1:]}
+        if arguments[:1] == ["migrate"] and "--version" in options_typed and "--store" not in options_typed:
+            raise CommandError("Django chooses the version here, as in: manage.py migrate ontick zero")
         with (
             redirect_stdout(options.get("stdout") or sys.stdout),
             redirect_stderr(options.get("stderr") or sys.stderr),
