@@ -187,7 +187,7 @@ def measure():
     """Warm rows repeat ten expressions and a hundred starts. Cold rows never repeat either."""
     warm, cold = {"croniter-rs": 2, "cronsim": 10}, {"croniter-rs": LEVEL, "cronsim": 5}
     with npm_cron() as npm:
-        yield result("parse + next, warm", over_expressions(NEXT, others=npm), warm | {"cronsim": 5})
+        yield result("parse + next, warm", over_expressions(NEXT, others=npm), warm)
         yield result("parse + next, cold", race(NEXT, cold_rounds(seed=1), npm), cold)
         yield result("parse + next, from days that are weeks apart", race(NEXT, scattered_rounds(), npm))
         yield result("parse + next, with fields never seen", race(NEXT, novel_rounds(), npm))
@@ -195,12 +195,13 @@ def measure():
         yield result("`send_at`, expressions never seen", race(SEND_AT, cold_rounds(seed=2)), cold)
     yield result("parse + previous, warm", over_expressions(PREVIOUS), warm)
     yield result("parse + previous, cold", race(PREVIOUS, cold_rounds(seed=3)), cold)
-    yield result("parse + matches, warm", over_expressions(MATCHES, hits_and_misses), {"croniter": 10})
+    matches = over_expressions(MATCHES, hits_and_misses)
+    yield result("parse + matches, warm", matches, {"croniter-rs": 2, "croniter": 10})
     yield result("parse + matches, cold", race(MATCHES, cold_rounds(seed=4)), {"croniter": 10})
-    yield result("parse + describe, warm", over_expressions(DESCRIBE))
+    yield result("parse + describe, warm", over_expressions(DESCRIBE), {"cronsim": 10})
     yield result("parse + describe, cold", race(DESCRIBE, cold_rounds(seed=5)))
     yield result("`validate_cron_expression`, warm", over_expressions(VALIDATE), warm)
     yield result("`validate_cron_expression`, cold", race(VALIDATE, cold_rounds(seed=6)), cold)
     totals = over_expressions(ITERATE, lambda text: STARTS[20:21], rounds=3)
     each = {name: total / 1000 for name, total in totals.items()}
-    yield result("1,000 runs from `iter_from`, each", each, {"cronsim": 5})
+    yield result("1,000 runs from `iter_from`, each", each, {"croniter-rs": 2})

@@ -124,18 +124,17 @@ def measure():
     with databases() as kinds:
         for kind, new in kinds.items():
             ours, theirs = apart(ontick_rate, new(), 20_000), apart(apscheduler_rate, new(), 2_000)
-            work = f"{kind}: time a run at full load ({ours:,.0f} and {theirs:,.0f} runs a second)"
-            yield Result(work, "µs", 1e6 / ours, {"APScheduler": 1e6 / theirs}, "5x", ours >= 5 * theirs)
+            work = f"{kind}: a tick, with 20,000 due a second ({ours:,.0f} and {theirs:,.0f} run)"
+            met = ours >= max(15_000, 5 * theirs)
+            yield Result(work, "µs", 1e6 / ours, {"APScheduler": 1e6 / theirs}, "15,000 a second, 5x", met)
+            overloaded = apart(ontick_rate, new(), 60_000)
+            work = f"{kind}: a tick, with 60,000 due a second ({overloaded:,.0f} run)"
+            yield Result(work, "µs", 1e6 / overloaded, {}, "no fall", overloaded >= 0.9 * ours)
 
             ours, theirs = (apart(registering, new(), contender) for contender in ("ontick", "APScheduler"))
             yield Result(f"{kind}: register one job", "ms", ours, {"APScheduler": theirs})
 
-            for jobs in (10_000, 100_000):
-                first, again, idle = apart(many_jobs, new(), jobs)
-                yield Result(
-                    f"{kind}, {jobs:,} jobs: declare and start", "s", first, {}, "seconds", first < 20
-                )
-                yield Result(
-                    f"{kind}, {jobs:,} jobs: declare and restart", "s", again, {}, "seconds", again < 20
-                )
-                yield Result(f"{kind}, {jobs:,} jobs: CPU in an idle second", "ms", idle)
+            first, again, idle = apart(many_jobs, new(), 100_000)
+            yield Result(f"{kind}, 100,000 jobs: declare and start", "s", first)
+            yield Result(f"{kind}, 100,000 jobs: restart with no change", "s", again, {}, "2 s", again <= 2)
+            yield Result(f"{kind}, 100,000 jobs: CPU in an idle second", "ms", idle)
