@@ -1,8 +1,8 @@
 """The jobs that a scheduler declares, and their life from its start to its shutdown."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from itertools import count
 from types import MappingProxyType
 from typing import TYPE_CHECKING
@@ -253,10 +253,8 @@ class JobSet:
         self._stopped.discard(member)
         self._run_on_init.discard(member)
 
-    @contextmanager
-    def _in_turn(self) -> Iterator[None]:
+    def _in_turn(self) -> AbstractContextManager[object]:
         """Keeps the start and the changes to jobs apart, so that a store hears of each, in order."""
         if is_mid_change():
             raise interrupted()
-        with self._turn:
-            yield
+        return self._turn
