@@ -78,13 +78,16 @@ def test_a_tick_that_a_shutdown_cuts_short_is_run_again_only_with_a_store(place,
     )
 
 
-def test_a_shutdown_cancels_a_ticks_retry_only_in_memory(place, scheduler, clock):
-    scheduler.add(EVERY_10S, fail, retries=1, retry_delay="3s", error_handler=ignore)
+def test_a_shutdown_gives_up_a_ticks_retry_only_in_memory(place, scheduler, clock, caplog):
+    told = []
+    scheduler.add(EVERY_10S, fail, retries=1, retry_delay="3s", error_handler=told.append)
     clock.advance("11s")
     scheduler.stop()
     scheduler.start()
     clock.advance("3s")
     assert endings(scheduler) == [(1, "failed", False), (2, "failed" if place.url else "cancelled", True)]
+    assert [isinstance(error, InterruptedError) for error in told] == [not place.url]
+    assert len(logged(caplog)) == 1
 
 
 def test_ticks_that_pass_while_nothing_runs_are_owed_only_with_a_store(place, scheduler, clock):

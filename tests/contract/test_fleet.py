@@ -112,6 +112,17 @@ def test_a_lock_holds_across_hosts(place, clock):
     assert began[0] >= at(5)
 
 
+def test_a_tasks_lock_holds_for_runs_from_a_process_that_has_not_seen_it(place, clock, monkeypatch):
+    monkeypatch.setattr("ontick.store.tasks._BELIEVED_FOR", 3600)
+    web, worker, began = place.scheduler(), place.scheduler(), []
+    worker.task("long", lock="db")(lambda: began.append(clock.now()) or clock.advance("2s"))
+    web.enqueue("long")
+    worker.start()
+    web.enqueue_many("long", [None, None])
+    clock.advance("9s")
+    assert began == [at(0), at(2), at(4)]
+
+
 @pytest.mark.parametrize("kind", ["declared", "registered", "enqueued"])
 def test_history_is_kept_by_the_retention_of_its_owner(place, clock, kind):
     app = place.started(keep_for="3650d")

@@ -17,6 +17,7 @@ from ontick.runtime import rules
 from ontick.runtime.attempt import WAITING, Attempt, Interruption, JobState, Occasion
 from ontick.runtime.backend import Health, Parts
 from ontick.runtime.due import Due, comes_too_late, jitter, next_due, opening_due, past_date_error
+from ontick.runtime.failure import failure_at
 from ontick.runtime.gates import Gates
 from ontick.runtime.history import History
 from ontick.runtime.member import Member
@@ -125,7 +126,9 @@ class MemoryBackend:
         for run in mine:
             if run.occasion.is_patient and run.phase not in ("held", "behind"):
                 self._hold(run)
-        self.cancel([run for run in mine if not run.occasion.is_patient])
+        dropped = [run for run in mine if not run.occasion.is_patient]
+        self.cancel([run for run in dropped if run.number == 1])
+        self._give_up([run for run in dropped if run.number > 1])
         if kept := sum(run.phase in WAITING for run in mine):
             message = (
                 "%d waiting runs are kept only in memory, and are lost unless the scheduler is started again"
@@ -416,6 +419,18 @@ class MemoryBackend:
             self.history.add_skipped(attempts)
         if self.parts and not self.parts.timer.is_closed:
             self.parts.reporter.skipped(attempts, lambda run: schedule)
+
+    def _give_up(self, retries: Sequence[Attempt]) -> None:
+        """End retries at a shutdown. Their ticks have failed, and their handlers have not been told."""
+        reporter = self._parts.reporter
+        for run in retries:
+            run.failure = failure_at(InterruptedError("a shutdown came before its retry"))
+        self.cancel(retries)
+        for run in retries:
+            if handler := run.work.error_handler:
+                reporter.in_background(
+                    partial(reporter.call_handler, handler, run.snapshot(), reporter.loop_of(run))
+                )
 
     def _follow_correction(self) -> None:
         self._parts.reporter.in_background(partial(log.warning, CORRECTION_NOTICE))

@@ -12,7 +12,7 @@ from functools import partial
 from math import inf
 
 from ontick.clock import SYSTEM, Clock
-from ontick.store import declarations, due, endings, history, job_rows, processes, queue, turns
+from ontick.store import declarations, due, endings, history, job_rows, lanes, processes, queue, turns
 from ontick.store.database import Mode, PrivateLine
 from ontick.store.held import HeldClaims
 from ontick.store.lease import Lease
@@ -249,9 +249,7 @@ class Round:
         capacity, self._has_more = self._held.capacity() if ready else None, False
         for lane, first in ready:
             if capacity and len(taken) < _LANES_AT_ONCE and (room := capacity.room(lane)):
-                if claims := queue.claim(
-                    tx, self._lease.id, lane, first, room, self._upkeep.working, self._search.unreadable
-                ):
+                if claims := self._claim_from(tx, lane, first, room):
                     taken.append((lane, claims))
                     capacity.take(lane, len(claims))
                     self._has_more |= len(claims) == room or len(taken) == _LANES_AT_ONCE
@@ -261,6 +259,13 @@ class Round:
             else:
                 self._empty_since.pop(lane, None)
         return taken
+
+    def _claim_from(self, tx: Transaction, lane: str, first: int, room: int) -> list[Claim]:
+        me, sharers = self._lease.id, self._upkeep.working
+        claims = queue.claim(tx, me, lane, first, room, sharers, self._search.unreadable)
+        ids = [claim.id for claim in claims]
+        returned = self._local.defaults.return_unlocked(tx, lanes.read_lane(lane).need, ids)
+        return [claim for claim in claims if claim.id not in returned]
 
     def _pause(self, tx: Transaction, view: View) -> float:
         """Seconds until there is something to do. A run that ends here, making room, ends the pause."""

@@ -1,6 +1,7 @@
 """Tasks' default options in the store, for the processes that enqueue or register without having the task."""
 
 import time
+from collections.abc import Collection
 from contextlib import suppress
 
 from ontick.errors import CronError
@@ -37,6 +38,17 @@ class Defaults:
         if (own := self._own.get(lanes.task_in(need))) is not None:
             _sort_jobs(tx, own.name, own.options)
             _sort_runs(tx, own.name, own.options)
+
+    def return_unlocked(self, tx: Transaction, need: str, ids: Collection[int]) -> set[int]:
+        """Put back, to wait for their task's `lock`, the claimed runs whose adder did not know of it."""
+        own = self._own.get(lanes.task_in(need))
+        if own is None or (lock := to_policy(own.options).lock) is None:
+            return set()
+        statement = """
+            UPDATE {queue} SET process = NULL, claimed_at = NULL, turn = :turn, stage = :stage
+            WHERE id {in ids:bigint} AND coalesce(turn, '') < 'l' AND NOT recorded RETURNING id
+        """
+        return set(tx.column(statement, ids=ids, turn=turns.of_lock(lock), stage=turns.EARLY))
 
 
 def names(tx: Transaction) -> list[str]:

@@ -42,7 +42,11 @@ NEXT_IN_TURN = """
 def turn_of(job: str, policy: Policy, reason: Reason, *, is_owed: bool = False) -> str | None:
     if not rules.takes_turns(policy, reason, is_owed=is_owed):
         return None
-    return f"job:{job}" if policy.lock is None else f"lock:{policy.lock}"
+    return f"job:{job}" if policy.lock is None else of_lock(policy.lock)
+
+
+def of_lock(lock: str) -> str:
+    return f"lock:{lock}"
 
 
 def advance(tx: Transaction) -> bool:
