@@ -28,7 +28,8 @@ def oldest(session):
     groups = [project["dependencies"], *project["optional-dependencies"].values()]
     wanted = [*chain(*groups), *nox.project.dependency_groups(PYPROJECT, "test")]
     session.install(".[all]", *(each.replace(">=", "==") for each in wanted if not each.startswith("ontick")))
-    session.run(*PYTEST, *session.posargs)
+    # The upgrade's tests run ontick 0.1, which needs SQLAlchemy 2.1.
+    session.run(*PYTEST, "--ignore=tests/store/test_upgrade.py", *session.posargs)
 
 
 @nox.session

@@ -7,6 +7,8 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+from click.testing import CliRunner
+
 from tests.support import wait_until
 
 COMMAND = [sys.executable, "-m", "ontick"]
@@ -33,6 +35,13 @@ def ontick(*arguments, code=0, env=None, input="", cwd=None):
     assert result.returncode == code, result.stderr
     assert code == 0 or "Traceback" not in result.stderr
     return result
+
+
+def cli_runner():
+    """For running the command in this process, with its two streams apart."""
+    runner = CliRunner()
+    runner.mix_stderr = False  # click 8.1 mixes them by default
+    return runner
 
 
 def data(*arguments, **options):

@@ -7,13 +7,12 @@ import time
 from threading import Event
 
 import pytest
-from click.testing import CliRunner
 
 from ontick import Scheduler, current_run
 from ontick.cli import main
 from ontick.cli.output import plain_text
 from ontick.cli.transcript import overlap
-from tests.cli.support import COMMAND, environment
+from tests.cli.support import COMMAND, cli_runner, environment
 from tests.support import wait_until
 
 pytest.importorskip("sqlalchemy")
@@ -45,7 +44,7 @@ class App:
         log.warning("ended")
 
     def ontick(self, *arguments, code=0):
-        result = CliRunner().invoke(main, [*arguments, "--store", self.url], catch_exceptions=False)
+        result = cli_runner().invoke(main, [*arguments, "--store", self.url], catch_exceptions=False)
         assert result.exit_code == code, result.output
         return result
 

@@ -143,7 +143,8 @@ def test_doctor_disable_and_enable(server):
 
 def test_a_database_that_is_not_given_or_not_there(tmp_path):
     pytest.importorskip("psycopg")
-    assert "DATABASE_URL" in pgcron("doctor", code=2).stderr
+    assert "--database" in pgcron("doctor", code=2).stderr
+    assert "DATABASE_URL" in pgcron("doctor", "--help").stdout
     error = pgcron("doctor", "--database", f"postgresql://app:hunter2@/db?host={tmp_path}", code=3).stderr
     assert "connection" in error
     assert "hunter2" not in error

@@ -4,9 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from click.testing import CliRunner
-
 from ontick.cli import main
+from tests.cli.support import cli_runner
 
 
 class Server:
@@ -65,7 +64,7 @@ def python(*args, **options):
 
 def pgcron(*args, code=0, **environment):
     """Run `ontick pgcron` in this process."""
-    result = CliRunner().invoke(main, ["pgcron", *args], env=environment, catch_exceptions=False)
+    result = cli_runner().invoke(main, ["pgcron", *args], env=environment, catch_exceptions=False)
     assert result.exit_code == code, result.stderr
     return result
 
