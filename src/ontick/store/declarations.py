@@ -97,8 +97,8 @@ def withdraw_all(tx: Transaction, process: str) -> None:
 
 def declarers(tx: Transaction, name: str) -> list[str]:
     statement = """
-        SELECT process FROM {declarations} WHERE job = :name AND process IN (SELECT id FROM {workers}
-            WHERE expires_at >= :now)
+        SELECT process FROM {declarations}
+        WHERE job = :name AND process IN (SELECT id FROM {workers} WHERE expires_at >= :now)
     """
     return tx.column(statement, name=name, now=tx.now)
 
@@ -126,7 +126,7 @@ def mark_disagreement(tx: Transaction, names: Collection[str]) -> None:
     ]
     statement = """
         UPDATE {declarations} AS d SET disagrees = r.disagrees
-            FROM {rows job:text process:text disagrees:boolean}
+        FROM {rows job:text process:text disagrees:boolean}
         WHERE d.job = r.job AND d.process = r.process
     """
     tx.run(statement, rows=marks)
@@ -136,9 +136,10 @@ def reinstate(tx: Transaction, local: Local) -> None:
     """Where the process whose definition is in force has left, put back that of the newest that remains."""
     statement = """
         SELECT job, timing FROM {declarations} AS d WHERE disagrees AND (
-            SELECT process FROM {declarations} WHERE job = d.job ORDER BY since DESC, disagrees, process
-                LIMIT 1
-        ) = process LIMIT :limit
+            SELECT process FROM {declarations} WHERE job = d.job
+            ORDER BY since DESC, disagrees, process LIMIT 1
+        ) = process
+        LIMIT :limit
     """
     if not (tx.all(statement, limit=1) and tx.try_turn("declarations")):
         return

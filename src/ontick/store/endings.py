@@ -79,8 +79,8 @@ def write(tx: Transaction, endings: Endings, host: str) -> None:
         SELECT q.id, q.job, q.reason, q.scheduled_at, q.scheduled_at, q.attempt, q.timing, q.payload, :host,
             coalesce(r.outcome, 'succeeded'), r.started_at, r.finished_at, r.is_final, r.result,
             coalesce(r.output, q.output), r.error, r.traceback
-        FROM {rows id:bigint outcome:text started_at:bigint finished_at:bigint is_final:boolean result:text
-                   output:text error:text traceback:text}
+        FROM {rows id:bigint outcome:text started_at:bigint finished_at:bigint is_final:boolean
+            result:text output:text error:text traceback:text}
         CROSS JOIN {queue} AS q WHERE q.id = r.id + 0
     """
     tx.run(record, rows=endings.records, host=host)
@@ -99,7 +99,7 @@ def recover(tx: Transaction, process: str, host: str, defaults: Defaults) -> Non
     """Let others have what a dead process was running. Each such run is charged with a crash."""
     statement = """
         SELECT id, job, reason, lane, timing, attempt, failures, crashes + 1, claimed_at, recorded
-            FROM {queue}
+        FROM {queue}
         WHERE process = :process AND NOT EXISTS (SELECT 1 FROM {workers} WHERE id = :process) {skip_locked}
     """
     endings, held = no_endings(), tx.all(statement, process=process)
@@ -137,7 +137,7 @@ def holders(tx: Transaction) -> list[str]:
             SELECT min(process) FROM {queue} WHERE process IS NOT NULL
             UNION ALL
             SELECT (SELECT min(process) FROM {queue} WHERE process > holders.process) FROM holders
-                WHERE process IS NOT NULL
+            WHERE process IS NOT NULL
         )
         SELECT process FROM holders WHERE process IS NOT NULL
     """
@@ -166,10 +166,11 @@ def retake(tx: Transaction, me: str, attempts: Mapping[int, int]) -> list[tuple[
     statement = """
         UPDATE {queue} AS q SET process = :me, crashes = CASE WHEN crashes > 0 THEN crashes - 1 ELSE 0 END
         FROM {rows id:bigint attempt:integer}
-        WHERE q.id = r.id AND q.attempt = r.attempt + 1 AND q.process IS NULL AND q.stage = 0
-            AND NOT q.recorded
-        AND (SELECT outcome FROM {runs} WHERE run = r.id AND attempt = r.attempt ORDER BY id DESC
-            LIMIT 1) = 'abandoned'
+        WHERE q.id = r.id AND q.attempt = r.attempt + 1
+            AND q.process IS NULL AND q.stage = 0 AND NOT q.recorded
+            AND (
+                SELECT outcome FROM {runs} WHERE run = r.id AND attempt = r.attempt ORDER BY id DESC LIMIT 1
+            ) = 'abandoned'
         RETURNING %s
     """ % ("q.id, q.attempt" if tx.is_postgres else "id, attempt")
     return tx.all(statement, me=me, rows=list(attempts.items())) if attempts else []
@@ -186,17 +187,21 @@ def save_output(tx: Transaction, me: str, outputs: Mapping[int, str | None]) -> 
 def _put_back(tx: Transaction, returns: Sequence[Return]) -> None:
     statement = """
         UPDATE {queue} AS q SET
-            process = NULL, output = NULL, lane = r.lane, attempt = r.attempt, failures = r.failures,
-                crashes = r.crashes,
-            run_at = coalesce(:now + r.wait, q.run_at), late = q.late AND NOT r.is_notice,
-            recorded = q.recorded OR r.is_notice, paused = q.paused AND NOT r.is_notice,
-            stage = CASE WHEN NOT r.is_notice AND q.turn > 'l' AND (NOT r.keeps_turn OR (q.paused
-                AND r.attempt > 1)) THEN 1 ELSE 0 END,
+            process = NULL, output = NULL, lane = r.lane,
+            attempt = r.attempt, failures = r.failures, crashes = r.crashes,
+            run_at = coalesce(:now + r.wait, q.run_at),
+            late = q.late AND NOT r.is_notice,
+            recorded = q.recorded OR r.is_notice,
+            paused = q.paused AND NOT r.is_notice,
+            stage = CASE
+                WHEN NOT r.is_notice AND q.turn > 'l' AND (NOT r.keeps_turn OR (q.paused AND r.attempt > 1))
+                THEN 1 ELSE 0
+            END,
             schedule = CASE WHEN r.is_notice AND q.schedule IS NOT NULL THEN 0 ELSE q.schedule END,
-            turn = CASE WHEN NOT r.is_notice THEN q.turn END, key = CASE WHEN NOT r.is_notice THEN q.key END
-        FROM {rows id:bigint lane:text attempt:integer failures:integer crashes:integer wait:bigint
-            keeps_turn:boolean
-                   is_notice:boolean}
+            turn = CASE WHEN NOT r.is_notice THEN q.turn END,
+            key = CASE WHEN NOT r.is_notice THEN q.key END
+        FROM {rows id:bigint lane:text attempt:integer failures:integer crashes:integer
+            wait:bigint keeps_turn:boolean is_notice:boolean}
         WHERE q.id = r.id
     """
     tx.run(statement, rows=returns, now=tx.now)

@@ -45,8 +45,8 @@ CREATE INDEX {name queue_running} ON {queue} (process) WHERE process IS NOT NULL
 CREATE INDEX {name queue_job} ON {queue} (job, stage) WHERE reason <> 'enqueue';
 CREATE UNIQUE INDEX {name queue_key} ON {queue} (job, key) WHERE key IS NOT NULL;
 CREATE INDEX {name queue_early} ON {queue} (run_at) WHERE stage = 1 AND {unpaused};
-CREATE INDEX {name queue_behind} ON {queue} (turn, (reason = 'backfill'), run_at, id) WHERE stage = 2
-    AND {unpaused};
+CREATE INDEX {name queue_behind} ON {queue} (turn, (reason = 'backfill'), run_at, id)
+    WHERE stage = 2 AND {unpaused};
 CREATE INDEX {name queue_locks} ON {queue} (turn) WHERE stage = 0 AND turn > 'l';
 CREATE INDEX {name queue_paused} ON {queue} (id) WHERE paused AND attempt > 1;
 CREATE INDEX {name queue_cancel} ON {queue} (id) WHERE cancel IS NOT NULL;
@@ -98,12 +98,24 @@ _POSTGRES_SETTINGS = """
 ALTER TABLE {queue} SET (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 20000)
 """
 _DOWN = """
-DROP TABLE {queue}; DROP TABLE {workers}; DROP TABLE {declarations}; DROP TABLE {tasks}; DROP TABLE
-{retention}; DROP TABLE {failures}; DROP TABLE {notes}; DROP INDEX {index runs_run}; DROP INDEX {index
-runs_finished}; DROP INDEX {index runs_outcome}; DROP INDEX {index runs_job_outcome};
-ALTER TABLE {jobs} DROP COLUMN schedule; ALTER TABLE {runs}
-DROP COLUMN run; ALTER TABLE {runs} DROP COLUMN reason; ALTER TABLE {runs} DROP COLUMN is_final; ALTER TABLE
-{runs} DROP COLUMN timing; ALTER TABLE {runs} DROP COLUMN payload; ALTER TABLE {runs} DROP COLUMN traceback;
+DROP TABLE {queue};
+DROP TABLE {workers};
+DROP TABLE {declarations};
+DROP TABLE {tasks};
+DROP TABLE {retention};
+DROP TABLE {failures};
+DROP TABLE {notes};
+DROP INDEX {index runs_run};
+DROP INDEX {index runs_finished};
+DROP INDEX {index runs_outcome};
+DROP INDEX {index runs_job_outcome};
+ALTER TABLE {jobs} DROP COLUMN schedule;
+ALTER TABLE {runs} DROP COLUMN run;
+ALTER TABLE {runs} DROP COLUMN reason;
+ALTER TABLE {runs} DROP COLUMN is_final;
+ALTER TABLE {runs} DROP COLUMN timing;
+ALTER TABLE {runs} DROP COLUMN payload;
+ALTER TABLE {runs} DROP COLUMN traceback;
 ALTER TABLE {runs} DROP COLUMN output
 """
 

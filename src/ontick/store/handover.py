@@ -37,8 +37,8 @@ def take_over(tx: Transaction) -> None:
         UPDATE {runs} AS r SET run = -t.first, is_final = (r.id = t.last) FROM (
             SELECT job, scheduled_at, min(id) AS first, max(id) AS last FROM {runs}
             WHERE outcome NOT IN ('missed', 'overlapped') GROUP BY job, scheduled_at HAVING max(attempt) > 1
-        ) AS t WHERE r.job = t.job AND r.scheduled_at = t.scheduled_at
-            AND r.outcome NOT IN ('missed', 'overlapped')
+        ) AS t
+        WHERE r.job = t.job AND r.scheduled_at = t.scheduled_at AND r.outcome NOT IN ('missed', 'overlapped')
     """
     tx.run(share_ids)
     _copy_claims(tx)
@@ -52,8 +52,9 @@ def drain(tx: Transaction) -> None:
     if not tx.try_turn("handover"):
         return
     dead = """
-        DELETE FROM {processes} WHERE id {any} (SELECT id FROM {processes}
-            WHERE expires_at < :now {skip_locked}) {end}
+        DELETE FROM {processes} WHERE id {any} (
+            SELECT id FROM {processes} WHERE expires_at < :now {skip_locked}
+        ) {end}
         RETURNING id, host
     """
     for process, host in tx.all(dead, now=tx.now):
@@ -75,8 +76,8 @@ def drain(tx: Transaction) -> None:
     held = set(map(_key_of, tx.column("SELECT id FROM {claims}")))
     ended = endings.no_endings()
     stand_ins = """
-        SELECT id, key, job, scheduled_at, lane, timing, attempt, failures, crashes FROM {queue} WHERE process
-        = :old
+        SELECT id, key, job, scheduled_at, lane, timing, attempt, failures, crashes
+        FROM {queue} WHERE process = :old
     """
     for id, key, job, at, lane, timing, attempt, failures, crashes in tx.all(stand_ins, old=OLD):
         if key in waiting:
@@ -178,11 +179,11 @@ def _copy_claims(tx: Transaction) -> None:
         if attempt > 1:
             _link_history(tx, id, name, at, is_over=False)
     statement = """
-        UPDATE {queue} AS q SET attempt = r.attempt, failures = r.failures, crashes = r.crashes,
-            process = r.process,
-            key = r.key, claimed_at = r.claimed_at, cancel = r.cancel
-        FROM {rows id:bigint attempt:integer failures:integer crashes:integer process:text key:text
-            claimed_at:bigint cancel:text}
+        UPDATE {queue} AS q SET
+            attempt = r.attempt, failures = r.failures, crashes = r.crashes,
+            process = r.process, key = r.key, claimed_at = r.claimed_at, cancel = r.cancel
+        FROM {rows id:bigint attempt:integer failures:integer crashes:integer
+            process:text key:text claimed_at:bigint cancel:text}
         WHERE q.id = r.id
     """
     tx.run(statement, rows=progress)
@@ -194,8 +195,8 @@ _OF_TICK = "job = :job AND scheduled_at = :at AND outcome || '' NOT IN ('missed'
 
 def _link_history(tx: Transaction, id: int, job: str, at: int, *, is_over: bool) -> None:
     statement = f"""
-        UPDATE {{runs}} SET run = :id, is_final = (:is_over AND id = (SELECT max(id) FROM {{runs}}
-            WHERE {_OF_TICK}))
+        UPDATE {{runs}}
+        SET run = :id, is_final = (:is_over AND id = (SELECT max(id) FROM {{runs}} WHERE {_OF_TICK}))
         WHERE {_OF_TICK} AND reason IS NULL
     """
     tx.run(statement, id=id, job=job, at=at, is_over=is_over)

@@ -36,20 +36,21 @@ class Skipped(NamedTuple):
 
 _COLUMNS = """
     id, run, job, reason, scheduled_at, last_scheduled_at, attempt, host, started_at, finished_at, outcome,
-    is_final, result, payload, error, traceback, output, coalesce(timing, (SELECT timing FROM {jobs} WHERE
-    name = job))
+    is_final, result, payload, error, traceback, output,
+    coalesce(timing, (SELECT timing FROM {jobs} WHERE name = job))
 """
 
 
 def skip(tx: Transaction, skipped: Sequence[Skipped], host: str) -> list[Run]:
     """Record these, to be reported once the transaction is committed."""
     statement = """
-        INSERT INTO {runs}
-            (job, outcome, scheduled_at, last_scheduled_at, timing, reason, payload, run, attempt,
-            finished_at, host)
-        SELECT r.*, :now, :host FROM {rows job:text outcome:text first:bigint last:bigint timing:text
-            reason:text
-                                          payload:text run:bigint attempt:integer}
+        INSERT INTO {runs} (
+            job, outcome, scheduled_at, last_scheduled_at, timing, reason, payload, run, attempt,
+            finished_at, host
+        )
+        SELECT r.*, :now, :host
+        FROM {rows job:text outcome:text first:bigint last:bigint timing:text reason:text
+            payload:text run:bigint attempt:integer}
         RETURNING id
     """
     ids = sorted(tx.column(statement, rows=skipped, now=tx.now, host=host)) if skipped else []

@@ -39,11 +39,12 @@ MINE = """
 # Whether some live process can run a job. Each of `served` is a process or a need, a tab, and a queue or
 # nothing.
 _SERVED = """
-    CASE WHEN config IS NOT NULL THEN need || :tab {in served:text}
-        OR need || :tab || queue {in served:text} ELSE (
+    CASE WHEN config IS NOT NULL
+    THEN need || :tab {in served:text} OR need || :tab || queue {in served:text}
+    ELSE (
         SELECT 1 FROM {declarations} AS d
-        WHERE d.job = j.name AND (d.process || :tab {in served:text}
-            OR d.process || :tab || j.queue {in served:text})
+        WHERE d.job = j.name
+            AND (d.process || :tab {in served:text} OR d.process || :tab || j.queue {in served:text})
         LIMIT 1
     ) IS NOT NULL END
 """

@@ -50,8 +50,8 @@ def renew(tx: Transaction, me: Process) -> bool:
     """Extend a lease, and hold its row until the commit. False if it had to be taken out anew."""
     values = me._asdict() | {"profile": json.dumps(me.profile._asdict())}
     statement = """
-        UPDATE {workers} SET profile = :profile, seen_at = :seen_at, expires_at = :expires_at,
-            running = :running
+        UPDATE {workers}
+        SET profile = :profile, seen_at = :seen_at, expires_at = :expires_at, running = :running
         WHERE id = :id RETURNING 1
     """
     if tx.value(statement, **values):
@@ -66,8 +66,9 @@ def renew(tx: Transaction, me: Process) -> bool:
 def remove_expired(tx: Transaction) -> dict[str, str]:
     """Remove the processes whose leases have run out, and return their hosts. A locked one is renewing."""
     statement = """
-        DELETE FROM {workers} WHERE id {any} (SELECT id FROM {workers}
-            WHERE expires_at < :now {skip_locked}) {end}
+        DELETE FROM {workers} WHERE id {any} (
+            SELECT id FROM {workers} WHERE expires_at < :now {skip_locked}
+        ) {end}
         RETURNING id, host
     """
     return dict(tx.all(statement, now=tx.now))

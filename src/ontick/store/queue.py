@@ -54,8 +54,9 @@ class Claim(NamedTuple):
 # index.
 LANES = """
     WITH RECURSIVE lanes(lane, run_at, job) AS (
-        SELECT * FROM (SELECT lane, run_at, job FROM {queue} WHERE {ready} ORDER BY lane, run_at
-            LIMIT 1) AS first
+        SELECT * FROM (
+            SELECT lane, run_at, job FROM {queue} WHERE {ready} ORDER BY lane, run_at LIMIT 1
+        ) AS first
         UNION ALL
         SELECT q.lane, q.run_at, q.job FROM lanes JOIN {queue} AS q ON q.id = (
             SELECT id FROM {queue} WHERE {ready} AND lane > lanes.lane ORDER BY lane, run_at LIMIT 1
@@ -82,12 +83,13 @@ _LISTED = """
 
 def add(tx: Transaction, runs: Sequence[NewRun]) -> list[int]:
     statement = """
-        INSERT INTO {queue}
-            (job, reason, lane, stage, turn, scheduled_at, run_at, timing, config, payload, schedule, late,
-            paused)
-        SELECT * FROM {rows job:text reason:text lane:text stage:smallint turn:text scheduled_at:bigint
-            run_at:bigint
-                            timing:text config:text payload:text schedule:bigint late:boolean paused:boolean}
+        INSERT INTO {queue} (
+            job, reason, lane, stage, turn, scheduled_at, run_at,
+            timing, config, payload, schedule, late, paused
+        )
+        SELECT *
+        FROM {rows job:text reason:text lane:text stage:smallint turn:text scheduled_at:bigint run_at:bigint
+            timing:text config:text payload:text schedule:bigint late:boolean paused:boolean}
         RETURNING id
     """
     return sorted(tx.column(statement, rows=runs)) if runs else []
@@ -138,7 +140,7 @@ def claim(
         UPDATE {{queue}} SET process = :me, claimed_at = :now WHERE id {{any}} (
             SELECT id FROM found ORDER BY run_at, id LIMIT (
                 SELECT (count(*) + (:sharers - 1) * (1 + count(*) FILTER (WHERE run_at < :left))) / :sharers
-                    FROM found
+                FROM found
             )
         ) {{end}}
         RETURNING {", ".join(Claim._fields)}
@@ -166,8 +168,9 @@ def load_of(tx: Transaction, names: Collection[str]) -> dict[str, tuple[int, int
     """
     statement = """
         SELECT job, count(*), count(*) FILTER (WHERE reason <> 'backfill'), count(*) FILTER (WHERE late)
-        FROM {queue} WHERE reason <> 'enqueue' AND job {in names:text} AND NOT (recorded
-            AND process IS NULL) GROUP BY job
+        FROM {queue}
+        WHERE reason <> 'enqueue' AND job {in names:text} AND NOT (recorded AND process IS NULL)
+        GROUP BY job
     """
     return {job: (all, counted, late) for job, all, counted, late in tx.all(statement, names=names)}
 
@@ -180,9 +183,11 @@ def of_job(tx: Transaction, name: str) -> list[tuple[int, int]]:
 def set_paused(tx: Transaction, name: str, paused: bool) -> None:
     """A retry that is held back lets go of its lock. Running rows are marked too, as they may fail."""
     statement = """
-        UPDATE {queue} SET paused = :paused,
-            stage = CASE WHEN :paused AND attempt > 1 AND process IS NULL AND turn > 'l'
-                THEN 1 ELSE stage END,
+        UPDATE {queue} SET
+            paused = :paused,
+            stage = CASE
+                WHEN :paused AND attempt > 1 AND process IS NULL AND turn > 'l' THEN 1 ELSE stage
+            END,
             run_at = CASE WHEN paused AND run_at < :now THEN :now ELSE run_at END
         WHERE reason <> 'enqueue' AND job = :name
     """
@@ -193,7 +198,7 @@ def cancel(tx: Transaction, ids: Collection[int], host: str, *, lets_ticks_end: 
     """End runs for good. A running one is marked, for its process to see. Returns how many there were."""
     statement = """
         UPDATE {queue} SET cancel = CASE WHEN cancel = 'now' THEN cancel ELSE :how END
-            WHERE id {in ids:bigint} RETURNING 1
+        WHERE id {in ids:bigint} RETURNING 1
     """
     found = tx.all(statement, ids=ids, how="later" if lets_ticks_end else "now") if ids else []
     if found:
@@ -272,8 +277,8 @@ def by_key(tx: Transaction, task: str, key: str, zone: tzinfo) -> list[Run]:
 def latest_running(tx: Transaction, name: str, *, other_than: str = "") -> int | None:
     """The scheduled time of the job's run that was claimed last."""
     statement = """
-        SELECT scheduled_at FROM {queue} WHERE reason <> 'enqueue' AND job = :name AND stage = 0
-            AND process <> :me
+        SELECT scheduled_at FROM {queue}
+        WHERE reason <> 'enqueue' AND job = :name AND stage = 0 AND process <> :me
         ORDER BY claimed_at DESC LIMIT 1
     """
     return tx.value(statement, name=name, me=other_than)  # type: ignore[no-any-return]

@@ -176,8 +176,8 @@ def _forget(tx: Transaction, names: Collection[str]) -> None:
         tx.run("DELETE FROM {failures} WHERE job {in names:text}", names=empty)
         statement = """
             DELETE FROM {retention} AS t WHERE job {in names:text}
-            AND (SELECT 1 FROM {jobs} WHERE name = t.job) IS NULL AND (SELECT 1 FROM {tasks}
-                WHERE name = t.job) IS NULL
+            AND (SELECT 1 FROM {jobs} WHERE name = t.job) IS NULL
+            AND (SELECT 1 FROM {tasks} WHERE name = t.job) IS NULL
         """
         tx.run(statement, names=empty)
 

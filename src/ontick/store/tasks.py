@@ -82,7 +82,7 @@ def _sort_jobs(tx: Transaction, task: str, defaults: Options) -> None:
                 moved.append((name, policy.queue, policy.priority))
     statement = """
         UPDATE {jobs} AS j SET queue = r.queue, priority = r.priority
-            FROM {rows name:text queue:text priority:integer}
+        FROM {rows name:text queue:text priority:integer}
         WHERE j.name = r.name
     """
     tx.run(statement, rows=moved)
@@ -96,8 +96,8 @@ def _sort_runs(tx: Transaction, task: str, defaults: Options) -> None:
     statement = """
         UPDATE {queue} SET lane = :new_lane, turn = :new_turn,
             stage = CASE WHEN coalesce(turn, '') = coalesce(:new_turn, '') THEN stage ELSE :stage END
-        WHERE process IS NULL AND job = :task AND reason = 'enqueue' AND NOT recorded AND lane = :lane
-            AND timing = :timing
+        WHERE process IS NULL AND job = :task AND reason = 'enqueue' AND NOT recorded
+            AND lane = :lane AND timing = :timing
     """
     for lane, timing, turn in tx.all(kinds, task=task):
         with suppress(CronError):

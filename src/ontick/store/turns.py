@@ -28,12 +28,13 @@ NEXT_IN_TURN = """
     ) AS id
     FROM turns
     WHERE turn IS NOT NULL AND CASE
-        WHEN turn > 'l' THEN (SELECT 1 FROM {queue} WHERE stage = 0 AND turn > 'l' AND turn = turns.turn
-            LIMIT 1)
+        WHEN turn > 'l' THEN (
+            SELECT 1 FROM {queue} WHERE stage = 0 AND turn > 'l' AND turn = turns.turn LIMIT 1
+        )
         ELSE (
             SELECT 1 FROM {queue}
             WHERE reason <> 'enqueue' AND job = substr(turns.turn, 5) AND stage = 0 AND turn = turns.turn
-                LIMIT 1
+            LIMIT 1
         )
     END IS NULL
 """
@@ -65,8 +66,8 @@ def advance(tx: Transaction) -> bool:
     tx.run(come_due, now=tx.now, limit=5 * _AT_ONCE)
     promote = f"""
         UPDATE {{queue}} SET stage = 0, run_at = :now WHERE id {{any}} (
-            SELECT id FROM {{queue}} WHERE stage = 2 AND id {{any}} ({NEXT_IN_TURN}
-                LIMIT :limit) {{end}} {{skip_locked}}
+            SELECT id FROM {{queue}}
+            WHERE stage = 2 AND id {{any}} ({NEXT_IN_TURN} LIMIT :limit) {{end}} {{skip_locked}}
         ) {{end}}
     """
     tx.run(promote, now=tx.now, limit=_AT_ONCE)
