@@ -1,7 +1,8 @@
-"""Checks of the plain values that users pass. Each takes the value, and its name for the error."""
+"""Checks of the values that users pass. One that refuses a value also takes its name, for the error."""
 
 import os
 import re
+import sys
 from contextlib import suppress
 from datetime import date, datetime, time
 
@@ -31,6 +32,12 @@ def one_of(value: object, name: str, choices: tuple[str, ...]) -> str:
         listed = ", ".join(repr(str(choice)) for choice in choices)
         raise CronError(f"{name} must be one of {listed}, not {value!r}{did_you_mean(str(value), choices)}")
     return str(value)
+
+
+def is_a(value: object, dotted_name: str) -> bool:
+    """`isinstance` without an import: whoever has such an object has already loaded its module."""
+    module, _, name = dotted_name.rpartition(".")
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def namespace_or_default(value: object) -> str | None:

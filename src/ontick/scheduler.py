@@ -14,7 +14,7 @@ from ontick.config.builder import Builder
 from ontick.config.job_config import JobConfig
 from ontick.config.providers import ConfigProvider
 from ontick.durations import Duration, is_duration, to_seconds
-from ontick.errors import CronError, unknown_job
+from ontick.errors import CronError
 from ontick.interpreter.call_context import may_block, running_loop, signal_safe
 from ontick.interpreter.lock import LOCK
 from ontick.job import CronJob, declare, handle_for
@@ -705,9 +705,7 @@ class Scheduler:
     def _info(self, name: str) -> JobInfo:
         for info in self._parts.ledger.jobs(JobQuery(name)):
             return info
-        raise unknown_job(
-            name, [each for each, member in self._jobs.members.items() if not member.spec.config]
-        )
+        raise self._jobs.unknown(name)
 
     def _handle(self, name: str, info: JobInfo | None = None) -> CronJob:
         if not self._parts.has_store:

@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from ontick import clock
-from ontick.errors import CronError, UnknownJobError
+from ontick.errors import CronError, UnknownJobError, unknown_job
 from ontick.interpreter.call_context import interrupted, refuse_trio, running_loop
 from ontick.interpreter.lock import LOCK, is_mid_change, lock_freed_by_fork, notice_fork
 from ontick.runtime.backend import Backend
@@ -91,6 +91,10 @@ class JobSet:
         if label not in self._members:
             return label
         return next(name for number in self._numbers if (name := f"{label}-{number}") not in self._members)
+
+    def unknown(self, name: str) -> UnknownJobError:
+        """The error for a name that no job has, with a suggestion from those declared in code."""
+        return unknown_job(name, [each for each, member in self._members.items() if not member.spec.config])
 
     def check(self, spec: JobSpec) -> None:
         """Refuse a job that could never run."""

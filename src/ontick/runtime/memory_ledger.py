@@ -7,7 +7,7 @@ from itertools import dropwhile, islice
 from math import inf
 from threading import Lock
 
-from ontick.errors import CronError, UnknownRunError, unknown_job
+from ontick.errors import CronError, UnknownRunError
 from ontick.interpreter.lock import LOCK
 from ontick.monitoring import problems
 from ontick.monitoring.problems import Problem
@@ -229,9 +229,7 @@ class MemoryLedger:
 
     def _known(self, name: str) -> Member:
         if name not in self._members:
-            raise unknown_job(
-                name, [each for each, member in self._members.items() if not member.spec.config]
-            )
+            raise self._jobs.unknown(name)
         return self._members[name]
 
     def _runnable(self, name: str) -> Member:
@@ -320,7 +318,7 @@ class MemoryLedger:
         waits_for = {
             "held": "its scheduler to start" if self._backend.started_at is None else "its job to be resumed",
             "delayed": "its time" if run.number == 1 else "its retry",
-            "behind": rules.describe_turn(run.work.policy),
+            "behind": rules.describe_turn(run.work.policy.lock),
             "parked": "its concurrency limit",
         }.get(run.phase, "a worker")
         return Run(run.record()._replace(waits_for=waits_for, starts=self._backend.starts.get(run)))

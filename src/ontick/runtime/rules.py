@@ -53,5 +53,6 @@ def may_rerun(policy: Policy, crashes: int) -> bool:
     return policy.on_crash == "rerun" and crashes < MOST_CRASHES
 
 
-def describe_turn(policy: Policy) -> str:
-    return "an earlier run of its job" if policy.lock is None else f"the lock {policy.lock!r}"
+def describe_turn(lock: str | None) -> str:
+    """What a run that lacks its turn is waiting for."""
+    return "an earlier run of its job" if lock is None else f"the lock {lock!r}"

@@ -1,6 +1,5 @@
 """The store's own connections and transactions, on PostgreSQL or SQLite."""
 
-import selectors
 import sqlite3
 import threading
 import time
@@ -21,6 +20,7 @@ from ontick.masking import mask
 from ontick.store.deadline import Deadline
 from ontick.store.engines import ISOLATION, PATIENCE, Source, engine_for
 from ontick.store.sql import Dialect, Place, StoreError, Transaction, channel_of
+from ontick.store.wakeup import readable
 
 # "single" is for statements that each stand alone, which saves two round trips. "schema" may take an hour.
 # "read" sees one moment, so that a run that moves on meanwhile is seen neither twice nor not at all.
@@ -289,12 +289,7 @@ class Database:
 
 def _has_news(connection: Any) -> bool:
     """Whether the server has written to an idle connection, as it does before closing it."""
-
-    if not hasattr(connection, "fileno"):
-        return False
-    with getattr(selectors, "PollSelector", selectors.SelectSelector)() as selector:
-        selector.register(connection.fileno(), selectors.EVENT_READ)
-        return bool(selector.select(0))
+    return hasattr(connection, "fileno") and bool(readable([connection.fileno()], 0))
 
 
 # SQLite keeps track of its file locks within the process, so a child must not inherit an open connection,

@@ -1,8 +1,6 @@
 """Turning a locked job's ticks into runs in the queue, or into a record of why they will not run."""
 
-import json
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from ontick.errors import CronError
@@ -11,7 +9,7 @@ from ontick.runtime import rules
 from ontick.runtime.due import Due, jitter, sort_due
 from ontick.runtime.policy import Policy
 from ontick.runtime.spec import Work
-from ontick.store import history, job_rows, lanes, queue, turns
+from ontick.store import configs, history, job_rows, lanes, progress, queue, turns
 from ontick.store.history import Skipped
 from ontick.store.job_rows import JobRow
 from ontick.store.queue import NewRun
@@ -23,22 +21,6 @@ Unreadable: TypeAlias = dict[str, tuple[str, CronError]]  # each such timing, wi
 # Given the time at which a job was due, the time from which its ticks were watched for; None if only the
 # latest was.
 Watched: TypeAlias = Callable[[int], int | None]
-
-# A config with only these keys says nothing that its timing, its need and its payload do not.
-_PLAIN_KEYS = frozenset(
-    [
-        "cron_time",
-        "name",
-        "task",
-        "payload",
-        "time_zone",
-        "utc_offset",
-        "days",
-        "start",
-        "run_on_init",
-        *Policy._fields,
-    ]
-) - {"ping_url"}
 
 
 class Local(NamedTuple):
@@ -125,7 +107,7 @@ class Admission:
             config, payload = None, payload or (work.payload if work else None)
             schedule: int | None = (job.schedule or 0) if reason is Reason.schedule else 0
         else:
-            config, own_payload, group = split_config(job.config)
+            config, own_payload, group = configs.split_config(job.config)
             lane, payload, schedule = lanes.lane_for(policy, job.need, group), payload or own_payload, None
         in_queue, count, late = self._load.get(name, (0, 0, 0))
         makes_up = policy.missed == "run_all"
@@ -189,23 +171,4 @@ def add_by_hand(
     policy = local.defaults.policy(tx, job.need, timing.options)
     admission.add(job, policy, due, reason, is_patient=instants is not None, payload=payload)
     added, skipped = admission.write()
-    return queue.waiting_run(*added[0], tx.now, timing.timeline.zone) if added else skipped[0]
-
-
-@lru_cache(maxsize=1024)
-def split_config(config: str) -> tuple[str | None, str | None, object]:
-    """A registered job's config if its runs need it, its payload, and what its runs are limited with."""
-    try:
-        fields = json.loads(config)
-        tick, payload = fields.get("on_tick"), fields.get("payload")
-        group = fields.get("task") or (
-            tick.get("function") or tick.get("database") if isinstance(tick, dict) else None
-        )
-        is_plain = fields.keys() <= _PLAIN_KEYS and "task" in fields
-        return (
-            None if is_plain else config,
-            json.dumps(payload, separators=(",", ":")) if payload else None,
-            group and str(group),
-        )
-    except (ValueError, AttributeError):  # the run will fail, and say why
-        return config, None, None
+    return progress.waiting_run(*added[0], tx.now, timing.timeline.zone) if added else skipped[0]

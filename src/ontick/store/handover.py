@@ -13,7 +13,7 @@ from ontick.run import Outcome, Reason
 from ontick.runtime import rules
 from ontick.runtime.policy import DEFAULT
 from ontick.runtime.tasks import Tasks
-from ontick.store import due, endings, format_1, job_rows, lanes, queue, turns
+from ontick.store import configs, endings, format_1, job_rows, lanes, queue, turns
 from ontick.store.endings import Return
 from ontick.store.queue import NewRun
 from ontick.store.sql import Transaction
@@ -140,7 +140,7 @@ def _copy_claims(tx: Transaction) -> None:
         with suppress(CronError):
             policy = read_timing(job.timing).policy if job else policy
         config, payload, group = (
-            due.split_config(job.config) if job and job.config else (None, None, lanes.DECLARED)
+            configs.split_config(job.config) if job and job.config else (None, None, lanes.DECLARED)
         )
         lane = lanes.lane_for(policy, job.need if job and job.config else lanes.DECLARED, group)
         turn = turns.turn_of(

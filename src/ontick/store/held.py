@@ -12,7 +12,7 @@ from ontick.runtime.attempt import WAITING, Attempt, Interruption, Occasion
 from ontick.runtime.backend import Parts
 from ontick.runtime.rules import SUSPECT_AFTER
 from ontick.runtime.spec import Work
-from ontick.store import endings, history
+from ontick.store import endings, texts
 from ontick.store.capacity import Capacity
 from ontick.store.due import Unreadable
 from ontick.store.endings import Endings, Record, Return
@@ -68,7 +68,7 @@ class HeldClaims:
     # What its runs call.
 
     def keep_result(self, attempt: Attempt, result: object) -> None:
-        self._results[attempt] = history.result_text(
+        self._results[attempt] = texts.result_text(
             result, is_enqueued=attempt.occasion.reason is Reason.enqueue
         )
 
@@ -365,7 +365,7 @@ class HeldClaims:
         )
 
     def _storable(self, text: str | None) -> str | None:
-        return history.storable(text, any_text=self._store.database.holds_any_text)
+        return texts.storable(text, any_text=self._store.database.holds_any_text)
 
     def _note_pace(self, leaving: Sequence[Attempt]) -> None:
         # A run that is claimed ahead and caught in a crash is taken to have begun, which "skip" would make a

@@ -1,22 +1,18 @@
-"""Finished runs in the database: what is kept of them, and reading them back."""
+"""Finished runs in the database: recording those that never began, and reading them all back."""
 
 import json
-import reprlib
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, tzinfo
 from typing import Any, NamedTuple
 
 from ontick.errors import CronError, RecordedError
-from ontick.json_data import LARGEST_JSON
-from ontick.masking import mask
 from ontick.run import Outcome, Reason, Run, RunRecord, State
 from ontick.runtime.backend import RunQuery
 from ontick.schedule import Timeline
 from ontick.store.sql import News, Transaction, maybe_micros, maybe_seconds, micros
 from ontick.store.timing import read_run
 
-LONGEST_RESULT = 4000  # for a job's run. An enqueued run's result is someone's answer, and may be far longer.
 _DISORDER = 10_000
 
 
@@ -157,37 +153,6 @@ def timeline_in(timing: str | None) -> Timeline | None:
     with suppress(CronError):
         return read_run(timing)[0] if timing else None
     return None
-
-
-def result_text(result: object, *, is_enqueued: bool) -> str:
-    """JSON, or else a short `repr`. This calls users' code, so it belongs in the tick's own thread."""
-    with suppress(BaseException):
-        if to_record := getattr(type(result), "to_record", None):
-            result = to_record(result)
-        text = json.dumps(result)
-        if len(text) <= (LARGEST_JSON if is_enqueued else LONGEST_RESULT):
-            if (masked := mask(text)) != text:
-                json.loads(masked)  # which fails if the secret was a number
-            return masked
-    with suppress(BaseException):
-        return json.dumps(mask(_SHORT.repr(result))[:LONGEST_RESULT])
-    return json.dumps(f"<{type(result).__name__}>")
-
-
-def storable(text: str | None, *, any_text: bool) -> str | None:
-    """Text that the database accepts. One that is not in UTF-8 is only sure to accept ASCII."""
-    if not text:
-        return None
-    return text.replace("\0", "\\0").encode("utf-8" if any_text else "ascii", "backslashreplace").decode()
-
-
-class _Short(reprlib.Repr):
-    def repr_str(self, text: str, level: int) -> str:
-        return super().repr_str(mask(text[:100_000]), level)  # before it is cut, perhaps through a secret
-
-
-_SHORT = _Short()
-_SHORT.maxstring = _SHORT.maxother = 1000
 
 
 def _id_beyond(tx: Transaction, name: str, moment: int, *, is_later: bool) -> int | None:

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
 
+from ontick.checks import is_a
 from ontick.errors import CronError
 from ontick.masking import mask
 from ontick.store.sql import Dialect, Execute, Place, StoreError, Transaction
@@ -33,12 +34,12 @@ def join(given: Any) -> Joined:
     if (
         hasattr(given, "run_sync")
         or hasattr(given, "__aenter__")
-        or _is(given, "sqlalchemy.ext.asyncio", "async_scoped_session")
+        or is_a(given, "sqlalchemy.ext.asyncio.async_scoped_session")
     ):
         raise CronError("that connection is async, so only `await scheduler.aenqueue(...)` can use it")
     if hasattr(given, "get_bind"):  # a SQLAlchemy session
         given = given.connection()
-    if _is(given, "sqlalchemy", "Connection"):
+    if is_a(given, "sqlalchemy.Connection"):
         if not given.in_transaction():
             given.begin()
         return _of_driver(given.connection.dbapi_connection, given.dialect.name, given.dialect.paramstyle)
@@ -48,7 +49,7 @@ def join(given: Any) -> Joined:
         return _of_driver(given.connection, given.vendor, "pyformat")
     if isinstance(given, sqlite3.Connection):
         return _of_driver(given, "sqlite", "named")
-    if _is(given, "psycopg", "Connection") or _is(given, "psycopg2.extensions", "connection"):
+    if is_a(given, "psycopg.Connection") or is_a(given, "psycopg2.extensions.connection"):
         return _of_driver(given, "postgresql", "pyformat")
     raise CronError(f"connection must be {_KINDS}, not {type(given).__name__}")
 
@@ -57,19 +58,19 @@ async def with_async(given: Any, action: Callable[[object], Result]) -> Result:
     """Call `action` with a connection that `join` takes, without blocking the event loop."""
     import asyncio
 
-    if _is(given, "sqlalchemy.ext.asyncio", "async_scoped_session"):
+    if is_a(given, "sqlalchemy.ext.asyncio.async_scoped_session"):
         given = given()
     if hasattr(given, "run_sync"):
         result: Result = await given.run_sync(action)
         return result
-    if hasattr(type(given), "ensure_connection") or _is(given, "django.utils.connection", "ConnectionProxy"):
+    if hasattr(type(given), "ensure_connection") or is_a(given, "django.utils.connection.ConnectionProxy"):
         from asgiref.sync import sync_to_async
 
         return await sync_to_async(action)(given)
-    if not (_is(given, "psycopg", "AsyncConnection") or _is(given, "aiosqlite", "Connection")):
+    if not (is_a(given, "psycopg.AsyncConnection") or is_a(given, "aiosqlite.Connection")):
         raise CronError(f"connection must be the async form of {_KINDS}, not {type(given).__name__}")
     loop, is_awaited = asyncio.get_running_loop(), True
-    is_sqlite = _is(given, "aiosqlite", "Connection")
+    is_sqlite = is_a(given, "aiosqlite.Connection")
 
     async def execute(sql: str, parameters: Any) -> list[Any]:
         if not is_awaited:  # the caller was cancelled, and may be in another transaction by now
@@ -157,16 +158,11 @@ def _of_driver(connection: Any, dialect: str, paramstyle: str) -> Joined:
 def _plain_cursor(connection: Any) -> Any:
     """One that gives tuples, whatever kinds of cursor and row the connection makes."""
     for kind, cursor in (("Connection", "Cursor"), ("AsyncConnection", "AsyncCursor")):
-        if _is(connection, "psycopg", kind):
+        if is_a(connection, f"psycopg.{kind}"):
             psycopg = sys.modules["psycopg"]
             return getattr(psycopg, cursor)(connection, row_factory=psycopg.rows.tuple_row)
-    if _is(connection, "psycopg2.extensions", "connection"):
+    if is_a(connection, "psycopg2.extensions.connection"):
         return connection.cursor(cursor_factory=sys.modules["psycopg2.extensions"].cursor)
     if isinstance(made := connection.cursor(), sqlite3.Cursor):
         made.row_factory = None
     return made
-
-
-def _is(value: object, module: str, name: str) -> bool:
-    """Like `isinstance`, without importing a library that the caller does not use."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))

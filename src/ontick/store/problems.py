@@ -52,7 +52,7 @@ def find(tx: Transaction) -> list[Problem]:
         why = "no process has taken it" if is_served else f"it needs {lanes.explain(need, queue_name)}"
         found.append(problems.overdue(job, due / 1e6, now, why))
     for lane, run_at, job in queue.lane_heads(tx):
-        needed = queue.unserved(lane, everyone, tx.now)
+        needed = processes.unserved(lane, everyone, tx.now)
         if run_at < (long_ago if needed else tx.now - micros(problems.BACKLOG_AFTER)):
             found.append(
                 problems.overdue(

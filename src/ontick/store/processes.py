@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from ontick.store import lanes
 from ontick.store.sql import Transaction
 
 # A process that has not been in touch for this many microseconds was not watching for due ticks meanwhile.
@@ -42,8 +43,13 @@ def live(tx: Transaction) -> list[Process]:
     return [process for process in every(tx) if process.expires_at >= tx.now]
 
 
-def serves(processes: Iterable[Process], need: str, queue: str) -> bool:
-    return any(need in each.profile.needs and each.profile.runs(queue) for each in processes)
+def unserved(lane: str, everyone: Iterable[Process], now: int) -> str | None:
+    """In words, the process that a lane needs, if none such is alive."""
+    _, queue, need, *_ = lanes.read_lane(lane)
+    able = (each.profile for each in everyone if each.expires_at >= now and each.profile.runs(queue))
+    if any(need in (lanes.DECLARED, *profile.needs) for profile in able):
+        return None
+    return lanes.explain(need, queue)
 
 
 def renew(tx: Transaction, me: Process) -> bool:

@@ -1,15 +1,13 @@
-"""The runs that are waiting or running: adding, claiming, cancelling and listing them."""
+"""The runs that are waiting or running: adding, claiming and cancelling them."""
 
 from collections.abc import Collection, Sequence
-from datetime import tzinfo
-from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ontick.run import Outcome, Reason, Run, RunRecord, State
+from ontick.run import Outcome
 from ontick.runtime.backend import Enqueued
-from ontick.store import history, lanes, processes, turns
+from ontick.store import history, processes, turns
 from ontick.store.history import Skipped
-from ontick.store.sql import Transaction, chunks, maybe_micros, maybe_seconds, micros
+from ontick.store.sql import Transaction, chunks, maybe_micros, micros
 
 # How long other processes have to take their share of new runs, after which any may take them all.
 FREE_FOR_ALL = 100_000
@@ -74,10 +72,6 @@ _CLAIMABLE = f"""
         SELECT 1 FROM {{declarations}} AS d WHERE d.job = q.job AND d.process = :me AND {_SUITS}
     ) IS NOT NULL)
     ORDER BY run_at, id LIMIT :limit
-"""
-_LISTED = """
-    id, job, reason, scheduled_at, run_at, claimed_at, attempt, stage, turn, lane, paused, process,
-    timing, payload, output
 """
 
 
@@ -265,15 +259,6 @@ def follow_correction(tx: Transaction, ahead: int) -> None:
     )
 
 
-def by_id(tx: Transaction, id: int, zone: tzinfo) -> list[Run]:
-    return _shown(tx, tx.all(f"SELECT {_LISTED} FROM {{queue}} WHERE id = :id AND NOT recorded", id=id), zone)
-
-
-def by_key(tx: Transaction, task: str, key: str, zone: tzinfo) -> list[Run]:
-    statement = f"SELECT {_LISTED} FROM {{queue}} WHERE job = :task AND key = :key"
-    return _shown(tx, tx.all(statement, task=task, key=key), zone)
-
-
 def latest_running(tx: Transaction, name: str, *, other_than: str = "") -> int | None:
     """The scheduled time of the job's run that was claimed last."""
     statement = """
@@ -282,102 +267,3 @@ def latest_running(tx: Transaction, name: str, *, other_than: str = "") -> int |
         ORDER BY claimed_at DESC LIMIT 1
     """
     return tx.value(statement, name=name, me=other_than)  # type: ignore[no-any-return]
-
-
-def in_progress(tx: Transaction, name: str | None, limit: int, zone: tzinfo) -> list[Run]:
-    """Those that are running, then the soonest of those that wait, from the front of each index."""
-    named = "true" if name is None else "job = :name"
-
-    def first(where: str, order: str, **parameters: object) -> list[Any]:
-        statement = f"SELECT {_LISTED} FROM {{queue}} WHERE {where} AND {named} ORDER BY {order} LIMIT :limit"
-        return tx.all(statement, name=name, limit=limit, **parameters)
-
-    running = first("process IS NOT NULL", "claimed_at, id")
-    waiting = []
-    if len(running) < limit:
-        heads = sorted(lane_heads(tx), key=lambda head: head[1])
-        if name is not None:
-            heads = [head for head in heads if lanes.read_lane(head[0]).need == lanes.need_of_task(name)]
-            waiting += first("reason <> 'enqueue' AND process IS NULL AND NOT recorded", "run_at, id")
-        for lane, *_ in heads[:limit]:
-            waiting += first("{ready} AND lane = :lane AND NOT recorded", "run_at, id", lane=lane)
-        waiting += first("stage = 1 AND {unpaused}", "run_at")
-        waiting += first("stage = 2 AND {unpaused}", "turn, reason = 'backfill', run_at, id")
-        waiting += first("paused AND attempt > 1 AND process IS NULL AND NOT recorded", "id")
-    soonest = sorted(set(map(tuple, waiting)), key=lambda row: (row[4], row[0]))
-    return _shown(tx, [*running, *soonest][:limit], zone)
-
-
-def count_in_progress(tx: Transaction) -> tuple[int, int]:
-    """How many are running, and how many wait. It reads the whole queue."""
-    [(running, waiting)] = tx.all(
-        "SELECT count(process), count(*) FILTER (WHERE process IS NULL AND NOT recorded) FROM {queue}"
-    )
-    return running, waiting
-
-
-def waiting_run(id: int, new: NewRun, now: int, zone: tzinfo) -> Run:
-    """A run that has just been added."""
-    row = (
-        id,
-        new.job,
-        new.reason,
-        new.scheduled_at,
-        new.run_at,
-        None,
-        1,
-        new.stage,
-        new.turn,
-        new.lane,
-        False,
-        None,
-    )
-    return _run((*row, new.timing, new.payload, None), None, now, zone)
-
-
-def _shown(tx: Transaction, rows: Sequence[Any], zone: tzinfo) -> list[Run]:
-    everyone = processes.every(tx) if rows else []
-    return [_run(row, everyone, tx.now, zone) for row in rows]
-
-
-def _run(row: Sequence[Any], everyone: Sequence[processes.Process] | None, now: int, zone: tzinfo) -> Run:
-    id, job, reason, scheduled_at, run_at, claimed_at, attempt, stage, turn, lane, paused, process, *texts = (
-        row
-    )
-    timing, payload, output = texts
-    timeline = history.timeline_in(timing)
-    record = RunRecord(
-        id, job, timeline.zone if timeline else zone, scheduled_at / 1e6, Reason(reason), State.waiting
-    )
-    record = record._replace(attempt=attempt, payload=payload, previous=timeline)
-    if process is not None:
-        host = next(map(attrgetter("host"), (each for each in everyone or () if each.id == process)), "")
-        return Run(
-            record._replace(
-                state=State.running, host=host, started=maybe_seconds(claimed_at), output=output or ""
-            )
-        )
-    if paused and attempt > 1:
-        waits_for = "its job to be resumed"
-    elif run_at > now:
-        return Run(
-            record._replace(waits_for="its time" if attempt == 1 else "its retry", starts=run_at / 1e6)
-        )
-    elif everyone is not None and (needed := unserved(lane, everyone, now)):
-        waits_for = needed
-    elif stage != turns.READY:
-        waits_for = f"the lock {turn[5:]!r}" if turn.startswith("lock:") else "an earlier run of its job"
-    else:
-        waits_for = "a worker"
-    return Run(record._replace(waits_for=waits_for))
-
-
-def unserved(lane: str, everyone: Sequence[processes.Process], now: int) -> str | None:
-    """The process that a lane needs, if none is alive."""
-    _, queue, need, *_ = lanes.read_lane(lane)
-    able = (each.profile for each in everyone if each.expires_at >= now and each.profile.runs(queue))
-    return (
-        None
-        if any(need in (lanes.DECLARED, *profile.needs) for profile in able)
-        else lanes.explain(need, queue)
-    )

@@ -1,6 +1,5 @@
 """`Store`: questions and commands about a database of jobs and runs. It has no thread and runs nothing."""
 
-import json
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -21,6 +20,7 @@ from ontick.runtime.spec import Work
 from ontick.schedule.zones import resolve_zone
 from ontick.store import (
     activity,
+    configs,
     declarations,
     due,
     history,
@@ -31,6 +31,7 @@ from ontick.store import (
     migrations,
     problems,
     processes,
+    progress,
     queue,
     retention,
     tasks,
@@ -107,7 +108,7 @@ class Store:
                     continue
                 following = jobs.due_on_resume(tx, timing, job.last_due) if job.paused else job.next_due
                 state = bool(job.paused), following is not None, has_runs, not is_served
-                load = None if job.config is None else _Config(job.name, job.config, job.timing)
+                load = None if job.config is None else configs.Loader(job.name, job.config, job.timing)
                 infos.append(
                     JobInfo(job.name, timing.cron_time, timing.timeline, policy, *state, load, revision)
                 )
@@ -231,11 +232,11 @@ class Store:
 
     def in_progress(self, name: str | None, limit: int) -> list[Run]:
         with self._transaction("read") as tx:
-            return queue.in_progress(tx, name, limit, self._zone) if _could_match(name) else []
+            return progress.in_progress(tx, name, limit, self._zone) if _could_match(name) else []
 
     def count_in_progress(self) -> tuple[int, int]:
         with self._transaction("read") as tx:
-            return queue.count_in_progress(tx)
+            return progress.count_in_progress(tx)
 
     def history(self, query: RunQuery) -> list[Run]:
         with self._transaction("read") as tx:
@@ -305,7 +306,7 @@ class Store:
 
     def _attempts(self, tx: Transaction, id: str) -> list[Run]:
         # In a write, the queue is read first, or a run that ended in between would be in neither.
-        current = queue.by_id(tx, history.number_of(id) or 0, self._zone)
+        current = progress.by_id(tx, history.number_of(id) or 0, self._zone)
         finished = history.attempts(tx, id, self._zone)
         return finished + [run for run in current if not finished or run.attempt > finished[-1].attempt]
 
@@ -329,7 +330,8 @@ class Store:
     def _enqueue_one(self, tx: Transaction, runs: Enqueued, originally: float | None = None) -> Run:
         lane, turn, options = self._route(tx, runs)
         while not (added := queue.enqueue(tx, runs, lane, turn, options)):
-            for twin in queue.by_key(tx, runs.task, runs.key or "", self._zone):  # unless it has just ended
+            # The key is taken. If its run has ended by now, the next try adds this one.
+            for twin in progress.by_key(tx, runs.task, runs.key or "", self._zone):
                 return twin
         [(id, at)] = added
         scheduled_at = at if originally is None else queue.backdate(tx, id, originally)
@@ -350,31 +352,7 @@ class Store:
             False,
         )
         is_later = runs.delay > 0 or (runs.at is not None and at == micros(runs.at))
-        return queue.waiting_run(id, new, at - is_later, self._zone)
-
-
-class _Config:
-    """Reads a stored config when it is first wanted, with the zone that it runs in."""
-
-    __slots__ = ("_config", "_stored")
-
-    def __init__(self, *stored: str) -> None:
-        self._stored = stored
-        self._config: JobConfig | None = None
-
-    def __call__(self) -> JobConfig:
-        self._config = self._config or read_config(*self._stored)
-        return self._config
-
-
-def read_config(name: str, config: str, timing: str) -> JobConfig:
-    try:
-        options = json.loads(config)
-        if not options.keys() & {"time_zone", "utc_offset"}:
-            options["time_zone"] = read_timing(timing).cron_time.time_zone
-        return JobConfig.from_dict(options | {"name": name})
-    except (ValueError, AttributeError) as error:
-        raise CronError(f"the stored config of job {name!r} cannot be loaded: {error}") from None
+        return progress.waiting_run(id, new, at - is_later, self._zone)
 
 
 def _could_match(*names: object) -> bool:

@@ -50,6 +50,12 @@ def of_lock(lock: str) -> str:
     return f"lock:{lock}"
 
 
+def lock_in(turn: str) -> str | None:
+    """The lock whose turn this is; None for a job's."""
+    kind, _, name = turn.partition(":")
+    return name if kind == "lock" else None
+
+
 def advance(tx: Transaction) -> bool:
     """Give free turns to the runs that are next. False if another process is doing so.
 

@@ -56,7 +56,7 @@ class Upkeep:
         ]
         for lane, run_at, name in queue.lane_heads(tx):
             need = lanes.read_lane(lane).need
-            if run_at < until and (needed := queue.unserved(lane, live, tx.now)):
+            if run_at < until and (needed := processes.unserved(lane, live, tx.now)):
                 orphans.append((name, need, needed, run_at))
             elif run_at < until and need == lanes.DECLARED:
                 declarations.adopt_stranded(tx, queue.declared_at_front(tx, lane, until), local)

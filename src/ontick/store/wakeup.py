@@ -5,6 +5,14 @@ import socket
 from contextlib import suppress
 
 
+def readable(sockets: list[int], seconds: float) -> list[int]:
+    """Those that have something to read within this time. `poll` is the cheapest selector to set up."""
+    with getattr(selectors, "PollSelector", selectors.SelectSelector)() as selector:
+        for each in sockets:
+            selector.register(each, selectors.EVENT_READ)
+        return [key.fd for key, _ in selector.select(seconds)]
+
+
 class Wakeup:
     def __init__(self) -> None:
         self._reader, self._writer = socket.socketpair()
@@ -24,11 +32,9 @@ class Wakeup:
         """Wait until it is rung, or the socket `also` becomes readable."""
         self._is_asleep = True
         if seconds > 0 and not self._is_rung:
-            with getattr(selectors, "PollSelector", selectors.SelectSelector)() as selector:
-                for each in (self._reader, also) if also else (self._reader,):
-                    selector.register(each, selectors.EVENT_READ)
-                if any(key.fileobj is self._reader for key, _ in selector.select(seconds)):
-                    self._reader.recv(1024)
+            own = self._reader.fileno()
+            if own in readable([own, also] if also else [own], seconds):
+                self._reader.recv(1024)
         self._is_asleep = self._is_rung = False
 
     def close(self) -> None:

@@ -9,9 +9,9 @@ from ontick.runtime.policy import Policy, to_policy
 from ontick.runtime.spec import Work
 from ontick.schedule import Timeline
 from ontick.schedule.zones import resolve_zone
-from ontick.store import due, lanes
+from ontick.store import lanes
+from ontick.store.configs import read_config, split_config
 from ontick.store.queue import Claim
-from ontick.store.store import read_config
 from ontick.store.timing import read_run
 
 
@@ -79,7 +79,7 @@ class Works:
         if lanes.task_in(need):
             return self._of_task(claim.job, need, claim.timing)._replace(load=load)
         timeline, options = read_run(claim.timing)
-        group = due.split_config(claim.config or "")[2]
+        group = split_config(claim.config or "")[2]
         return Work(
             claim.job,
             to_policy(options),

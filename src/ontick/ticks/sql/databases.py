@@ -5,7 +5,6 @@ Every engine's module has `run_at` for a URL, `run_on` for a connection that is 
 SQLAlchemy's pools, so its module has just `run_borrowed`.
 """
 
-import sys
 from collections.abc import Callable
 from contextlib import closing
 from functools import cache, partial
@@ -13,6 +12,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from ontick.checks import is_a
 from ontick.database_url import DatabaseUrl, ParsedUrl, from_sqlalchemy
 from ontick.errors import CronError, did_you_mean
 from ontick.ticks.sql.result import SqlResult
@@ -30,9 +30,9 @@ _CONNECTIONS = {
 def unwrap(database: object) -> object:
     """The pool or engine behind one of its methods, or the text of a SQLAlchemy URL."""
     owner = getattr(database, "__self__", None)
-    if _is_a(owner, "psycopg_pool.ConnectionPool") or _is_a(owner, "sqlalchemy.Engine"):
+    if is_a(owner, "psycopg_pool.ConnectionPool") or is_a(owner, "sqlalchemy.Engine"):
         return owner  # what `pool.getconn` or `engine.connect` gives must be handed back, not closed
-    if _is_a(database, "sqlalchemy.URL"):
+    if is_a(database, "sqlalchemy.URL"):
         return from_sqlalchemy(database)  # type: ignore[arg-type]
     return database
 
@@ -53,9 +53,9 @@ def runner_for(database: object) -> tuple[Runner, str]:
         )
     if engine:
         return _module(engine).Lent(database), description
-    if _is_a(database, "psycopg_pool.ConnectionPool"):
+    if is_a(database, "psycopg_pool.ConnectionPool"):
         return partial(_module("postgresql").run_in_pool, database), description
-    if _is_a(database, "sqlalchemy.Engine"):
+    if is_a(database, "sqlalchemy.Engine"):
         return _SqlAlchemyRunner(database), description
     if callable(database):
         return _FunctionRunner(database), description
@@ -153,15 +153,9 @@ class _SqlAlchemyRunner:
 
 def _engine_of(connection: object) -> str | None:
     for engine, name in _CONNECTIONS.items():
-        if _is_a(connection, name):
+        if is_a(connection, name):
             return engine
     return None
-
-
-def _is_a(thing: object, name: str) -> bool:
-    """`isinstance` without an import: whoever has such an object has already loaded its module."""
-    module, _, attribute = name.partition(".")
-    return isinstance(thing, getattr(sys.modules.get(module), attribute, ()))
 
 
 def _check_engine(engine: str) -> None:
