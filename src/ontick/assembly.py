@@ -51,6 +51,8 @@ class Keeping(NamedTuple):
 
 
 class Assembly:
+    """A scheduler's `jobs`, `ledger` and `registry`. It is the `Owner` that its `CronJob`s know."""
+
     def __init__(
         self, builder: Builder, settings: Settings, keeping: Keeping, provider: ConfigProvider | None
     ) -> None:
@@ -80,11 +82,8 @@ class Assembly:
                 keeping.lease,
                 keeps_output=keeping.keep_output,
             )
-            self.jobs, self.ledger, self.learn_task = (
-                JobSet(backend, settings),
-                backend.store,
-                backend.learn_task,
-            )
+            self.jobs = JobSet(backend, settings)
+            self.ledger, self.learn_task = backend.store, backend.learn_task
             self.registry = StoreRegistry(backend.store, self.jobs)
         if keeping.store is None or provider is not None:
             self.registry = ProviderSync(provider, self.jobs, self.ledger, builder)

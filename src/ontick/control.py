@@ -10,6 +10,8 @@ _SLACK = 4_000  # kept in front of the output until it is read, so that no secre
 
 
 class Control:
+    """One for each attempt, made when it is first needed. Any thread may use it."""
+
     __slots__ = (
         "_hooks",
         "_lock",
@@ -54,6 +56,7 @@ class Control:
     def reprieve(self) -> bool:
         """Take back the request to end, unless the tick has heard of it."""
         with self._lock:
+            # `check` takes no lock. Clearing the flag first keeps a tick from hearing of it as this decides.
             self.is_cancelled = False
             self.is_cancelled = self.was_seen or self.was_hooked
             return not self.is_cancelled

@@ -118,6 +118,7 @@ class CronJob:
         isolate: bool = False,
         ping_url: str | None = None,
     ) -> None:
+        # The arguments that differ from their defaults, by name.
         options = {key: value for key, value in locals().items() if value is not _DEFAULTS.get(key, value)}
         tick = to_callable(on_tick, "on_tick")
         options.setdefault("wait_for_completion", getattr(type(tick), "wait_for_completion", False))

@@ -175,10 +175,8 @@ class Scheduler:
         )
         if self._registry.has(member.name):
             raise CronError(f"job {member.name!r} is registered; change it with register()")
-        start, run_on_init = (
-            flag(given.get("start", True), "start"),
-            flag(given.get("run_on_init"), "run_on_init"),
-        )
+        start = flag(given.get("start", True), "start")
+        run_on_init = flag(given.get("run_on_init"), "run_on_init")
         self._jobs.add(member, replace=replace, start=start, run_on_init=run_on_init)
         return job
 
@@ -455,7 +453,8 @@ class Scheduler:
             payload: Its keyword arguments.
             at: As for `enqueue`.
             key: As for `enqueue`.
-            connection: An async psycopg or SQLAlchemy connection, an async session, or a Django connection.
+            connection: An async psycopg, aiosqlite or SQLAlchemy connection, an async session, or a Django
+                connection.
             **options: As for `enqueue`.
         """
         return await self._parts.ledger.aenqueue(

@@ -44,7 +44,7 @@ class FileProvider(ABC):
         self._seen: _Snapshot | None = None
         self._accepted: _Snapshot | None = None
         self._problem: CronError | None = None
-        self._host_is_unfit = False  # which can be mended with no edit, so the file is tried again
+        self._host_is_unfit = False  # as when a user is missing: no edit mends that, so the file is retried
         self._configs: dict[str, JobConfig] = {}
         self._hints: set[str] = set()
 
@@ -63,11 +63,19 @@ class FileProvider(ABC):
             return list(self._configs.values())
 
     def register_cron_job(self, config: JobConfig) -> str:
-        """Raise `CronError`: a file's jobs are changed by editing it."""
+        """Raise `CronError`: a file's jobs are changed by editing it.
+
+        Args:
+            config: The job that is refused.
+        """
         raise CronError(f"job {config.name!r} cannot be registered: to add or change it, edit {self.path}")
 
     def unregister_cron_job(self, name: str) -> None:
-        """Raise `CronError`: a file's jobs are changed by editing it."""
+        """Raise `CronError`: a file's jobs are changed by editing it.
+
+        Args:
+            name: The job that stays.
+        """
         raise CronError(f"job {name!r} cannot be unregistered: to remove it, edit {self.path}")
 
     def read(self) -> Listing:

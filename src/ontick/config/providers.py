@@ -15,17 +15,29 @@ class ConfigProvider(Protocol):
     """
 
     def register_cron_job(self, config: JobConfig) -> str:
-        """Save the config in place of any with its name, and return that name."""
+        """Save a config in place of any with its name, and return that name.
+
+        Args:
+            config: The job.
+        """
 
     def unregister_cron_job(self, name: str) -> None:
-        """Delete the config with this name."""
+        """Delete a config.
+
+        Args:
+            name: The job.
+        """
 
     def get_configs(self) -> Iterable[JobConfig | Mapping[str, Any]]:
         """Every config. Return mappings to have a faulty one reported while the others run."""
 
 
 class MemoryConfigProvider:
-    """Keeps configs for as long as the process lives."""
+    """A `ConfigProvider` that keeps configs for as long as the process lives.
+
+    Args:
+        configs: The jobs that it starts with.
+    """
 
     is_trusted = True
 
@@ -33,11 +45,22 @@ class MemoryConfigProvider:
         self._configs = {config.name: config for config in configs}
 
     def register_cron_job(self, config: JobConfig) -> str:
+        """Save a config in place of any with its name, and return that name.
+
+        Args:
+            config: The job.
+        """
         self._configs[config.name] = config
         return config.name
 
     def unregister_cron_job(self, name: str) -> None:
+        """Delete a config, if there is one.
+
+        Args:
+            name: The job.
+        """
         self._configs.pop(name, None)
 
     def get_configs(self) -> list[JobConfig]:
+        """Every config."""
         return list(self._configs.values())

@@ -9,8 +9,7 @@ from django.db.migrations.recorder import MigrationRecorder
 from ontick.django.database import is_under_test
 from ontick.django.project import get_scheduler
 from ontick.store import LATEST, db_version, migrate
-
-_TABLES = ("jobs", "queue", "runs", "workers", "declarations", "tasks", "retention", "failures", "notes")
+from ontick.store.sql import DATA_TABLES
 
 
 class MigrateStore(Operation):
@@ -54,7 +53,7 @@ def after_migrate_or_flush(using: str, **details: Any) -> None:
 def empty_store() -> None:
     """Delete every job, run and record of history."""
     with get_scheduler().database.transaction() as tx:
-        for table in _TABLES:
+        for table in DATA_TABLES:
             tx.run(f"DELETE FROM {{{table}}}")
 
 

@@ -7,13 +7,12 @@ from threading import Lock
 from typing import NamedTuple
 
 from ontick.run import Outcome, Run
+from ontick.ticks.function import Call
 
 MOST_SENDERS = 32
 MOST_FOR_A_URL = 100  # beyond this the oldest is dropped, as the latest says how the job is now
 MOST_WAITING = 100_000
 RETRY_AFTER = (1.0, 5.0)
-
-Call = Callable[[], object]
 
 
 class _Ping(NamedTuple):

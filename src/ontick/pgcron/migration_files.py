@@ -9,7 +9,7 @@ from ontick.errors import CronError
 from ontick.pgcron.definition import DIALECT, Definition
 from ontick.pgcron.files import StrPath, read_text
 from ontick.pgcron.replay import Replay, Truth, all_hold, opposite
-from ontick.ticks.sql.script import split
+from ontick.ticks.sql.script import split, unquoted
 
 MAX_BYTES = 64 * 1024 * 1024
 
@@ -114,9 +114,7 @@ def _follow(statement: _Statement, runs: Truth, path: Path, replay: Replay) -> N
 def _follow_block(block: _Statement, runs: Truth, path: Path, replay: Replay) -> None:
     """Follow the body of a DO statement, keeping for each open IF, loop or BEGIN whether it is entered."""
     body = max(re.finditer("'+|$", block.code), key=lambda found: len(found[0]))
-    quoted = block.text[body.start() : body.end()]
-    tag = re.match(r"\$\w*\$", quoted)
-    sql = quoted[tag.end() : -tag.end()] if tag else quoted.lstrip("Ee")[1:-1].replace("''", "'")
+    sql = unquoted(block.text[body.start() : body.end()])
     replay.forget_variables()
     branches = [_Branch(runs, False)]
     for statement in _statements(sql, block.line + block.text.count("\n", 0, body.start())):

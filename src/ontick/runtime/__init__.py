@@ -1,1 +1,1 @@
-"""Running: `CronJob` and the engine that takes each tick from due to finished."""
+"""Running: a job's definition, and the engine that takes each tick from due to finished."""

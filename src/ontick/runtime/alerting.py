@@ -22,9 +22,10 @@ log = logging.getLogger("ontick")
 Result = TypeVar("Result")
 
 LOOK_EVERY = 5.0
-LOOK_AFTER_A_RUN = 0.25  # by when a store has the outcome, and that of the runs that failed with it
-REREAD_EVERY = 60.0  # the book, which a host that has since died may have left with work in it
-REST_PER_LOOK = 20  # times as long as the look took, so that thousands of problems take little from ticks
+LOOK_AFTER_A_RUN = 0.25  # long enough for a store to have the run's outcome, and any that failed with it
+REREAD_EVERY = 60.0  # how often the `AlertBook` is read anyway, as a dead host may have left alerts in it
+# After a look comes a rest this many times as long, so that thousands of problems take little from ticks.
+REST_PER_LOOK = 20
 
 
 class Alerting:
@@ -41,9 +42,8 @@ class Alerting:
         for receiver in receivers:
             # The key is stored, and a URL may hold a weak password, so the hash is a slow one.
             identity = receiver.identity.encode(errors="replace")
-            digest = pbkdf2_hmac("sha256", identity, b"ontick", 50_000 if b"://" in identity else 1).hex()[
-                :32
-            ]
+            rounds = 50_000 if b"://" in identity else 1
+            digest = pbkdf2_hmac("sha256", identity, b"ontick", rounds).hex()[:32]
             twins = sum(each.identity == receiver.identity for each in self.receivers.values())
             self.receivers[f"alerts {digest} {twins}"] = receiver
 
@@ -65,7 +65,8 @@ class _Lookout:
         self._receiver, self._key, self._ledger, self._engine = receiver, key, ledger, engine
         self._note: str | None = None  # the book as this process last saw it
         self._seen: set[tuple[Kind, str]] | None = None  # the problems that were then entered in it
-        self._sent: tuple[Problem, str | None] | None = None  # and why it failed, until that is in the book
+        # The alert that was last sent, and why that failed if it did, until this is entered in the book.
+        self._sent: tuple[Problem, str | None] | None = None
         self._due = self._reread_at = inf
         self._alarm: Alarm | None = None
         self._alarm_at, self._rests_until = inf, -inf

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from ontick.errors import CronError
 from ontick.run import Live, Run
-from ontick.ticks.function import Call, count_parameters
+from ontick.ticks.function import Call, count_parameters, do_nothing
 
 Wrapper: TypeAlias = Callable[..., object] | AbstractContextManager[Any]
 
@@ -27,7 +27,7 @@ class Around:
     async def wait(self, live: Live, tick: Awaitable[object]) -> object:
         run = live.view()
         async with AsyncExitStack() as stack:
-            stack.callback(getattr(tick, "close", bool))  # in case a wrapper fails before it is awaited
+            stack.callback(getattr(tick, "close", do_nothing))  # in case a wrapper fails before it is awaited
             for factory in self.factories:
                 manager = factory(run)
                 if hasattr(manager, "__aenter__"):

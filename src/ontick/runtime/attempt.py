@@ -18,12 +18,12 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
 Phase: TypeAlias = Literal["held", "delayed", "behind", "in line", "parked", "running", "reported", "over"]
-Cause: TypeAlias = Literal[
-    "time limit", "cancel", "shutdown", "lease", "lost"
-]  # "lost" is to another process
+# "lease": this process's lease may have ended. "lost": another process has taken the run over.
+Cause: TypeAlias = Literal["time limit", "cancel", "shutdown", "lease", "lost"]
 
+# Each phase, and those that may follow it.
 CHANGES: dict[Phase, frozenset[Phase]] = {
-    # For a worker. Every run begins here, and from here its source may set it aside.
+    # It waits for a worker. Every run begins here, and from here its source may set it aside.
     "in line": frozenset(["held", "delayed", "behind", "parked", "running", "reported", "over"]),
     "held": frozenset(["in line", "reported"]),  # until its scheduler starts, or its job is resumed
     "delayed": frozenset(["in line", "held", "reported"]),  # until its time, its jitter or its retry
@@ -33,10 +33,11 @@ CHANGES: dict[Phase, frozenset[Phase]] = {
     "reported": frozenset(["over"]),  # it has its outcome; the tick or its handler may still be going
     "over": frozenset(),  # with no outcome if it went back to a store, or belongs to a parent process
 }
+# Looking a change up here checks it, as one that is not allowed is a `KeyError`.
 _NEXT = {phase: {each: each for each in allowed} for phase, allowed in CHANGES.items()}
 WAITING = frozenset(["held", "delayed", "behind", "in line", "parked"])
 _STATES = dict.fromkeys(CHANGES, State.waiting) | {"running": State.running}
-_FINISHED, _SUCCEEDED = State.finished, Outcome.succeeded
+_FINISHED, _SUCCEEDED = State.finished, Outcome.succeeded  # an enum's member is slow to look up
 
 
 class Occasion(NamedTuple):

@@ -40,7 +40,10 @@ class Health(NamedTuple):
 
 
 class Backend(Protocol):
-    """`join`, `save`, `keep` and what `halt` returns may wait. The rest is called under the lock."""
+    """Gives an engine its runs.
+
+    `join`, `save`, `keep` and what `halt` returns may wait. The rest is called under the runtime's lock.
+    """
 
     def bind(self, parts: Parts) -> None:
         """Feed this engine from now on."""
@@ -148,7 +151,10 @@ class ProcessInfo(NamedTuple):
 
 
 class Ledger(Protocol):
-    """Any thread may call it, outside the lock. An unknown name raises `UnknownJobError`."""
+    """Questions and commands about jobs and runs, which `Scheduler` passes on under much the same names.
+
+    Any thread may call it, outside the runtime's lock. An unknown name raises `UnknownJobError`.
+    """
 
     revision: int  # goes up whenever this ledger changes a job, so that readers know what is stale
 

@@ -10,7 +10,8 @@ from ontick.runtime.timer import CORRECTION
 from ontick.schedule import CronTime, Timeline
 
 MOST_OWED = 1000
-LEEWAY = 60.0  # seconds: more than a web request or a wait for the store takes
+# Seconds by which a date may have passed on its way in: more than a web request or a wait for a store takes.
+LEEWAY = 60.0
 
 
 class Due(NamedTuple):

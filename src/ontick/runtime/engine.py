@@ -1,4 +1,4 @@
-"""An engine is one timer and one worker pool. This is its life, and that of the jobs on it."""
+"""An engine is one timer and one worker pool. This starts and stops it, and the jobs on it."""
 
 import atexit
 import time
@@ -25,7 +25,7 @@ from ontick.runtime.member import Member
 from ontick.runtime.reporter import Listener, Reporter
 from ontick.runtime.runner import Runner
 from ontick.runtime.timer import Timer
-from ontick.ticks.function import Call, is_command
+from ontick.ticks.function import Call, do_nothing, is_command
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -46,7 +46,7 @@ class Settings(NamedTuple):
 
 
 class Engine:
-    """Without `settings` it is that of the bare jobs, which keep the process alive."""
+    """Lasts from start to shutdown. One with no `settings` runs bare jobs, and keeps the process alive."""
 
     def __init__(self, backend: Backend, settings: Settings | None = None) -> None:
         self._is_bare = settings is None
@@ -65,7 +65,7 @@ class Engine:
         self.is_halted = False
         self.closed: Future[None] = _promise()
         self._pools = (self.runner.workers, self.runner.cancelling, *self.reporter.pools)
-        self._close_backend: Call = bool
+        self._close_backend: Call = do_nothing
         self._is_in_run = False
         self._completing: dict[Future[None], Member] = {}
         self._in_on_complete: list[int] = []  # the threads that are calling one

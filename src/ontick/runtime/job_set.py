@@ -182,7 +182,7 @@ class JobSet:
         return engine, engine.stop(member)
 
     def redefine(self, member: Member, spec: JobSpec) -> None:
-        """A job that had run out of ticks was never stopped, so it follows its new schedule."""
+        """Give a job a new definition. One that had run out of ticks was never stopped, so it runs again."""
         with self._in_turn():
             is_live = self._has(member) and member not in self._stopped
             if is_live:

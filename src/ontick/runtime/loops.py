@@ -13,6 +13,7 @@ from ontick.interpreter.call_context import running_loop
 from ontick.interpreter.lock import LOCK, in_forked_child
 from ontick.interpreter.threads import spawn
 from ontick.run import CURRENT, Live, Run
+from ontick.ticks.function import do_nothing
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Task
@@ -108,7 +109,8 @@ class LoopBridge:
             self.tasks[task] = False
             try:
                 if error is not None and not task.has_begun:
-                    getattr(task.awaitable, "close", bool)()  # or Python warns that it was never awaited
+                    # Unless it is closed, Python warns that it was never awaited.
+                    getattr(task.awaitable, "close", do_nothing)()
                 task.done(task.run, result, error)
             finally:
                 del self.tasks[task]

@@ -8,7 +8,7 @@ from ontick.runtime.spec import JobSpec
 
 
 class Member:
-    """Only its own methods write it, under the runtime's lock."""
+    """The changing side of a job. Only its own methods write it, under the runtime's lock."""
 
     __slots__ = ("_clock", "handle", "is_active", "last_due", "owes_on_complete", "spec", "state")
 

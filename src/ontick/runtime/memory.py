@@ -25,13 +25,16 @@ from ontick.runtime.policy import Policy
 from ontick.runtime.spec import JobSpec, Work
 from ontick.runtime.timer import CORRECTION_NOTICE
 from ontick.runtime.timetable import Group, Timetable
-from ontick.ticks.function import Call
+from ontick.ticks.function import Call, do_nothing
 
 log = logging.getLogger("ontick")
 
 
 class MemoryBackend:
-    """It outlives its engines, so what waits for a restart is kept. Every method is called under the lock."""
+    """A `Backend`, and the `Source` of its runs. Every method is called under the runtime's lock.
+
+    It outlives its engines, so a run can wait in it for its scheduler's next start.
+    """
 
     is_durable = False
 
@@ -56,7 +59,7 @@ class MemoryBackend:
         self._ids = count(10**15 + int.from_bytes(os.urandom(6)))  # so that no other process has the same
         self.parts = self.timetable = self.started_at = None
 
-    # The backend's side.
+    # As a `Backend`.
 
     def bind(self, parts: Parts) -> None:
         self.parts, self.host = parts, host_name()
@@ -104,13 +107,13 @@ class MemoryBackend:
     def fire(self, member: Member, *, here: bool) -> Call:
         work, job = member.spec.work, member.state
         if not here and work.name in self.paused:
-            return bool
+            return do_nothing
         if here and job.runs and work.policy.wait_for_completion:
             self._skip([self._new(job, work, Occasion(self.now(), Reason.trigger))], Outcome.overlapped)
-            return bool
+            return do_nothing
         ready: list[Attempt] = []
         self.add(job, work, Occasion(self.now(), Reason.trigger), ready=ready if here else None, now_too=True)
-        return partial(self._parts.runner.run_here, ready[0]) if ready else bool
+        return partial(self._parts.runner.run_here, ready[0]) if ready else do_nothing
 
     def learn_task(self, name: str) -> None:
         pass
@@ -134,12 +137,12 @@ class MemoryBackend:
                 "%d waiting runs are kept only in memory, and are lost unless the scheduler is started again"
             )
             self._parts.reporter.in_background(partial(log.warning, message, kept))
-        return bool
+        return do_nothing
 
     def health(self) -> Health:
         return Health()
 
-    # The side that its runs see.
+    # As the `Source` of its runs.
 
     def keep_result(self, attempt: Attempt, result: object) -> None:
         pass
@@ -168,7 +171,7 @@ class MemoryBackend:
     def outlived(self, attempt: Attempt) -> None:
         pass
 
-    # The side that its ledger sees.
+    # For `MemoryLedger`.
 
     def now(self) -> float:
         return (self._parts.timer.clock if self.started_at is not None else clock.current).time()
@@ -397,11 +400,11 @@ class MemoryBackend:
             failed.id, self, failed.job, failed.work, failed.occasion, failed.number + 1, failed.failures
         )
         self._track(retry)
-        if failed in self._stopped:  # since it failed
+        if failed in self._stopped:  # its job was stopped after the retry was decided
             self.cancel([retry])
         else:
             if retry.work.policy.lock is None and retry.id not in self._turn_of and _takes_turns(retry):
-                self._take_turn(retry)  # which it had without asking, and keeps
+                self._take_turn(retry)  # the failed attempt had the turn unrecorded, and the retry keeps it
             self._release_lock(retry)
             self.starts[retry] = self.now() + delay
             self._place(retry, now_too=True)

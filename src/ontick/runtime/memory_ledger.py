@@ -26,18 +26,15 @@ from ontick.runtime.tasks import Tasks
 
 
 class MemoryLedger:
+    """The `Ledger` of a scheduler that has no store."""
+
     revision = 0
 
     def __init__(
         self, backend: MemoryBackend, history: History, jobs: JobSet, tasks: Tasks, zone: tzinfo
     ) -> None:
-        self._backend, self._history, self._jobs, self._tasks, self._zone = (
-            backend,
-            history,
-            jobs,
-            tasks,
-            zone,
-        )
+        self._backend, self._history = backend, history
+        self._jobs, self._tasks, self._zone = jobs, tasks, zone
         self._members: Mapping[str, Member] = jobs.members
         self._notes: dict[str, str | None] = {}
         self._notes_lock = Lock()

@@ -23,9 +23,8 @@ def capture_log_records() -> None:
             and (control := current_control())
             and control.keeps_output
         ):
-            control.write_later(
-                partial(_render, record)
-            )  # by then the application's filters have redacted it
+            # Rendered later, once the application's filters have redacted the record.
+            control.write_later(partial(_render, record))
         return record
 
     logging.setLogRecordFactory(make_and_copy)

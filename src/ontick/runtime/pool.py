@@ -25,7 +25,7 @@ WATCH_EVERY = 0.002
 BUSY_WATCH_EVERY = 0.025  # each thread that computes makes the timer wait longer for the interpreter
 # Items a second at which more workers would only get in each other's way.
 BRISK, BRISK_WHEN_BUSY = 20_000, 1000
-MOST_AT_A_LOOK = 64  # as the timer does nothing else while it starts them
+MOST_AT_A_LOOK = 64  # workers added at once, as the timer does nothing else while it starts them
 IDLE_LIFE = 60.0
 
 
@@ -38,7 +38,9 @@ class _Worker:
 
 
 class Pool(Generic[Item]):
-    """`ceilings` has an entry for each possible worker: the highest priority number that it takes.
+    """Calls `handle` with each item that is submitted, on as few threads as keep the line moving.
+
+    `ceilings` has an entry for each possible worker: the highest priority number that it takes.
 
     Threads that compete for the interpreter only slow each other down, so one worker serves the line until
     it stalls. Then more are roused, twice as many at each look. On a virtual clock there are no threads,

@@ -17,7 +17,7 @@ from ontick.runtime.loops import LoopBridges, LoopTask, TaskCancelled, backgroun
 from ontick.runtime.options import ErrorHandler
 from ontick.runtime.pool import Pool
 from ontick.runtime.timer import Timer
-from ontick.ticks.function import Call, is_awaitable
+from ontick.ticks.function import Call, do_nothing, is_awaitable
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -31,7 +31,7 @@ _BACKGROUND_THREADS = 256
 
 
 class Reporter:
-    """User code may hang, so the timer leaves it to other threads, and listeners have one to themselves."""
+    """Calls users' code, which may hang, on threads other than the timer's. Listeners have their own."""
 
     def __init__(self, timer: Timer, bridges: LoopBridges, listeners: Sequence[Listener]) -> None:
         self.listeners = listeners
@@ -132,7 +132,7 @@ class Reporter:
         callback: Call,
         run: Run | None,
         loop: "AbstractEventLoop | None",
-        then: Call = bool,
+        then: Call = do_nothing,
     ) -> None:
         """Call a user's callback, log what it raises, and call `then` when it has ended."""
         token = CURRENT.set(run) if run else None
@@ -175,14 +175,14 @@ class Reporter:
                 try:
                     result = listener(run)
                 except BaseException as error:
-                    self._called(run.job, "listener", bool, run, None, error)
+                    self._called(run.job, "listener", do_nothing, run, None, error)
                     continue
                 if result is not None and is_awaitable(result):
                     if self._bridges.count() < MOST_UNHEARD:
                         loop = self.loop if isinstance(each, Run) else self.loop_of(each)
-                        self._await(result, run, loop, partial(self._called, run.job, "listener", bool))
+                        self._await(result, run, loop, partial(self._called, run.job, "listener", do_nothing))
                     else:
-                        getattr(result, "close", bool)()
+                        getattr(result, "close", do_nothing)()
                         self._warn_unheard(run)
 
     def _take_unheard(self) -> Iterable[Attempt | Run]:

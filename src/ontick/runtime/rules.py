@@ -8,7 +8,9 @@ MOST_IN_PROGRESS = 100
 CONCURRENCY = 20
 LONGEST_BACKOFF = 3600.0
 MOST_CRASHES = 4
-SUSPECT_AFTER = 2  # crashes. A process runs one suspect at a time, so further crashes are its own.
+# A run that has been in this many crashes is a suspect. A process runs one suspect at a time, so a further
+# crash is charged to no other.
+SUSPECT_AFTER = 2
 
 
 def overlaps(policy: Policy, in_progress: int, owed: int, *, is_owed: bool, was_idle: bool) -> bool:

@@ -27,13 +27,14 @@ from ontick.runtime.reporter import Reporter
 from ontick.runtime.spec import Work
 from ontick.runtime.timer import Timer
 from ontick.runtime.verdict import did_its_work, judge
-from ontick.ticks.function import Call, is_awaitable
+from ontick.ticks.function import Call, do_nothing, is_awaitable
 
 MOST_WORKERS = 512
 MOST_FOR_A_JOB = 50
-# Seconds past its time limit after which a tick is given up as stuck. A command is killed before the second.
+# Seconds past its time limit after which a tick is given up as stuck. The longer wait is for a command or
+# SQL, which is being killed meanwhile.
 STUCK_AFTER, KILLED_AFTER = 3.0, 15.0
-_SUCCEEDED = Outcome.succeeded
+_SUCCEEDED = Outcome.succeeded  # an enum's member is slow to look up
 
 
 class Runner:
@@ -62,7 +63,7 @@ class Runner:
         self._timer, self._time, self._bridges, self._reporter = timer, timer.clock.time, bridges, reporter
         self._around, self._default_limit = around, rules.CONCURRENCY if limits_groups else None
         self._gates = Gates("parked")
-        self._alone: Attempt | None = None
+        self._alone: Attempt | None = None  # a run that began with no other going, and has entered no gate
         self._is_halted = False
         # A coroutine needs no worker, except to count against a set number or keep a virtual clock's order.
         self._begins_on_loop = ceilings is None and timer.clock is SYSTEM
@@ -146,7 +147,10 @@ class Runner:
         self.cancelling.forget()
 
     def _execute(self, attempt: Attempt, here: bool = False, bridge: LoopBridge | None = None) -> None:
-        """`here` is in the thread of `fire_on_tick`, and with `bridge` it is on that loop's."""
+        """Begin an attempt and call its tick.
+
+        This is on a worker; with `here`, in the caller of `fire_on_tick`; with `bridge`, on that event loop.
+        """
         work = attempt.work
         policy = work.policy
         if work.is_coroutine and self._begins_on_loop and not (bridge or here or work.load or policy.isolate):
@@ -301,7 +305,7 @@ class Runner:
                 self._release(attempt)
                 tell = partial(attempt.source.outlived, attempt)
             else:
-                tell = bool
+                tell = do_nothing
         try:
             tell()
         finally:
@@ -320,7 +324,9 @@ class Runner:
             attempt.result = None
         asked_at = attempt.interruption and attempt.interruption.at
         self._conclude(attempt, verdict.outcome, asked_at or self._time(), verdict.error)
-        return bool if verdict.outcome is _SUCCEEDED else self._reporter.complaint(attempt, verdict.error)
+        return (
+            do_nothing if verdict.outcome is _SUCCEEDED else self._reporter.complaint(attempt, verdict.error)
+        )
 
     def _conclude(self, attempt: Attempt, outcome: Outcome, now: float, error: BaseException | None) -> None:
         attempt.conclude(outcome, now)

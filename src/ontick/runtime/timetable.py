@@ -31,7 +31,7 @@ Admit: TypeAlias = Callable[[Collection[tuple[Group, Due]], float], dict[int, Se
 
 
 class Timetable:
-    """Every method is called under the lock."""
+    """Keeps an alarm for each instant at which jobs are due. Every method is called under the lock."""
 
     def __init__(self, timer: Timer, admit: Admit, retire: Callable[[Member], None]) -> None:
         self._timer, self._admit, self._retire = timer, admit, retire

@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias, get_args
 
 from ontick.errors import CronError, did_you_mean
 from ontick.schedule.cron_time import CronTime
+from ontick.schedule.parser import are_fields
 from ontick.schedule.vixie import vixie_cron_time
 
 CrontabDialect: TypeAlias = Literal["cron", "supercronic"]
@@ -35,7 +36,7 @@ def read_schedule(text: str, dialect: CrontabDialect | None, time_zone: str | No
 def has_two_day_rules(text: str) -> bool:
     """Whether cron needs both the date and the weekday where others take either, as in `0 9 */2 * 1`."""
     words = text.split()
-    if len(words) not in (5, 6) or words[0][0] == "@":
+    if not are_fields(words):
         return False
     date, weekday = words[-3], words[-1]
     return "*/" in (date[:2], weekday[:2]) and {"*", "?"}.isdisjoint(f"{date},{weekday}".split(","))

@@ -1,7 +1,7 @@
 """Expressions from crontab files and pg_cron, which combine the date and the weekday as Vixie cron does."""
 
 from ontick.schedule.cron_time import CronTime, validate_cron_expression
-from ontick.schedule.parser import split
+from ontick.schedule.parser import are_fields, split
 from ontick.schedule.zones import Zone
 
 
@@ -16,7 +16,7 @@ def vixie_cron_time(text: str, time_zone: Zone | None = None) -> CronTime:
         time_zone: The zone whose clock it is read on. The default is the system's.
     """
     words = split(text)
-    if len(words) not in (5, 6) or words[0].startswith("@"):
+    if not are_fields(words):
         return CronTime(text, time_zone)
     *times, date, month, weekday = words
     if date[0] in "*?" or weekday[0] in "*?":

@@ -27,7 +27,7 @@ from ontick.store.sql import News, chunks
 from ontick.store.store import Store
 from ontick.store.timing import read_timing, write_policy
 from ontick.store.works import Works
-from ontick.ticks.function import Call
+from ontick.ticks.function import Call, do_nothing
 
 log = logging.getLogger("ontick")
 
@@ -162,7 +162,7 @@ class StoreBackend:
     def halt(self, members: Sequence[Member]) -> Call:
         self._by_hand.halt(members)
         if not (self._is_started and self.poller):
-            return bool
+            return do_nothing
         self._is_started = False
         self.poller.halt()
         return self.poller.close

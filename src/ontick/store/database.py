@@ -21,6 +21,7 @@ from ontick.store.deadline import Deadline
 from ontick.store.engines import ISOLATION, PATIENCE, Source, engine_for
 from ontick.store.sql import Dialect, Place, StoreError, Transaction, channel_of
 from ontick.store.wakeup import readable
+from ontick.ticks.function import do_nothing
 
 # "single" is for statements that each stand alone, which saves two round trips. "schema" may take an hour.
 # "read" sees one moment, so that a run that moves on meanwhile is seen neither twice nor not at all.
@@ -57,7 +58,7 @@ class PrivateLine:
 
 
 class Database:
-    """`clock` gives the time in microseconds, in place of the database's. It is for tests."""
+    """Opens transactions on a store. For tests, `clock` gives microseconds in place of the database's."""
 
     def __init__(self, source: Source, namespace: str | None = None, clock: Callable[[], int] | None = None):
         self._engine = engine_for(source)
@@ -221,7 +222,7 @@ class Database:
         had_autocommit = connection.autocommit
         # The server's own timeout comes first, as its error says more.
         deadline = Deadline(
-            patience + 1, partial(hang_up, connection) if hasattr(connection, "fileno") else bool
+            patience + 1, partial(hang_up, connection) if hasattr(connection, "fileno") else do_nothing
         )
 
         def execute(sql: str, parameters: Any) -> list[Any]:

@@ -115,15 +115,11 @@ def mark_disagreement(tx: Transaction, names: Collection[str]) -> None:
     statement = "SELECT job, process, timing, disagrees FROM {declarations} WHERE job {in names:text}"
     found = tx.all(statement, names=names) if names else []
     in_force = {job.name: job for job in job_rows.read(tx, names) if job.config is None} if found else {}
-    marks = [
-        (name, process, disagrees)
-        for name, process, timing, marked in found
-        if (
-            disagrees := name in in_force
-            and not jobs.agrees(Definition.of_code(name, timing), in_force[name])
-        )
-        != bool(marked)
-    ]
+    marks = []
+    for name, process, timing, marked in found:
+        disagrees = name in in_force and not jobs.agrees(Definition.of_code(name, timing), in_force[name])
+        if disagrees != bool(marked):
+            marks.append((name, process, disagrees))
     statement = """
         UPDATE {declarations} AS d SET disagrees = r.disagrees
         FROM {rows job:text process:text disagrees:boolean}
@@ -177,15 +173,12 @@ def adopt_stranded(tx: Transaction, names: Collection[str], local: Local) -> Non
 
 
 def conflicts(tx: Transaction, limit: int, involving: str | None = None) -> list[Conflict]:
+    mine = "AND (SELECT 1 FROM {declarations} WHERE job = d.job AND process = :me) IS NOT NULL"
     statement = """
         SELECT job, process, (SELECT max(since) FROM {declarations} WHERE job = d.job), timing,
             (SELECT timing FROM {jobs} WHERE name = d.job)
         FROM {declarations} AS d WHERE disagrees %s LIMIT :limit
-    """ % (
-        "AND (SELECT 1 FROM {declarations} WHERE job = d.job AND process = :me) IS NOT NULL"
-        if involving
-        else ""
-    )
+    """ % (mine if involving else "")
     return [
         Conflict(job, process, since, *_differences(theirs, in_force))
         for job, process, since, theirs, in_force in tx.all(statement, limit=limit, me=involving)

@@ -46,7 +46,7 @@ class Endings(NamedTuple):
     records: list[Record]
     done: list[int]  # they leave the queue
     returns: list[Return]
-    stuck: list[int]  # they have their last word, but keep their turn until their tick ends
+    stuck: list[int]  # their final outcome is recorded, but they keep their turn until their tick ends
     verdicts: dict[str, str | None]  # for each job whose tick ended: the error if it was given up, or None
 
 
@@ -103,7 +103,7 @@ def recover(tx: Transaction, process: str, host: str, defaults: Defaults) -> Non
         WHERE process = :process AND NOT EXISTS (SELECT 1 FROM {workers} WHERE id = :process) {skip_locked}
     """
     endings, held = no_endings(), tx.all(statement, process=process)
-    # Of the runs that have their last word, these were held for their `error_handler`. The rest were stuck.
+    # Of the runs whose final outcome is recorded, these waited for their `error_handler`. Others were stuck.
     last_words = history.latest_of(tx, [id for id, *_, recorded in held if recorded], UTC)
     notices = {int(run.id) for run in last_words if run.outcome is Outcome.abandoned}
     for id, job, reason, lane, timing, attempt, failures, crashes, claimed_at, recorded in held:
@@ -149,7 +149,7 @@ def reconcile(tx: Transaction, me: str, believed: Mapping[int, int]) -> dict[int
 
     This follows a commit whose answer was lost, and a lapse of the lease. Claims that it never heard of are
     put back. Runs that were taken from it, and that nobody has claimed since, are its own again.
-    Returns the attempt of each run that it now holds, and whether history has that run's last word.
+    Returns the attempt of each run that it now holds, and whether history has that run's final outcome.
     """
     found = tx.all("SELECT id, attempt, recorded FROM {queue} WHERE process = :me", me=me)
     held = {id: (attempt, bool(recorded)) for id, attempt, recorded in found if id in believed}

@@ -146,10 +146,8 @@ def _copy_claims(tx: Transaction) -> None:
         turn = turns.turn_of(
             name, policy, Reason.schedule, is_owed=bool(in_turn) or (late and policy.missed == "run_all")
         )
-        stage, schedule = (
-            turns.EARLY if in_turn and not process else turns.READY,
-            None if job and job.config else 0,
-        )
+        stage = turns.EARLY if in_turn and not process else turns.READY
+        schedule = None if job and job.config else 0
         timing, paused = job.timing if job else "{}", bool(job and job.paused)
         new.append(
             NewRun(

@@ -27,7 +27,7 @@ log = logging.getLogger("ontick")
 QUICK = 0.005  # seconds within which a tick must end for more of its kind to be claimed ahead
 PACE_WINDOW = 0.1
 LONGEST_HOLD = 1.0  # a claim that has not begun by then goes back, in case another process has room
-_SUCCEEDED, _ENQUEUE = Outcome.succeeded, Reason.enqueue  # looking a member up costs more than using it
+_SUCCEEDED, _ENQUEUE = Outcome.succeeded, Reason.enqueue  # an enum's member is slow to look up
 _REASONS = {reason.value: reason for reason in Reason}
 
 
@@ -55,14 +55,12 @@ class HeldClaims:
         self._inbox: deque[Attempt] = deque()
         self._unwritten: dict[Attempt, None] = {}
         self._results: dict[Attempt, str] = {}
-        self._recorded: set[int] = set()  # history has their last word
+        self._recorded: set[int] = set()  # the runs whose final outcome is in history
         self._last_tries: set[Attempt] = set()  # their job was removed while they ran
         self._outputs: dict[int, int] = {}  # how many writes of each have been saved
         self._quick: deque[tuple[float, Counter[str]]] = deque()
-        self._writing: tuple[list[Attempt], list[Attempt]] = (
-            [],
-            [],
-        )  # those that leave, and those that are stuck
+        # In the open transaction: the runs that leave this process, and those that are stuck.
+        self._writing: tuple[list[Attempt], list[Attempt]] = [], []
         self._is_closed = self._is_leaving = False
 
     # What its runs call.
@@ -76,7 +74,7 @@ class HeldClaims:
         return attempt not in self._last_tries
 
     def reported(self, attempt: Attempt) -> None:
-        if attempt.outcome is not _SUCCEEDED:  # which is released at once
+        if attempt.outcome is not _SUCCEEDED:  # the runner releases a success at once
             self.release(attempt)
 
     def release(self, attempt: Attempt) -> None:
@@ -368,8 +366,8 @@ class HeldClaims:
         return texts.storable(text, any_text=self._store.database.holds_any_text)
 
     def _note_pace(self, leaving: Sequence[Attempt]) -> None:
-        # A run that is claimed ahead and caught in a crash is taken to have begun, which "skip" would make a
-        # loss.
+        # Runs with on_crash="skip" are never claimed ahead: after a crash they would count as begun, and so
+        # be lost.
         quick = Counter(
             self._lanes[each.id]
             for each in leaving

@@ -130,7 +130,7 @@ def count(tx: Transaction) -> int:
 
 
 def declared_names(tx: Transaction) -> list[str]:
-    """Some to suggest one from."""
+    """Some names of declared jobs, for the suggestion in an error."""
     return [
         name
         for name, is_declared in tx.all("SELECT name, config IS NULL FROM {jobs} LIMIT 1000")

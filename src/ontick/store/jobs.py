@@ -178,7 +178,7 @@ def _next(tx: Transaction, timing: Timing, last_due: int | None) -> int | None:
 
 
 def _times(tx: Transaction, last_due: int | None) -> tuple[float, float]:
-    """Now and the last tick, as timestamps that are just past what was rounded to store them."""
+    """Now and the last tick as timestamps, half a microsecond on, so past any tick that rounds to them."""
     return (tx.now + 0.5) / 1e6, -inf if last_due is None else (last_due + 0.5) / 1e6
 
 

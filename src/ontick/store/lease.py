@@ -15,7 +15,7 @@ from ontick.store.sql import Transaction, chunks, micros
 
 log = logging.getLogger("ontick")
 
-# Seconds for which a process that may itself have been cut off lets the others renew, at the least.
+# The least seconds that a process, after a gap in its own contact, waits before it takes others for dead.
 SPARE = 1.5
 # The length of a lease that no other process waits on. Days of virtual time then pass without a renewal.
 ENDLESS = 1e9
@@ -130,9 +130,8 @@ class Lease:
         def look() -> None:
             if self.holds():
                 return
-            if (
-                self._monotonic() > until + 0.1 * self.length
-            ):  # this process stalled, and the poller is about to try
+            # An alarm this late means that the whole process stalled, so the poller gets a chance to renew.
+            if self._monotonic() > until + 0.1 * self.length:
                 self._watch(self._monotonic() + SPARE)
             else:
                 self._on_lapse()
@@ -154,7 +153,6 @@ class Lease:
             jobs.follow_correction(tx)
         if is_new:
             self.spare_others(min(SPARE, self.length))
-        elif (
-            passed > self.renew_every + self.length / 4
-        ):  # the store was locked, its clock was stepped, or all slept
+        elif passed > self.renew_every + self.length / 4:
+            # The store was locked, its clock was stepped, or every process slept, so others are late too.
             self.spare_others()

@@ -92,7 +92,7 @@ class Poller:
     def _run(self) -> None:
         while not self._is_closing:
             if (pause := self._try(self.round.step)) is None:
-                time.sleep(POLL_EVERY)  # it would be woken for every run that ends
+                time.sleep(POLL_EVERY)  # after a failure; `_wakeup` would retry for every run that ends
             else:
                 self._wakeup.sleep(pause, self._line.socket)
         self._try(self.round.leave)

@@ -48,8 +48,7 @@ class Claim(NamedTuple):
     recorded: bool
 
 
-# The first row of each lane. `SELECT DISTINCT lane` would read every run that waits; this hops along the
-# index.
+# The first row of each lane, by hopping along the index. `SELECT DISTINCT` would read every waiting run.
 LANES = """
     WITH RECURSIVE lanes(lane, run_at, job) AS (
         SELECT * FROM (

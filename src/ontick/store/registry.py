@@ -15,7 +15,7 @@ log = logging.getLogger("ontick")
 
 
 class StoreRegistry:
-    """There is nothing to keep in step: each run brings its job's config with it. It is its own provider."""
+    """A `Registry` that is its own `ConfigProvider`. It need not refresh, as each run brings its config."""
 
     def __init__(self, store: Store, jobs: JobSet) -> None:
         self._store, self._jobs = store, jobs

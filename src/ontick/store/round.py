@@ -28,7 +28,7 @@ log = logging.getLogger("ontick")
 
 POLL_EVERY = 0.5
 SHORTEST_PATIENCE, LONGEST_PATIENCE = 5.0, 10.0  # for one statement; a third of the lease, within these
-DUE_AT_ONCE = 2400  # fewer than can be claimed at once
+DUE_AT_ONCE = 2400  # jobs handed out in one step: fewer than it can claim, `capacity.MOST_AT_ONCE`
 _LANES_AT_ONCE = 100
 _MOST_PUT_OFF = 5
 _PAUSE = 0.02  # after finding work that another process has locked, or leaving some for others
@@ -49,11 +49,8 @@ class Round:
     ) -> None:
         self._database, self._local, self._lease, self._held = store.database, store.local, lease, held
         self._clock, self._line, self._report = clock, line, report
-        self._search, self._upkeep, self._pruner = (
-            Search(lease, clock),
-            Upkeep(lease),
-            Pruner(store.retention),
-        )
+        self._search, self._upkeep = Search(lease, clock), Upkeep(lease)
+        self._pruner = Pruner(store.retention)
         self._patience = min(max(lease.length / 3, SHORTEST_PATIENCE), LONGEST_PATIENCE)
         self.has_left = False
         self.in_doubt = False  # the database may differ from this process about what it holds

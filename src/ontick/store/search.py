@@ -1,4 +1,4 @@
-"""What there is for this process to do, found in one statement, and which of it is being kept from it."""
+"""What there is for this process to do, found in one statement."""
 
 import logging
 from typing import Any, NamedTuple
@@ -29,9 +29,10 @@ _LOOK = f"""
 
 
 class View(NamedTuple):
-    lanes: list[
-        tuple[str, int]
-    ]  # those that it can serve, most urgent first, with the time of their first run
+    """What one look finds for this process."""
+
+    # The lanes that it can serve, most urgent first, each with the time of its first run.
+    lanes: list[tuple[str, int]]
     due: int | None  # when a job of its own is next due
     due_job: str
     turn: int | None  # when a turn can next be given
@@ -39,10 +40,11 @@ class View(NamedTuple):
 
 
 class Search:
-    """Orphans stay overdue, so a search for due jobs that read past them all would get slower as they gather.
+    """Finds this process's work.
 
-    It starts from a floor instead. A full search is made as often as takes a twentieth of the time, which
-    with few orphans is always.
+    Jobs that no process can run stay overdue, and reading past them all would get slower as they gather. So
+    the search for due jobs starts from a recent time, the floor. A full search is made as often as takes a
+    twentieth of the time, which with few such jobs is always.
     """
 
     def __init__(self, lease: Lease, clock: Clock) -> None:

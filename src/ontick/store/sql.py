@@ -10,6 +10,9 @@ A statement names its parameters as `:name`, and puts in braces what differs:
     {now}, {ready}, {skip_locked}, ...: see `_WORDS`
 
 So a batch costs one round trip, whatever its size. Times are whole microseconds since the epoch.
+
+`column || ''` and `column + 0` keep a planner from using the wrong index. `WHERE true` before `ON CONFLICT`
+is for SQLite's parser. The queue's `stage` numbers and `turn > 'l'` are explained in turns.py.
 """
 
 import json
@@ -24,19 +27,8 @@ from ontick.run import Run
 Dialect: TypeAlias = Literal["postgresql", "sqlite"]
 Execute: TypeAlias = Callable[[str, Any], list[Any]]
 
-TABLES = {
-    "schema",
-    "jobs",
-    "queue",
-    "runs",
-    "workers",
-    "declarations",
-    "tasks",
-    "retention",
-    "failures",
-    "notes",
-}
-TABLES |= {"claims", "processes", "abilities"}  # of format 1
+DATA_TABLES = ("jobs", "queue", "runs", "workers", "declarations", "tasks", "retention", "failures", "notes")
+_TABLES = {*DATA_TABLES, "schema", "claims", "processes", "abilities"}  # the last three are format 1's
 _CLOCK = {
     "postgresql": "CAST(extract(epoch FROM statement_timestamp()) * 1000000 AS bigint)",
     "sqlite": "(CAST(round((julianday('now') - 2440587.5) * 86400000) AS integer) * 1000)",
@@ -211,7 +203,7 @@ def _render(
             return f"pg_notify('{channel_of(place)}', '')" if is_postgres else "NULL"
         return (
             place.qualified(word)
-            if word in TABLES
+            if word in _TABLES
             else _WORDS[word][not is_postgres].replace(":now", "\0now\0")
         )
 

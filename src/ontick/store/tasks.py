@@ -102,10 +102,8 @@ def _sort_runs(tx: Transaction, task: str, defaults: Options) -> None:
     for lane, timing, turn in tx.all(kinds, task=task):
         with suppress(CronError):
             policy, need = to_policy({**defaults, **read_run(timing)[1]}), lanes.need_of_task(task)
-            new_lane, new_turn = (
-                lanes.lane_for(policy, need, task),
-                turns.turn_of(task, policy, Reason.enqueue),
-            )
+            new_lane = lanes.lane_for(policy, need, task)
+            new_turn = turns.turn_of(task, policy, Reason.enqueue)
             if lanes.read_lane(lane).group == lanes.SUSPECTS:
                 new_lane = lanes.for_suspect(new_lane)
             if (new_lane, new_turn) != (lane, turn):

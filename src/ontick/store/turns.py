@@ -3,6 +3,9 @@
 A run that needs a turn is EARLY until its time comes, then BEHIND until it is first in a turn that nobody
 has. Then it is READY, and has the turn until it leaves the queue. Only READY runs are in their lane, so
 whoever claims a run need not think of turns.
+
+In SQL these stages are written as their numbers, which the partial indexes need. A turn is named `job:NAME`
+or `lock:NAME`, so `turn > 'l'` is true of a lock's, and `substr(turn, 5)` is the name of a job.
 """
 
 from ontick.run import Reason

@@ -17,7 +17,7 @@ _NOTICED_AFTER = 1_500_000
 class Upkeep:
     def __init__(self, lease: Lease) -> None:
         self.working = 1  # how many processes are taking runs
-        self.watched_since = 0  # from when some of them has been
+        self.watched_since = 0  # when the oldest of them started
         self._lease = lease
         self._reported: set[object] = set()
         self._looked_at = 0
@@ -45,7 +45,10 @@ class Upkeep:
                 endings.recover(tx, process, dead.get(process, ""), local.defaults)
 
     def _look_after_orphans(self, tx: Transaction, live: list[Process], local: Local) -> None:
-        """A process that had not yet seen a task's options may have put its work in the wrong queue."""
+        """Warn of overdue work that no live process can run, and mend what can be.
+
+        A process that had not yet seen a task's options may have put its work in the wrong queue.
+        """
         until = tx.now - _NOTICED_AFTER
         overdue = job_rows.overdue(tx, self._looked_at, until, 1000, live)
         self._looked_at = until

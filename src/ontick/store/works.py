@@ -13,6 +13,7 @@ from ontick.store import lanes
 from ontick.store.configs import read_config, split_config
 from ontick.store.queue import Claim
 from ontick.store.timing import read_run
+from ontick.ticks.function import do_nothing
 
 
 class Works:
@@ -85,7 +86,7 @@ class Works:
             to_policy(options),
             timeline.zone if timeline else self._zone,
             timeline,
-            bool,
+            do_nothing,
             False,
             group,
             load=load,

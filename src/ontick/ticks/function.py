@@ -20,6 +20,10 @@ Call: TypeAlias = Callable[[], object]
 _VARARGS, _GENERATOR, _COROUTINE, _ASYNC_GENERATOR = 0x04, 0x20, 0x80, 0x200
 
 
+def do_nothing() -> None:
+    """Stands in where a `Call` is needed, and there is nothing to do."""
+
+
 def to_callable(callback: Callback, role: str) -> Callable[..., object]:
     """Read the text and mapping forms of a callback. `role` is the argument's name, for errors."""
     if callable(callback):

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ontick.ticks.sql.script import POSTGRES_TEXT, blank
+from ontick.ticks.sql.script import POSTGRES_TEXT, blank, unquoted
 
 DEFINITIONS = """
     SELECT lanname::text, prosrc
@@ -38,7 +38,7 @@ def commits(sql: str, definitions_of: Callable[[str], Sequence[tuple[Any, ...]]]
         code = blank(source, POSTGRES_TEXT)
         if _COMMITS.search(code):
             return True
-        sources += [_unquoted(source[slice(*block.span(1))]) for block in _DO.finditer(code)]
+        sources += [unquoted(source[slice(*block.span(1))]) for block in _DO.finditer(code)]
         for name in {source[slice(*call.span(1))] for call in _CALL.finditer(code)} - seen:
             seen.add(name)
             for language, body in definitions_of(name):
@@ -46,10 +46,3 @@ def commits(sql: str, definitions_of: Callable[[str], Sequence[tuple[Any, ...]]]
                     return True
                 sources.append(body)
     return False
-
-
-def _unquoted(string: str) -> str:
-    if string.startswith("$"):
-        tag = string.index("$", 1) + 1
-        return string[tag:-tag]
-    return string.lstrip("Ee")[1:-1].replace("''", "'")

@@ -143,6 +143,13 @@ def blank(sql: str, text: str) -> str:
     return "".join([*pieces, sql[position:]])
 
 
+def unquoted(string: str) -> str:
+    """What a PostgreSQL string holds, such as the body of a DO."""
+    if tag := re.match(r"\$\w*\$", string):
+        return string[tag.end() : -tag.end()]
+    return string.lstrip("Ee")[1:-1].replace("''", "'")
+
+
 def _end_of_comment(sql: str, start: int) -> int:
     depth = 0
     for mark in re.compile(r"/\*|\*/").finditer(sql, start):
