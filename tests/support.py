@@ -12,6 +12,12 @@ from http.client import HTTPConnection
 from urllib.parse import urlencode
 
 
+def cancel_run(run):
+    """Ask the tick of a run from `ontick.testing.running` to end, as a scheduler would."""
+    for hook in run._control.cancel():
+        hook()
+
+
 def wait_until(condition, timeout=20):
     """Return the condition's first true value, or fail."""
     deadline = time.monotonic() + timeout

@@ -61,7 +61,14 @@ def test_jobs_take_the_defaults_that_they_do_not_overrule(job_file, name, conten
         JobConfig(
             "0 3 * * *", "backup --all", name="a", time_zone="Europe/Paris", retries=2, start_at="2030-01-01"
         ),
-        JobConfig("2030-01-01T09:00:00", name="b", utc_offset=60, task="report", payload={"tenant": "acme"}),
+        JobConfig(
+            "2030-01-01T09:00:00",
+            name="b",
+            utc_offset=60,
+            retries=0,
+            task="report",
+            payload={"tenant": "acme"},
+        ),
     ]
 
 

@@ -1,21 +1,20 @@
 import contextvars
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from datetime import UTC, datetime
 
-from ontick.run import CURRENT, Run
+from ontick import testing
+from tests.support import cancel_run
 
 
 @contextmanager
 def running(command, *, cancelled=False):
     """Call a command on another thread as the engine would; gives its run and its future."""
-    run = Run("job", datetime.now(UTC), "host")
+    with testing.running(job="job") as run:
+        context = contextvars.copy_context()
     if cancelled:
-        run._cancel()
-    context = contextvars.copy_context()
-    context.run(CURRENT.set, run)
+        cancel_run(run)
     with ThreadPoolExecutor(1) as executor:
         try:
             yield run, executor.submit(context.run, command)
         finally:
-            run._cancel()
+            cancel_run(run)

@@ -5,7 +5,7 @@ import pytest
 
 from ontick import CronError, SqlCommand, testing
 from tests.sql.cancelling import running
-from tests.support import run_python, start_python, wait_until
+from tests.support import cancel_run, run_python, start_python, wait_until
 
 duckdb = pytest.importorskip("duckdb")
 
@@ -43,7 +43,7 @@ def test_a_tick_waits_for_another_process_and_says_so(file, monkeypatch, caplog)
             command()
         with running(command) as (run, cancelled), running(command) as (_, patient):
             wait_until(lambda: caplog.text.count("is waiting for its database: IO Error") == 2)
-            run._cancel()
+            cancel_run(run)
             assert isinstance(cancelled.exception(20), CronError)
             holder.communicate("\n")
             assert patient.result(20).rows == [(1,)]

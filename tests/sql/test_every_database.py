@@ -12,7 +12,7 @@ from ontick import CronError, SqlCommand, testing
 from ontick.ticks.sql.session import Session
 from tests.sql.cancelling import running
 from tests.sql.conftest import SLEEPING
-from tests.support import wait_until
+from tests.support import cancel_run, wait_until
 
 ADD_1, ADD_2, ADD_3 = (f"INSERT INTO t (a) VALUES ({number})" for number in (1, 2, 3))
 DUPLICATE = "(?i)unique|duplicate"
@@ -178,7 +178,7 @@ def test_cancelling_stops_the_statement_and_undoes_the_script(database):
     cpu_at_start = time.process_time()
     with running(SqlCommand(f"{ADD_1}; {database.slow}", database.given)) as (run, future):
         wait_until(is_under_way)
-        run._cancel()
+        cancel_run(run)
         # The database's own words: a cancel that came before the statement would be a CronError.
         with pytest.raises(Exception, match=r"canceling statement|(?i:interrupted)"):
             future.result(20)
@@ -204,6 +204,6 @@ def test_a_cancel_just_before_the_statement_starts_is_not_lost(database, monkeyp
     monkeypatch.setattr(Session, "run_batch", dawdle)
     with running(command) as (run, future):
         wait_until(lambda: reached)
-        run._cancel()
+        cancel_run(run)
         with pytest.raises(Exception, match=r"(?i)cancel|interrupt"):
             future.result(20)

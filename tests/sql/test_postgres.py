@@ -10,7 +10,7 @@ from ontick import CronError, SqlCommand
 from ontick.database_url import connect
 from tests.sql.cancelling import running
 from tests.sql.conftest import SLEEPING
-from tests.support import run_python, start_python, wait_until
+from tests.support import cancel_run, run_python, start_python, wait_until
 
 psycopg = pytest.importorskip("psycopg")
 
@@ -161,7 +161,7 @@ def test_cancelling_a_waiting_tick_spares_the_users_statement(postgres_url, run)
             user.start()
             wait_until(lambda: connection.info.transaction_status.name == "ACTIVE")
             with running(command) as (tick, future):
-                tick._cancel()
+                cancel_run(tick)
                 assert isinstance(future.exception(20), CronError)
         user.join()
     assert run("SELECT a FROM t") == [(1,)]
@@ -176,7 +176,7 @@ def test_a_cancel_frees_the_tick_from_a_server_that_has_hung(new_cluster):
         server = int((cluster.directory / "data" / "postmaster.pid").read_text().split()[0])
         os.kill(server, signal.SIGSTOP)
         try:
-            tick._cancel()
+            cancel_run(tick)
             assert isinstance(future.exception(20), psycopg.OperationalError)
         finally:
             os.kill(server, signal.SIGCONT)

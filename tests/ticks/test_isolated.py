@@ -19,7 +19,7 @@ from ontick.ticks import isolated
 from ontick.ticks.isolated import IsolatedError, check_sendable, run_isolated
 from ontick.ticks.process import family
 from ontick.ticks.shell import output_to
-from tests.support import run_python, wait_until
+from tests.support import cancel_run, run_python, wait_until
 from tests.ticks.test_shell import is_gone
 
 pytest.importorskip("resource", reason="uses POSIX programs and signals")
@@ -117,7 +117,7 @@ def test_cancelling_kills_a_function_that_holds_the_gil(monkeypatch, ignore_term
 
     def cancel(_, line):
         pids.extend(line.split())
-        run._cancel()
+        cancel_run(run)
 
     with running() as run, output_to(cancel):
         call = partial(functions.hold_the_gil, ignore_term)

@@ -6,7 +6,6 @@ import signal
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
 
 import psutil
 import pytest
@@ -14,13 +13,13 @@ from freezegun import freeze_time
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ontick import Run, ShellCommand
-from ontick.run import CURRENT
+from ontick import ShellCommand
+from ontick.testing import running
 from ontick.ticks.process import family
 from ontick.ticks.process.output import LONGEST_LINE, Lines
 from ontick.ticks.process.tail import TAIL_CHARACTERS
 from ontick.ticks.shell import CommandError, CommandTimeoutError, output_to
-from tests.support import run_python, start_python, wait_until
+from tests.support import cancel_run, run_python, start_python, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX programs and signals")
 
@@ -45,9 +44,8 @@ def lines():
 
 @pytest.fixture
 def this_run():
-    token = CURRENT.set(run := Run("job", datetime.now(UTC), "host"))
-    yield run
-    CURRENT.reset(token)
+    with running(job="job") as run:
+        yield run
 
 
 @pytest.fixture
@@ -61,7 +59,7 @@ def cancel(this_run):
             if stream == "stdout":
                 pids.extend(line.split())
                 with ThreadPoolExecutor() as elsewhere:
-                    elsewhere.submit(this_run._cancel)
+                    elsewhere.submit(cancel_run, this_run)
 
         with output_to(sink), pytest.raises(CommandError, match="was cancelled") as caught:
             sh(script)()
@@ -230,14 +228,14 @@ def test_cancelling_reaches_a_program_that_made_its_own_group(cancel):
 def test_a_command_that_had_finished_when_the_cancel_came_has_succeeded(this_run):
     def cancel_late(_, pid):
         wait_until(lambda: is_gone(pid))
-        this_run._cancel()
+        cancel_run(this_run)
 
     with output_to(cancel_late):
         assert sh("echo $$")().exit_code == 0
 
 
 def test_a_cancelled_run_starts_nothing(this_run, tmp_path):
-    this_run._cancel()
+    cancel_run(this_run)
     with pytest.raises(CommandError, match="before it started"):
         ShellCommand("touch ran", cwd=tmp_path)()
     assert not (tmp_path / "ran").exists()

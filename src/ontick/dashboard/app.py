@@ -1,5 +1,6 @@
 """The dashboard as an ASGI and as a WSGI application."""
 
+import logging
 from collections.abc import Callable, Iterable
 from typing import Any, cast
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
@@ -7,13 +8,15 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from a2wsgi import ASGIMiddleware
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ontick.checks import flag
 from ontick.dashboard.gate import Authorize, Gate, Verdict
 from ontick.dashboard.routes import routes
 from ontick.errors import CronError
 from ontick.scheduler import Scheduler
+
+log = logging.getLogger("ontick")
 
 _LARGEST_FORM = 4_000_000
 _VERDICT = "ontick.verdict"
@@ -55,7 +58,14 @@ def create_wsgi_app(
     app = create_app(
         scheduler, authorize=lambda request: request.scope["wsgi_environ"][_VERDICT], read_only=read_only
     )
-    adapter = cast(WSGIApplication, ASGIMiddleware(cast(Any, app)))
+
+    async def logging_failures(scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await app(scope, receive, send)
+        except Exception:  # Starlette has answered with a 500, and the adapter would tell no one why
+            log.exception("The dashboard failed to answer a request")
+
+    adapter = cast(WSGIApplication, ASGIMiddleware(cast(Any, logging_failures)))
 
     def application(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         return adapter({**environ, _VERDICT: authorize(environ)}, start_response)
