@@ -9,6 +9,7 @@ from ontick import CronError, JobConfig, Scheduler, current_run
 from ontick.testing import VirtualClock
 from tests.contract.support import NEVER, START, ignore, nothing
 from tests.dashboard.support import SAME_ORIGIN, client_of, need_dashboard, values, words
+from tests.support import wait_until
 
 CHANGES = ["new", "edit", "delete", "backfill", "pause", "resume", "trigger", "cancel", "rerun", "rerun-many"]
 
@@ -110,6 +111,17 @@ def test_a_wsgi_authorize_gets_the_environ_in_the_requests_thread(plain):
     response = client.post("/pause", data={"name": "job"}, headers={"X-User": "sam"})
     assert (response.headers["location"], plain.get("job").is_paused) == ("job?name=job&done=paused", True)
     assert threads == {threading.current_thread()}
+
+
+def test_a_page_that_fails_under_wsgi_is_logged(plain, monkeypatch, caplog):
+    import httpx2
+
+    from ontick.dashboard import create_wsgi_app
+
+    monkeypatch.setattr(plain, "problems", lambda: 1 / 0)
+    transport = httpx2.WSGITransport(create_wsgi_app(plain, authorize=lambda environ: True))
+    assert httpx2.Client(transport=transport, base_url="http://testserver").get("/").status_code == 500
+    wait_until(lambda: "ZeroDivisionError" in caplog.text)
 
 
 def test_a_huge_form_is_refused(plain):

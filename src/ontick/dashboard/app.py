@@ -16,7 +16,7 @@ from ontick.dashboard.routes import routes
 from ontick.errors import CronError
 from ontick.scheduler import Scheduler
 
-log = logging.getLogger("ontick")
+log = logging.getLogger("ontick.dashboard")
 
 _LARGEST_FORM = 4_000_000
 _VERDICT = "ontick.verdict"
