@@ -143,6 +143,7 @@ class Fleet:
         self.observe()
         if process.has_left:
             self.ledger.in_touch(process, ())
+            self._check_schedule_in_force()
         self.ledger.excuse(process, "shutdown" if process.has_left else "kill")
 
     def kill(self, process):
@@ -195,6 +196,13 @@ class Fleet:
             lambda **payload: process.function(**payload)
         )
         return process
+
+    def _check_schedule_in_force(self):
+        ids = {id for (id,) in self.query("SELECT process FROM {declarations}")}
+        if declarers := [process for process in self.processes if process.id in ids]:
+            period = self.period[max(declarers, key=self.declared_at.get)]
+            in_force = self.admin.scheduler.get("shifting").cron_time.source
+            assert in_force == f"*/{period} * * * * *", "the newest process's schedule is not in force"
 
     def _enter_calls(self):
         while self._calls:

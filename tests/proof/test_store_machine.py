@@ -110,3 +110,11 @@ def test_a_suspect_that_ends_during_a_poll_is_not_caught_with_the_next(state):
     state.redeploy(crashes=True, versions=[12, 12])
     state.race(which=0, seconds=0, statements=0, rival="end", number=0)
     state.teardown()
+
+
+def test_a_tick_that_fails_during_a_pause_is_not_retried_in_it(state):
+    state.launch(versions=[12, 12])
+    state.run(seconds=6, ending=None)
+    state.pause_or_resume(job="report")
+    state.run(seconds=6, ending="raise")
+    state.teardown()
