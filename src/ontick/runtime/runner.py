@@ -324,9 +324,9 @@ class Runner:
             attempt.result = None
         asked_at = attempt.interruption and attempt.interruption.at
         self._conclude(attempt, verdict.outcome, asked_at or self._time(), verdict.error)
-        return (
-            do_nothing if verdict.outcome is _SUCCEEDED else self._reporter.complaint(attempt, verdict.error)
-        )
+        if verdict.outcome is _SUCCEEDED:
+            return do_nothing
+        return self._reporter.complaint(attempt, verdict.error)
 
     def _conclude(self, attempt: Attempt, outcome: Outcome, now: float, error: BaseException | None) -> None:
         attempt.conclude(outcome, now)
