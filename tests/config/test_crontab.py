@@ -101,14 +101,15 @@ def test_a_comment_gives_the_next_job_its_options(crontab):
         time_limit="1h",
         queue="7",
         wait_for_completion=False,
+        on_crash="rerun",
         utc_offset=60,
     )
-    assert (second.retries, second.on_crash, second.time_zone) == (0, "skip", "Asia/Tokyo")
+    assert (second.retries, second.on_crash, second.time_zone) == (None, "skip", "Asia/Tokyo")
 
 
 def test_options_are_commented_out_with_their_job(crontab):
     text = "# ontick: retries=1\n# 0 3 * * * a\n\n@daily b\n# ontick: retries=2\n#@daily old\n@daily c"
-    assert [config.retries for config in crontab(text).get_configs()] == [0, 2]
+    assert [config.retries for config in crontab(text).get_configs()] == [None, 2]
 
 
 def test_cronies_extensions(crontab):
