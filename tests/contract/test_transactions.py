@@ -293,6 +293,24 @@ def test_a_connection_to_another_database_is_refused(scheduler, sent, tmp_path):
 
 
 @on_postgres
+@pytest.mark.parametrize("connect", [psycopg_caller, psycopg2_caller])
+def test_a_connection_to_another_database_with_a_store_is_refused(scheduler, sent, cluster, connect):
+    from ontick.store import migrate
+
+    migrate(staging := cluster.new_database())
+    with connect(staging) as other:
+        for call in (
+            lambda: scheduler.enqueue("send", {"text": "lost"}, connection=other.connection),
+            lambda: scheduler.enqueue_many("send", [{"text": "lost"}], connection=other.connection),
+            lambda: scheduler.register(
+                JobConfig(NEVER, task="send", payload={"text": ""}), connection=other.connection
+            ),
+        ):
+            with pytest.raises(CronError, match="but connection is to 'test_"):
+                call()
+
+
+@on_postgres
 def test_a_notification_wakes_an_idle_process_for_each_kind_of_change(place, monkeypatch):
     from ontick.store.round import Round
 

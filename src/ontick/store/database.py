@@ -67,6 +67,7 @@ class Database:
         self.place = Place(cast(Dialect, self._engine.dialect.name), namespace)
         self._clock = clock
         self.is_prepared = False
+        self.name: str | None = None  # PostgreSQL's own name for it, once it is prepared
         self.holds_any_text = True  # False for a database whose encoding is not UTF-8
         if self._is_own:
             finalize(self, self._engine.dispose).atexit = False
@@ -121,6 +122,14 @@ class Database:
         theirs, ours = tx.all("PRAGMA database_list")[0][2], self._engine.url.database or ""
         if theirs != ours and Path(theirs).resolve() != Path(ours.removeprefix("file:")).resolve():
             raise CronError(f"the store is {ours}, but connection is to {theirs or 'a database in memory'}")
+
+    def refuse_other_database(self, tx: Transaction, connection: Any) -> None:
+        """For PostgreSQL. The server is asked only if the driver's name differs, as a pooler's may."""
+        with suppress(Exception):  # a driver that does not say, or a connection that is closed
+            if connection.info.dbname == self.name:
+                return
+        if (theirs := tx.value("SELECT CAST(current_database() AS text)")) != self.name:
+            raise CronError(f"the store is in the database {self.name!r}, but connection is to {theirs!r}")
 
     def use_write_ahead_log(self) -> None:
         """Let readers of a SQLite file work beside its writer. A user's engine keeps its own settings."""

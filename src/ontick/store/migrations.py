@@ -55,7 +55,9 @@ def prepare(database: Database) -> None:
     with database.transaction("read") as tx:
         _pin_schema(tx)
         database.place, found = tx.place, _version(tx)
-        database.holds_any_text = not tx.is_postgres or tx.value("SHOW server_encoding") == "UTF8"
+        if tx.is_postgres:
+            database.name = tx.value("SELECT CAST(current_database() AS text)")
+            database.holds_any_text = tx.value("SHOW server_encoding") == "UTF8"
     _refuse_newer(found)
     for tries_left in (2, 1, 0) if found != LATEST else ():
         try:

@@ -291,7 +291,9 @@ class Store:
         with joining.transaction(
             joined, database.place, database.clock and database.clock(), is_single=is_single
         ) as tx:
-            if not tx.is_postgres:
+            if tx.is_postgres:
+                database.refuse_other_database(tx, joined.connection)
+            else:
                 database.refuse_other_file(tx)
                 if not database.is_prepared:
                     migrations.migrate_in(tx, migrations.LATEST)
