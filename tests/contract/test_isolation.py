@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -10,7 +11,7 @@ import pytest
 
 from ontick import CronError, JobConfig
 from tests.contract import isolated_ticks
-from tests.contract.support import NEVER, endings
+from tests.contract.support import NEVER, endings, ignore
 from tests.support import wait_until
 
 
@@ -51,6 +52,20 @@ def test_a_time_limit_kills_the_process_and_the_run_is_retried(place, tmp_path):
     assert endings(scheduler) == [(1, "timed_out", False), (2, "timed_out", True)]
 
 
+def test_a_timeout_keeps_the_stack_of_the_function_and_not_of_the_scheduler(place, clock, tmp_path):
+    scheduler, pid_file = place.started(), tmp_path / "pid"
+    scheduler.task(isolated_ticks.hang, isolate=True, time_limit="1h", error_handler=ignore)
+    run = scheduler.enqueue("hang", {"pid_file": str(pid_file)})
+    with ThreadPoolExecutor() as pool:  # as the tick takes up the thread that advances the clock
+        pool.submit(clock.advance, "1s")
+        wait_until(pid_file.exists, 60)
+        clock.advance("1h")
+    run = scheduler.get_run(run.id)
+    assert (run.outcome, run.is_final) == ("timed_out", True)
+    assert "time_limit of 1h" in str(run.error)
+    assert "in hang" in run.traceback
+
+
 def test_what_cannot_be_sent_is_refused_when_it_is_declared(scheduler):
     scheduler.task("local")(lambda: None)
     for declare in (
@@ -59,7 +74,7 @@ def test_what_cannot_be_sent_is_refused_when_it_is_declared(scheduler):
         lambda: scheduler.enqueue("local", isolate=True),
         lambda: scheduler.register(JobConfig(NEVER, task="local", isolate=True)),
     ):
-        with pytest.raises(CronError, match="isolate"):
+        with pytest.raises(CronError, match=r"the function <lambda [^>]*> cannot be isolated"):
             declare()
     assert (scheduler.jobs, scheduler.in_progress()) == ([], [])
 

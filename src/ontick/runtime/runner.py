@@ -262,9 +262,9 @@ class Runner:
             )
             error = TimeoutError(f"job {attempt.work.name!r} ran past its time_limit of {to_text(seconds)}")
             interruption = Interruption("time limit", failure_at(error, stack), self._time())
-            if rules.retry_in(policy, attempt.failures + 1) is None:
+            if rules.retry_in(policy, attempt.failures + 1) is None and not policy.isolate:
                 self.cut_short(attempt, interruption)
-            else:  # whether it is retried depends on how it ends, if it does
+            else:  # how it ends decides whether it is retried, and an isolated one then gives its stack
                 self.interrupt(attempt, interruption)
                 wait = KILLED_AFTER if attempt.get_control().was_hooked else STUCK_AFTER
                 set_alarms(wait, partial(self.cut_short, attempt, interruption))

@@ -91,7 +91,7 @@ def check_isolation(function: Callable[..., object], policy: Policy) -> None:
             raise CronError(f"isolate is for functions; {function} can be ended without it")
         from ontick.ticks.isolated import check_sendable
 
-        check_sendable(function, label(function))
+        check_sendable(function, "the function")
 
 
 _DAYS = get_args(Days)

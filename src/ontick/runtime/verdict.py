@@ -36,7 +36,9 @@ def judge(
     if asked is None or asked.cause == "time limit":
         timed_out = asked is not None or isinstance(error, TickTimeoutError)
         if asked and asked.failure:
-            error, failure = asked.failure.error, asked.failure
+            # An isolated tick was stuck in its own process, whose stack comes with the error of its end.
+            stuck_at = (failure if policy.isolate and failure else asked.failure).traceback
+            error, failure = asked.failure.error, asked.failure._replace(traceback=stuck_at)
         may_retry = has_ended and not is_done and attempt.source.may_retry(attempt)
         retry_in = rules.retry_in(policy, failures + 1) if may_retry else None
         outcome = Outcome.timed_out if timed_out else Outcome.failed
