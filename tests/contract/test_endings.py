@@ -199,6 +199,12 @@ def test_finished_reminders_do_not_pile_up(place, clock):
     assert (scheduler.get("0-0"), scheduler.count_jobs() < 2 * count) == (None, True)
 
 
+def test_missed_ticks_are_logged_with_the_lateness_of_the_first_and_the_schedule(scheduler, clock, caplog):
+    scheduler.add("0 * * * *", nothing, name="hourly", missed="skip")
+    clock.jump("5h30m")
+    assert ", by up to 4h30m (its schedule is '0 * * * *')" in caplog.text
+
+
 def test_an_end_date_includes_its_day(scheduler, clock):
     scheduler.add("0 12 * * *", ticks := Ticks(), name="noon", end_at="2030-01-01")
     clock.jump(hours=12)

@@ -147,10 +147,10 @@ def describe(run: Run, *, why: str = "", retry_in: float | None = None, schedule
     """How a run ended. `why` is its error's summary, and `schedule` the job's, for a tick that it missed."""
     tick = f"its tick of {run.scheduled_at}"
     if run.outcome is Outcome.missed:
-        last = run.last_scheduled_at.timestamp()
-        if last > run.scheduled_at.timestamp():
-            tick = f"its ticks from {run.scheduled_at} through {run.last_scheduled_at}"
-        late = _since(last, run.finished_at.timestamp() if run.finished_at else last)
+        first, last = run.scheduled_at.timestamp(), run.last_scheduled_at.timestamp()
+        late = _since(first, run.finished_at.timestamp() if run.finished_at else last)
+        if last > first:
+            tick, late = f"its ticks from {run.scheduled_at} through {run.last_scheduled_at}", f"up to {late}"
         return f"missed {tick}, by {late}" + (f" (its schedule is {str(schedule)!r})" if schedule else "")
     if run.outcome is Outcome.overlapped:
         return f"overlapped: it skips {tick}, as an earlier run is still in progress"
