@@ -62,12 +62,15 @@ def to_day(moment: object) -> date | None:
     return moment if isinstance(moment, date) and not isinstance(moment, datetime) else None
 
 
-def to_date(moment: object, name: str, time_of_day: time = time.min) -> datetime:
-    """Read a datetime, a date or ISO 8601 text. A date alone gets `time_of_day`."""
+def to_date(moment: object, name: str, time_of_day: time = time.min, or_else: str = "") -> datetime:
+    """Read a datetime, a date or ISO 8601 text. A date alone gets `time_of_day`.
+
+    `or_else` is what else the caller takes, for the error's message.
+    """
     if day := to_day(moment):
         return datetime.combine(day, time_of_day)
     with suppress(ValueError):
         moment = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
     if not isinstance(moment, datetime):
-        raise CronError(f"{name} must be a date such as '2030-01-31T09:00', not {moment!r}")
+        raise CronError(f"{name} must be a date such as '2030-01-31T09:00'{or_else}, not {moment!r}")
     return moment

@@ -54,6 +54,7 @@ Payload = Mapping[str, Any] | None
 When = datetime | Duration | None
 
 _TIMER_STALL = 5.0
+_OR_DURATION = " or a duration such as '10m'"
 _MOST_AT_ONCE = 1_000_000
 _EARLIEST = datetime(1, 1, 2, tzinfo=UTC).timestamp()
 
@@ -725,7 +726,9 @@ class Scheduler:
     def _since(self, since: When) -> float | None:
         if is_duration(since):
             return clock.now() - to_seconds(since, "since")
-        return None if since is None else self._timestamp(since, "since")
+        return (
+            None if since is None else to_timestamp(to_date(since, "since", or_else=_OR_DURATION), self._zone)
+        )
 
     def _timestamp(self, moment: object, name: str) -> float:
         return to_timestamp(to_date(moment, name), self._zone)
@@ -749,6 +752,7 @@ class Scheduler:
             return runs
         if is_duration(at):
             return runs._replace(delay=to_seconds(at, "at", allow_zero=True))
+        at = to_date(at, "at", or_else=_OR_DURATION)
         return runs._replace(at=_run_time(at, "at", self._zone))
 
 

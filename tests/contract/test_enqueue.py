@@ -54,6 +54,14 @@ def test_at_is_a_date_or_a_duration_and_a_past_one_means_now(scheduler, clock, n
     assert noted == [("past", 0), ("negative", 0), ("delta", 3), ("text", 5), ("date", 7), ("naive", 9)]
 
 
+@pytest.mark.parametrize("odd", [600, "10 minutes"])
+def test_the_refusal_of_a_time_shows_both_forms(scheduler, odd):
+    scheduler.task(nothing)
+    for call in (lambda: scheduler.enqueue(nothing, at=odd), lambda: scheduler.history(since=odd)):
+        with pytest.raises(CronError, match=r"must be a date such as .* or a duration such as '10m', not"):
+            call()
+
+
 def test_many_are_added_in_order_all_or_none(scheduler, clock, noted):
     with pytest.raises(CronError, match="does not fit"):
         scheduler.enqueue_many("note", [{"text": "a"}, {"txet": "b"}])
