@@ -95,3 +95,13 @@ def pytest_sessionfinish(session):
     if os.environ.get("ONTICK_NO_SKIPS") and reporter and reporter.stats.get("skipped"):
         reporter.write_line("\nONTICK_NO_SKIPS is set and tests were skipped", red=True)
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Some tests log lone surrogates on purpose, and xdist cannot send those to its controller."""
+    report = yield
+    report.sections = [
+        (title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections
+    ]
+    return report
