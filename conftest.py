@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 from doctest import ELLIPSIS, NORMALIZE_WHITESPACE
 
 import pytest
@@ -14,6 +15,8 @@ from tests.postgres import INSTALL_HINT, Cluster, find_binaries, has_pg_cron
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# A shell has its background jobs ignore SIGINT, and the processes that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

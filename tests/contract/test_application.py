@@ -3,7 +3,6 @@
 import dataclasses
 import gc
 import inspect
-import os
 import subprocess
 import sys
 import traceback
@@ -42,10 +41,8 @@ def test_a_type_checker_refuses_mistaken_options(tmp_path):
     ]
     (tmp_path / "program.py").write_text(PROGRAM + "\n".join(mistakes))
     command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "--no-site-packages"]
-    environment = os.environ | {"MYPYPATH": str(Path(ontick.__file__).parents[1])}
-    done = subprocess.run(
-        [*command, "program.py"], cwd=tmp_path, env=environment, capture_output=True, text=True
-    )
+    (tmp_path / "ontick").symlink_to(Path(ontick.__file__).parent)
+    done = subprocess.run([*command, "program.py"], cwd=tmp_path, capture_output=True, text=True)
     lines = (PROGRAM + "\n".join(mistakes)).splitlines()
     refused = {lines[int(line.split(":")[1]) - 1] for line in done.stdout.splitlines() if ": error:" in line}
     assert refused == set(mistakes), done.stdout

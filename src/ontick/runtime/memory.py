@@ -133,9 +133,7 @@ class MemoryBackend:
         self.cancel([run for run in dropped if run.number == 1])
         self._give_up([run for run in dropped if run.number > 1])
         if kept := sum(run.phase in WAITING for run in mine):
-            message = (
-                "%d waiting runs are kept only in memory, and are lost unless the scheduler is started again"
-            )
+            message = "Runs that wait in memory (%d) are lost unless the scheduler is started again"
             self._parts.reporter.in_background(partial(log.warning, message, kept))
         return do_nothing
 
