@@ -63,7 +63,7 @@ class MemoryBackend:
 
     def bind(self, parts: Parts) -> None:
         self.parts, self.host = parts, host_name()
-        self.timetable = Timetable(parts.timer, self._admit, parts.retire)
+        self.timetable = Timetable(parts.timer, self._admit, parts.retire, parts.runner.workers.exceeds)
         parts.timer.on_correction.append(self._follow_correction)
 
     def join(self, members: Sequence[Member]) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import Context
 from functools import partial
 from heapq import heappop, heappush
-from itertools import count
+from itertools import accumulate, count
 from math import inf
 from operator import attrgetter
 from typing import Generic, TypeVar
@@ -30,11 +30,12 @@ IDLE_LIFE = 60.0
 
 
 class _Worker:
-    __slots__ = ("bell", "ceiling")
+    __slots__ = ("bell", "ceiling", "is_surplus")
 
     def __init__(self, ceiling: float) -> None:
         self.ceiling = ceiling
         self.bell = Bell()
+        self.is_surplus = False  # it is to rest after its item, though others wait
 
 
 class Pool(Generic[Item]):
@@ -43,8 +44,8 @@ class Pool(Generic[Item]):
     `ceilings` has an entry for each possible worker: the highest priority number that it takes.
 
     Threads that compete for the interpreter only slow each other down, so one worker serves the line until
-    it stalls. Then more are roused, twice as many at each look. On a virtual clock there are no threads,
-    and the clock calls `serve_one`.
+    it stalls. Then more are roused, twice as many at each look, and they rest again once it moves briskly.
+    On a virtual clock there are no threads, and the clock calls `serve_one`.
     """
 
     def __init__(self, name: str, handle: Callable[[Item], object], ceilings: Sequence[float], timer: Timer):
@@ -95,6 +96,10 @@ class Pool(Generic[Item]):
         Context().run(self._handle, item)  # so that no item sees the context variables of the one before
         self._handled += 1  # a lost update does no harm: only a change is looked for
         return True
+
+    def exceeds(self, limit: int) -> bool:
+        """Whether more items than this wait. Call it under the lock."""
+        return any(total > limit for total in accumulate(len(batch) for _, _, batch in self._batches))
 
     def waiting(self) -> Iterator[Item]:
         return (item for _, _, batch in self._batches[:] for item in batch.copy())
@@ -175,17 +180,24 @@ class Pool(Generic[Item]):
         is_computing = time.process_time() - before[1] > elapsed / 2 or elapsed > waited + 2 * WATCH_EVERY
         wait = BUSY_WATCH_EVERY if is_computing else WATCH_EVERY
         if waited < wait or handled > (BRISK_WHEN_BUSY if is_computing else BRISK) * elapsed:
+            if is_computing and waited >= wait:
+                self._thin_out()
             self._watch(1, wait)
         # While the process computes, workers are added slowly, unless nothing at all is ending.
         elif sum(self._rouse() for _ in range(1 if is_computing and handled else step)):
             self._watch(min(2 * step, MOST_AT_A_LOOK), wait)
+
+    def _thin_out(self) -> None:
+        """Rest half of the workers. Those that a stall has roused would go on queueing for the interpreter."""
+        for worker in sorted(self._busy, key=_ceiling)[: len(self._busy) // 2]:
+            worker.is_surplus = True
 
     def _work(self, worker: _Worker) -> None:
         serve_one, ceiling = self.serve_one, worker.ceiling
         while True:
             self._roused.discard(worker)
             try:
-                while serve_one(ceiling):
+                while not worker.is_surplus and serve_one(ceiling):
                     pass
             except BaseException:
                 log.exception("A worker met an error, and carries on")
@@ -196,7 +208,8 @@ class Pool(Generic[Item]):
         """Wait until there is work. False means that the thread should end."""
         with LOCK:
             priority = self._next_priority()
-            if priority is not None and priority <= worker.ceiling:
+            is_surplus, worker.is_surplus = worker.is_surplus and self._watching, False
+            if priority is not None and priority <= worker.ceiling and not is_surplus:
                 return True
             self._busy.discard(worker)
             if self._closed:

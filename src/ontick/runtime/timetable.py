@@ -11,8 +11,8 @@ from ontick.runtime.policy import Policy
 from ontick.runtime.timer import Alarm, Timer
 from ontick.schedule import Timeline
 
-# While more of a group's last ticks than this still wait for a worker, its next are left for later, and
-# then follow the `missed` policy. Recording each as overlapped would take the time that the workers need.
+# While more runs than this wait for a worker, a group whose last ticks are among them is left for later, and
+# then follows the `missed` policy. Recording each tick as overlapped would take the time that the workers need.
 BACKLOG = 5000
 _BACKLOG_PAUSE = 0.02
 
@@ -33,8 +33,14 @@ Admit: TypeAlias = Callable[[Collection[tuple[Group, Due]], float], dict[int, Se
 class Timetable:
     """Keeps an alarm for each instant at which jobs are due. Every method is called under the lock."""
 
-    def __init__(self, timer: Timer, admit: Admit, retire: Callable[[Member], None]) -> None:
-        self._timer, self._admit, self._retire = timer, admit, retire
+    def __init__(
+        self,
+        timer: Timer,
+        admit: Admit,
+        retire: Callable[[Member], None],
+        line_exceeds: Callable[[int], bool],
+    ) -> None:
+        self._timer, self._admit, self._retire, self._line_exceeds = timer, admit, retire, line_exceeds
         self._groups: dict[Member, Group] = {}
         self._open: dict[tuple[Timeline, Policy], Group] = {}
         self._slots: dict[float, tuple[Alarm, dict[Group, None]]] = {}
@@ -89,9 +95,10 @@ class Timetable:
         alarm, groups = self._slots.pop(instant)
         alarm.cancel()
         now = max(self._timer.clock.time(), instant)
+        is_overloaded = may_wait and any(group.in_line for group in groups) and self._line_exceeds(BACKLOG)
         dues = []
         for group in groups:
-            if may_wait and len(group.in_line) > BACKLOG:
+            if is_overloaded and group.in_line:
                 self._place(group, _BACKLOG_PAUSE)
             else:
                 policy = group.policy
