@@ -4,13 +4,16 @@ import threading
 import time
 from datetime import UTC, datetime, timedelta
 from math import inf
+from operator import call
 
 import pytest
 
 from ontick import CronError, Scheduler
+from ontick.clock import SYSTEM
 from ontick.runtime.pool import Pool
 from ontick.runtime.rules import MOST_IN_PROGRESS
 from ontick.runtime.runner import MOST_FOR_A_JOB as MOST_WORKERS
+from ontick.runtime.timer import Timer
 from ontick.runtime.workers import worker_ceilings
 from tests.runtime.support import NEVER, nothing, outcomes
 from tests.support import wait_until
@@ -136,3 +139,43 @@ def test_a_stopped_scheduler_leaves_no_threads():
         scheduler.add_listener(repr)
         wait_until(lambda: len(scheduler.history()) == 5)
     wait_until(lambda: {thread.name for thread in set(threading.enumerate()) - before} <= {"ontick-loop"})
+
+
+@pytest.mark.parametrize(("longest_lag", "ends"), [(60, {"succeeded"}), (0, {"succeeded", "missed"})])
+def test_under_overload_ticks_wait_for_a_while_and_then_are_late(monkeypatch, gate, longest_lag, ends):
+    monkeypatch.setattr("ontick.runtime.timetable.BACKLOG", 2)
+    monkeypatch.setattr("ontick.runtime.timetable.LONGEST_LAG", longest_lag)
+    scheduler, heard = Scheduler(worker_count=1), []
+    scheduler.add_listener(heard.append)
+    for number in range(6):
+        scheduler.add("* * * * * *", lambda: gate.wait(20), name=f"job-{number}", missed="skip")
+    with scheduler:
+        first = wait_until(scheduler.in_progress)[0].scheduled_at
+        wait_until(lambda: datetime.now(UTC) > first + timedelta(seconds=2.4))
+        assert not heard
+        gate.set()
+        last = first + timedelta(seconds=2)
+        wait_until(lambda: sum(run.last_scheduled_at >= last for run in heard) >= 6)
+    assert {run.outcome for run in heard if run.scheduled_at <= last} == ends
+
+
+def test_workers_that_a_stall_roused_rest_once_the_line_is_brisk(gate):
+    threads, is_over = [], threading.Event()
+
+    def work():
+        gate.wait(20)
+        threads.append(threading.get_ident())
+        if not is_over.is_set():
+            pool.submit([work])
+
+    pool = Pool("test", call, [inf] * 16, timer := Timer(SYSTEM))
+    pool.submit([work] * 1000)
+    wait_until(lambda: len(pool._busy) == 16)
+    gate.set()
+    try:
+        assert wait_until(lambda: len(threads) > 20_000 and len(pool._busy) <= 2)
+    finally:
+        is_over.set()
+        wait_until(pool.is_idle)
+        pool.close()
+        timer.close()

@@ -253,4 +253,4 @@ class Attempt:
             None,
             None,
         )
-        return RunRecord._make(facts)
+        return tuple.__new__(RunRecord, facts)

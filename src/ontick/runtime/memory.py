@@ -267,7 +267,7 @@ class MemoryBackend:
             due = None
         self._schedule(member, due)
 
-    def _admit(self, dues: Collection[tuple[Group, Due]], now: float) -> dict[int, Sequence[object]]:
+    def _admit(self, dues: Collection[tuple[Group, Due]], now: float) -> None:
         ready: defaultdict[int, list[Attempt]] = defaultdict(list)
         overlapped: list[Attempt] = []
         late: list[Attempt] = []
@@ -283,9 +283,9 @@ class MemoryBackend:
         self._skip(overlapped, Outcome.overlapped)
         if late:
             self._parts.reporter.late(late, now)
-        return {
-            priority: self._parts.runner.line_up(runs, priority) for priority, runs in ready.items() if runs
-        }
+        for priority, runs in ready.items():
+            if runs:
+                self._parts.runner.line_up(runs, priority)
 
     def _admit_group(
         self,

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import Context
 from functools import partial
 from heapq import heappop, heappush
-from itertools import accumulate, count
+from itertools import count
 from math import inf
 from operator import attrgetter
 from typing import Generic, TypeVar
@@ -71,15 +71,14 @@ class Pool(Generic[Item]):
             for _ in range(min(self._spares - len(self._busy) - len(self._idle), len(self._unstarted))):
                 self._start_worker(-1)
 
-    def submit(self, items: Iterable[Item], priority: int = 0) -> Sequence[Item]:
-        """Put items in line. What is returned shrinks as they leave it."""
+    def submit(self, items: Iterable[Item], priority: int = 0) -> None:
+        """Put items in line."""
         batch = deque(items)
         with LOCK:
             alone = self._next_priority() is None and len(batch) == 1
             heappush(self._batches, (priority, next(self._order), batch))
             if not self._watching and self._rouse() and not alone:
                 self._watch(1, WATCH_EVERY)
-        return batch
 
     def serve_one(self, ceiling: float = inf) -> bool:
         """Handle the most urgent item at or below the ceiling, if there is one."""
@@ -99,7 +98,7 @@ class Pool(Generic[Item]):
 
     def exceeds(self, limit: int) -> bool:
         """Whether more items than this wait. Call it under the lock."""
-        return any(total > limit for total in accumulate(len(batch) for _, _, batch in self._batches))
+        return len(self._batches) > limit or sum(len(batch) for _, _, batch in self._batches) > limit
 
     def waiting(self) -> Iterator[Item]:
         return (item for _, _, batch in self._batches[:] for item in batch.copy())
@@ -188,7 +187,7 @@ class Pool(Generic[Item]):
             self._watch(min(2 * step, MOST_AT_A_LOOK), wait)
 
     def _thin_out(self) -> None:
-        """Rest half of the workers. Those that a stall has roused would go on queueing for the interpreter."""
+        """Rest half of the workers, or those that a stall roused would keep queueing for the interpreter."""
         for worker in sorted(self._busy, key=_ceiling)[: len(self._busy) // 2]:
             worker.is_surplus = True
 

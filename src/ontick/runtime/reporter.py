@@ -1,6 +1,7 @@
 """Telling users what happened: logs, listeners, pings and the job's own callbacks."""
 
 import logging
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 Listener: TypeAlias = Callable[[Run], object]
 
 MOST_UNHEARD = 1_000_000
+# Seconds that the listeners' thread waits for more runs, or in a burst it would take the lock for each one.
+_LINGER = 0.002
 _BACKGROUND_THREADS = 256
 
 
@@ -189,10 +192,13 @@ class Reporter:
         while self._is_telling:
             while self._unheard:
                 yield self._unheard.popleft()
-            with LOCK:
-                self._is_telling = bool(self._unheard)
-                if not self._is_telling:
-                    return
+            if self._clock is SYSTEM:
+                time.sleep(_LINGER)
+            if not self._unheard:
+                with LOCK:
+                    self._is_telling = bool(self._unheard)
+                    if not self._is_telling:
+                        return
 
     def _warn_unheard(self, run: Attempt | Run) -> None:
         job = run.job if isinstance(run, Run) else run.work.name

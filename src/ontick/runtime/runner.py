@@ -68,9 +68,9 @@ class Runner:
         # A coroutine needs no worker, except to count against a set number or keep a virtual clock's order.
         self._begins_on_loop = ceilings is None and timer.clock is SYSTEM
 
-    def line_up(self, attempts: Iterable[Attempt], priority: int) -> Sequence[Attempt]:
-        """Have workers run these. What is returned shrinks as they leave the line."""
-        return self.workers.submit(attempts, priority)
+    def line_up(self, attempts: Iterable[Attempt], priority: int) -> None:
+        """Have workers run these."""
+        self.workers.submit(attempts, priority)
 
     def run_here(self, attempt: Attempt) -> None:
         copy_context().run(self._execute, attempt, True)

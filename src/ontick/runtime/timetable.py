@@ -1,33 +1,41 @@
 """When jobs are due, in memory. Jobs with the same schedule and policy share one search and one alarm."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from functools import partial
 from math import inf
 from typing import TypeAlias
 
+from ontick.runtime.attempt import Phase
 from ontick.runtime.due import Due, sort_due
 from ontick.runtime.member import Member
 from ontick.runtime.policy import Policy
 from ontick.runtime.timer import Alarm, Timer
 from ontick.schedule import Timeline
 
-# While more runs than this wait for a worker, a group whose last ticks are among them is left for later, and
-# then follows the `missed` policy. Recording each tick as overlapped would take the time that the workers need.
+# While more runs than this wait for a worker, a group whose last ticks are among them is held back.
+# Recording each of its next ticks as overlapped would take the time that the workers need.
 BACKLOG = 5000
-_BACKLOG_PAUSE = 0.02
+# For this many seconds a group that is held back loses no tick, as they only wait for workers. After that
+# they follow the `missed` policy, so one record stands for several.
+LONGEST_LAG = 5.0
+_BACKLOG_PAUSE = 0.01
 
 
 class Group:
-    __slots__ = ("due", "in_line", "last_due", "members", "policy", "timeline")
+    __slots__ = ("due", "is_held", "last_due", "members", "policy", "timeline")
 
     def __init__(self, timeline: Timeline, policy: Policy, due: float) -> None:
         self.timeline, self.policy, self.due, self.last_due = timeline, policy, due, -inf
         self.members: dict[Member, None] = {}
-        self.in_line: Sequence[object] = ()
+        self.is_held = False
+
+    def last_phase(self) -> Phase | None:
+        """The phase of its last member's run, which is the last that workers take."""
+        runs = next(reversed(self.members)).state.runs
+        return runs[0].phase if runs else None
 
 
-# Makes runs of the due ticks, and returns for each priority what is left of them in the workers' line.
-Admit: TypeAlias = Callable[[Collection[tuple[Group, Due]], float], dict[int, Sequence[object]]]
+Admit: TypeAlias = Callable[[Collection[tuple[Group, Due]], float], None]  # makes runs of the due ticks
 
 
 class Timetable:
@@ -95,19 +103,21 @@ class Timetable:
         alarm, groups = self._slots.pop(instant)
         alarm.cancel()
         now = max(self._timer.clock.time(), instant)
-        is_overloaded = may_wait and any(group.in_line for group in groups) and self._line_exceeds(BACKLOG)
+        is_overloaded, may_lag = may_wait and self._line_exceeds(BACKLOG), now - instant < LONGEST_LAG
         dues = []
         for group in groups:
-            if is_overloaded and group.in_line:
+            lags = group.is_held and may_wait and may_lag
+            if (lags and group.last_phase()) or (is_overloaded and group.last_phase() == "in line"):
+                group.is_held = True
                 self._place(group, _BACKLOG_PAUSE)
             else:
-                policy = group.policy
-                dues.append(
-                    (group, sort_due(group.timeline, policy, instant, now, now - policy.threshold / 1000))
-                )
-        lines = self._admit(dues, now)
+                policy, until = group.policy, instant if lags else now
+                due = sort_due(group.timeline, policy, instant, until, until - policy.threshold / 1000)
+                group.is_held = lags and due.following is not None and due.following <= now
+                dues.append((group, due))
+        self._admit(dues, now)
         for group, due in dues:
-            group.last_due, group.in_line = due.latest(instant), lines.get(group.policy.priority, ())
+            group.last_due = due.latest(instant)
             if due.following is None:
                 group.due = inf
                 for member in list(group.members):
