@@ -134,20 +134,23 @@ def milliseconds(query):
     return min(times)
 
 
+# A process's peak memory starts at that of its parent, so a small one starts the command.
+LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+code = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+print(code, time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
 def seconds_and_megabytes(command, url, cache):
     env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache, "ONTICK_STORE": url}
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    launch = [sys.executable, "-c", LAUNCHER, sys.executable, "-m", "ontick", *command.split()]
     costs = []
     for _ in range(3):
-        start = time.perf_counter()
-        with subprocess.Popen(
-            [sys.executable, "-m", "ontick", *command.split()], env=env, **quiet
-        ) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-        assert os.waitstatus_to_exitcode(status) == (2 if command == "history typo" else 0), command
-        costs.append(
-            (time.perf_counter() - start, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3))
-        )
+        code, seconds, peak = map(float, subprocess.check_output(launch, env=env).split())
+        assert code == (2 if command == "history typo" else 0), command
+        costs.append((seconds, peak / (1e6 if sys.platform == "darwin" else 1e3)))
     return min(costs)
 
 
