@@ -25,6 +25,7 @@ from ontick.cli.targets import (
 from ontick.durations import to_seconds
 
 if TYPE_CHECKING:
+    from ontick import Status
     from ontick.cli.console import Console
     from ontick.scheduler import Scheduler
 
@@ -126,7 +127,8 @@ def run(
             serving(scheduler, *(options[key] for key in DASHBOARD)),
         ):
             console.progress(None, f"starting with {plural(len(names), 'job')} from {target or 'the store'}")
-            Thread(target=_watch, args=(scheduler, console, seconds), name="ontick-run", daemon=True).start()
+            watched = scheduler, scheduler.status(), console, seconds
+            Thread(target=_watch, args=watched, name="ontick-run", daemon=True).start()
             scheduler.run()
         console.progress(None, "stopped")
 
@@ -170,9 +172,10 @@ def _scheduler(target: str | None, console: "Console", **options: Any) -> tuple[
     return scheduler, [job.name or "" for job in (scheduler.jobs if configs is None else configs)]
 
 
-def _watch(scheduler: "Scheduler", console: "Console", seconds: float) -> None:
+def _watch(scheduler: "Scheduler", before: "Status", console: "Console", seconds: float) -> None:
     """Stop the scheduler when it has run for long enough, and say so when a signal stops it first."""
-    while not scheduler.status().running:
+    # A signal can stop it before this has seen it running, but its timer's last wake then shows that it did.
+    while not (status := scheduler.status()).running and status.last_timer_wake == before.last_timer_wake:
         time.sleep(0.01)
     deadline = time.monotonic() + seconds
     while scheduler.status().running:
