@@ -25,9 +25,8 @@ from ontick.cli.targets import (
 from ontick.durations import to_seconds
 
 if TYPE_CHECKING:
-    from ontick import Status
     from ontick.cli.console import Console
-    from ontick.scheduler import Scheduler
+    from ontick.scheduler import Scheduler, Status
 
 _FOR_READING = ("database", "dialect", "user_column", "overlap", "time_zone")
 _SET_IN_CODE = (*_FOR_READING, "store", "namespace", "allow_stored_commands")
