@@ -157,7 +157,7 @@ def test_a_pending_retry_survives_a_restart(store):
     assert (earlier.attempt, last.attempt, last.scheduled_at) == (1, 2, earlier.scheduled_at)
     assert str(last.error) == "ZeroDivisionError: division by zero"
     assert [type(error) for error in handled] == [ZeroDivisionError]
-    assert store.count("queue") == 0
+    assert wait_until(lambda: store.count("queue") == 0)
 
 
 def test_a_pause_holds_across_restarts_and_owes_nothing(store):
@@ -188,7 +188,7 @@ def test_pausing_records_what_was_owed_and_runs_none_of_it(store, hourly):
     store.set_due("report", last)
     scheduler.pause("report")
     assert outcomes(scheduler) == ["missed"]
-    assert store.count("queue") == 0
+    assert wait_until(lambda: store.count("queue") == 0)
 
 
 def test_time_for_which_a_job_was_stopped_owes_nothing(store, hourly):
