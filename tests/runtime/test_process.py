@@ -90,7 +90,8 @@ class TestAtTheLastLine:
                     scheduler.stop()
                     say({NEEDS_SPARES} or await asyncio.to_thread(bool, 1))
             threading.Thread(target=scheduler.run).start()
-            while not scheduler.history():
+            from ontick.runtime.engine import _hold_the_process  # which `run` calls once it has started
+            while not (_hold_the_process.cache_info().currsize and scheduler.history()):
                 time.sleep(0.01)
         """) == (0, ["True"])
 
