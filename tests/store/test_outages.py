@@ -3,9 +3,7 @@
 import logging
 import os
 import select
-import shutil
 import socket
-import subprocess
 import tempfile
 import threading
 from contextlib import ExitStack, suppress
@@ -16,7 +14,8 @@ import pytest
 from ontick import JobConfig, current_run
 from ontick.testing import VirtualClock
 from tests.contract.support import EVERY_10S, START, Place, Ticks, at, endings, fail, ignore, logged, nothing
-from tests.support import is_listening, run_python, wait_until
+from tests.store.pgbouncer import pooling
+from tests.support import run_python, wait_until
 
 psycopg = pytest.importorskip("psycopg")
 pytest.importorskip("sqlalchemy")
@@ -225,23 +224,12 @@ def test_a_silent_connection_is_reported_and_replaced(cluster, place, caplog, mo
 
 
 def test_polling_finds_work_behind_pgbouncer(cluster, place, caplog):
-    if not (pgbouncer := shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")):
-        pytest.skip("install PgBouncer (on Debian: apt-get install pgbouncer)")
-    directory = cluster.directory
-    (directory / "enqueue.ini").write_text(
-        f"[databases]\n* = host={directory} user=postgres\n[pgbouncer]\nunix_socket_dir = {directory}\n"
-        "listen_port = 6433\nauth_type = any\npool_mode = transaction\ndefault_pool_size = 2\n"
-    )
-    with subprocess.Popen([pgbouncer, "-q", directory / "enqueue.ini"], user=cluster.user) as pooler:
-        try:
-            wait_until(lambda: is_listening(directory / ".s.PGSQL.6433"))
-            place.url += "&port=6433"
-            worker, web = place.started(), place.scheduler()
-            worker.task(nothing)
-            for _ in range(10):  # often enough for psycopg to prepare the statement, if it were allowed to
-                web.enqueue("nothing")
-            wait_until(lambda: len(web.history()) == 10)
-            worker.stop()
-        finally:
-            pooler.kill()
+    with pooling(cluster, 6433):
+        place.url += "&port=6433"
+        worker, web = place.started(), place.scheduler()
+        worker.task(nothing)
+        for _ in range(10):  # often enough for psycopg to prepare the statement, if it were allowed to
+            web.enqueue("nothing")
+        wait_until(lambda: len(web.history()) == 10)
+        worker.stop()
     assert logged(caplog) == []

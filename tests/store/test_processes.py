@@ -1,7 +1,6 @@
 """Many real processes on one store, and what happens when they or the database fail."""
 
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -14,7 +13,8 @@ import pytest
 
 from tests.store.conftest import Store
 from tests.store.fleet import Fleet
-from tests.support import is_listening, run_python, wait_until
+from tests.store.pgbouncer import pooling
+from tests.support import run_python, wait_until
 
 
 def test_four_schedulers_share_200_jobs_a_second_through_a_rolling_deploy(store, tmp_path):
@@ -87,26 +87,14 @@ def test_work_resumes_by_itself_after_postgres_restarts(new_cluster, tmp_path, p
 
 
 def test_schedulers_work_behind_pgbouncer_in_transaction_mode(cluster, postgres_url, tmp_path):
-    pgbouncer = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
-    if not pgbouncer:
-        pytest.skip("install PgBouncer (on Debian: apt-get install pgbouncer)")
-    directory = cluster.directory
-    (directory / "pgbouncer.ini").write_text(
-        f"[databases]\n* = host={directory} user=postgres\n[pgbouncer]\nunix_socket_dir = {directory}\n"
-        "listen_port = 6432\nauth_type = any\npool_mode = transaction\ndefault_pool_size = 2\n"
-    )
-    with subprocess.Popen([pgbouncer, "-q", directory / "pgbouncer.ini"], user=cluster.user) as pooler:
-        try:
-            wait_until(lambda: is_listening(directory / ".s.PGSQL.6432"))
-            store = Store(postgres_url)
-            store.url += "&port=6432"
-            with Fleet(store, tmp_path / "book", jobs=50) as fleet:
-                fleet.start(3)
-                fleet.run_for(2)
-                history = fleet.finish()
-            store.close()
-        finally:
-            pooler.kill()
+    with pooling(cluster, 6432):
+        store = Store(postgres_url)
+        store.url += "&port=6432"
+        with Fleet(store, tmp_path / "book", jobs=50) as fleet:
+            fleet.start(3)
+            fleet.run_for(2)
+            history = fleet.finish()
+        store.close()
     assert fleet.audit(history) == set()
     assert "No tick will start" not in (tmp_path / "book.log").read_text()
 
