@@ -60,7 +60,6 @@ def save(tx: Transaction, tasks: Tasks) -> None:
     statement = """
         INSERT INTO {tasks} AS t SELECT * FROM {rows name:text options:text} WHERE true
         ON CONFLICT (name) DO UPDATE SET options = excluded.options WHERE t.options <> excluded.options
-        RETURNING name
     """
     stored = dict(tx.all("SELECT name, options FROM {tasks}")) if tasks else {}
     wanted = [(name, write_options(task.options)) for name, task in sorted(tasks.items())]
