@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ontick.cli.dates import read_date
-from ontick.cli.output import json_option, paint, plural, print_json, width_of
+from ontick.cli.output import json_option, paint, print_json, width_of
 from ontick.cli.targets import dialect_option, open_provider, user_column_option
 from ontick.durations import to_text
 from ontick.schedule.zones import resolve_zone
+from ontick.words import plural
 
 if TYPE_CHECKING:
     from ontick.config.agenda import Agenda

@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, cast
 
 import click
 
-from ontick.cli.output import Exit, json_option, paint, plural, print_json, printable, width_of
+from ontick.cli.output import Exit, json_option, paint, print_json, printable, width_of
 from ontick.cli.targets import exists, open_provider, user_column_option
 from ontick.cli.translation import translation_data, translation_text
 from ontick.schedule import CronTime, ExpressionError, quotable
 from ontick.schedule.crontab_dialects import CRONTAB_DIALECTS
 from ontick.schedule.dialects import SYSTEMS, Dialect
+from ontick.words import plural
 
 if TYPE_CHECKING:
     from ontick.config.listing import Listing, Remark

@@ -15,12 +15,13 @@ from threading import RLock
 from typing import Any, TextIO
 
 import ontick
-from ontick.cli.output import paint, plural, to_cell, to_json
+from ontick.cli.output import paint, to_cell, to_json
 from ontick.errors import summarise
 from ontick.masking import mask
 from ontick.run import Outcome, Run, current_run, output_writer
 from ontick.ticks.process.output import Lines, output_to
 from ontick.ticks.sql.result import SqlResult
+from ontick.words import plural
 
 _STREAMS = ("stdout", "stderr")
 _COLOURS = {"info": "dim", "warning": "yellow", "error": "red", "critical": "red"}

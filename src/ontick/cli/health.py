@@ -3,8 +3,9 @@
 import click
 from click.core import ParameterSource
 
-from ontick.cli.output import Exit, json_option, paint, plural, print_json, to_cell
+from ontick.cli.output import Exit, json_option, paint, print_json, to_cell
 from ontick.cli.store_options import given_scheduler, open_store, store_options
+from ontick.words import plural
 
 _MOST_PRINTED = 20
 

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ontick.cli import transcript
-from ontick.cli.output import Exit, json_option, note, plural, print_json, print_table, to_cell
+from ontick.cli.output import Exit, json_option, note, print_json, print_table, to_cell
 from ontick.cli.run_text import fields_of, rest_of_stretch, waiting_for
 from ontick.cli.store_options import check_name, open_store, store_options
 from ontick.run import Outcome, Run
+from ontick.words import plural
 
 if TYPE_CHECKING:
     from ontick.scheduler import Scheduler

@@ -45,10 +45,6 @@ def note(text: str) -> None:
     click.echo(text, err=True)
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def print_json(data: object) -> None:
     """Dates become ISO 8601, durations seconds, and whatever else JSON lacks its text."""
     import json

@@ -13,7 +13,6 @@ from ontick.cli.dashboard import DASHBOARD, dashboard_options, serving
 from ontick.cli.init import serve_as_init
 from ontick.cli.monitoring import MONITORING, monitored, monitoring_options
 from ontick.cli.once import run_once
-from ontick.cli.output import plural
 from ontick.cli.store_options import given_scheduler, store_options
 from ontick.cli.targets import (
     dialect_option,
@@ -23,6 +22,7 @@ from ontick.cli.targets import (
     user_column_option,
 )
 from ontick.durations import to_seconds
+from ontick.words import plural
 
 if TYPE_CHECKING:
     from ontick.cli.console import Console

@@ -6,11 +6,12 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from ontick.dashboard.visit import link
-from ontick.dashboard.wording import OUTCOMES, lasting, moment, plural
+from ontick.dashboard.wording import OUTCOMES, lasting, moment
 from ontick.job import CronJob
 from ontick.run import Outcome, Run
 from ontick.runtime.activity import Activity
 from ontick.schedule import timeline_of
+from ontick.words import plural
 
 SPANS = {"hour": 3600, "day": 86400, "week": 7 * 86400}
 

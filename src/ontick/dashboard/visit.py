@@ -16,6 +16,7 @@ from ontick.dashboard import masked, wording
 from ontick.errors import CronError, UnknownJobError, summarise
 from ontick.job import CronJob
 from ontick.scheduler import Scheduler
+from ontick.words import plural
 
 log = logging.getLogger("ontick.dashboard")
 
@@ -44,7 +45,7 @@ _TEMPLATES.globals.update(link=link, OUTCOMES=wording.OUTCOMES)
 _TEMPLATES.filters.update(
     lasting=wording.lasting,
     until=wording.until,
-    plural=wording.plural,
+    plural=plural,
     moment=wording.moment,
     relative=wording.relative,
     status=wording.status,

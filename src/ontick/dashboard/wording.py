@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from ontick.run import Outcome, Run
+from ontick.words import plural
 
 
 class Status(NamedTuple):
@@ -58,10 +59,6 @@ def status(subject: Run | str) -> Status:
     if isinstance(subject, str):
         return _STATES[subject]
     return OUTCOMES[subject.outcome] if subject.outcome else _STATES[subject.state]
-
-
-def plural(count: int, noun: str, many: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else many or noun + 's'}"
 
 
 def lasting(length: timedelta) -> str:

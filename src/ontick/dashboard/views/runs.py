@@ -3,9 +3,9 @@
 from starlette.responses import Response
 
 from ontick.dashboard.visit import Paged, Visit, redirect
-from ontick.dashboard.wording import plural
 from ontick.errors import CronError, UnknownRunError
 from ontick.run import Run
+from ontick.words import plural
 
 _RUNS = 50
 _IN_PROGRESS = 20
