@@ -11,6 +11,7 @@ from tests.proof.process import LEASE, RENEWAL, PlannedError, Process
 PERIODS, SHARED = (4, 6, 12), 12
 FRAGILE_PERIOD = 10
 TIME_LIMIT = 5
+_KNOWN_TO_CRASH = "SELECT job FROM {failures} WHERE error LIKE '% times'"
 
 
 class Fleet:
@@ -149,8 +150,10 @@ class Fleet:
     def kill(self, process):
         if process.state != "stopped":
             self.ledger.excuse(process, "kill")
+            # Once a job is known to crash, its neighbours may go uncharged.
+            is_charged = process not in self._lapsed and not self.query(_KNOWN_TO_CRASH)
             for id, holder in self.holders.items():
-                self.ledger.accounts[id].kills += holder == process.id and process not in self._lapsed
+                self.ledger.accounts[id].kills += holder == process.id and is_charged
         process.kill()
         self.frozen.discard(process)
         for hold in self.ledger.running():

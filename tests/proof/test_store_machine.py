@@ -19,6 +19,7 @@ pytest.importorskip("sqlalchemy")
 from ontick.store import migrate
 from ontick.store.database import Database
 from tests.proof.machine import StoreMachine
+from tests.proof.process import LEASE
 
 LONG_RUN = int(os.environ.get("ONTICK_PROOF_EXAMPLES", "0"))
 EXAMPLES = {"sqlite": 40, "postgresql": 12}
@@ -117,4 +118,40 @@ def test_a_tick_that_fails_during_a_pause_is_not_retried_in_it(state):
     state.run(seconds=6, ending=None)
     state.pause_or_resume(job="report")
     state.run(seconds=6, ending="raise")
+    state.teardown()
+
+
+def test_a_process_that_thaws_begins_none_of_the_runs_that_it_had_claimed(state):
+    state.launch(versions=[12, 12])
+    state.enqueue(task="work", lock=None, delay=0, how_many=1)
+    frozen = state.fleet.processes[0]
+    state.poll(which=0, fault=None)
+    assert list(state.fleet.holders.values()) == [frozen.id]
+    state.lose_touch(which=0, how="freeze", seconds=2 * LEASE)
+    assert state.fleet.begin(frozen) is None  # its worker wakes before its timer and its poller
+    state.teardown()
+
+
+@pytest.mark.parametrize("fault", [None, "unanswered"])
+def test_a_process_that_was_taken_for_dead_says_so_once(state, caplog, fault):
+    caplog.set_level(logging.ERROR, "ontick")
+    state.launch(versions=[12, 12])
+    state.poll(which=0, fault=fault)
+    state.lose_touch(which=0, how="freeze", seconds=2 * LEASE)
+    state.teardown()
+    assert caplog.text.count("lost its claims") == 1
+
+
+def test_a_task_that_is_known_to_crash_uses_up_no_crashes_of_its_neighbour(state):
+    state.launch(versions=[12])
+    for job in ("report", "shifting", "fragile"):
+        state.pause_or_resume(job)
+    state.enqueue(task="work", lock=None, delay=0, how_many=1)
+    state.redeploy(crashes=True, versions=[12] * 4)
+    state.enqueue(task="timed", lock=None, delay=0, how_many=1)
+    for _ in range(2):
+        state.enqueue(task="work", lock=None, delay=0, how_many=1)
+        state.redeploy(crashes=True, versions=[12] * 2)
+    [neighbour] = state.admin.in_progress("timed")
+    assert neighbour.attempt == 5
     state.teardown()

@@ -66,6 +66,8 @@ class Source(Protocol):
     host: str
     keeps_output: bool
     is_durable: bool  # a run that is cut short can be run again, here or elsewhere
+    # False while its runs may have become another process's, as after a freeze. None if that cannot be.
+    may_begin: Callable[[], bool] | None
 
     def keep_result(self, attempt: "Attempt", result: object) -> None:
         """The tick has returned something. Called in its thread, outside the lock."""

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import partial
 from itertools import count
 from math import inf
@@ -37,6 +37,7 @@ class MemoryBackend:
     """
 
     is_durable = False
+    may_begin: Callable[[], bool] | None = None
 
     def __init__(self, history: History | None = None, *, keeps_output: bool = False) -> None:
         self.history, self.keeps_output = history, keeps_output

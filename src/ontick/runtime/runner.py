@@ -159,6 +159,10 @@ class Runner:
         with LOCK:
             if attempt.phase != "in line" or (self._is_halted and not here):
                 return
+            if (may_begin := attempt.source.may_begin) and not may_begin():
+                self.withdraw(attempt)
+                attempt.end()
+                return
             if attempt.gate is None and not here:
                 if not (self.running or self._gates.held):
                     self._alone = attempt  # it can exceed no limit, so it is counted only once it has company

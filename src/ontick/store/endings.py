@@ -14,6 +14,9 @@ from ontick.store.sql import News, Transaction
 from ontick.store.tasks import Defaults
 from ontick.store.timing import read_run
 
+_CRASHED = "InterruptedError: its process died or fell silent while it ran"
+_AGAIN = ", as happened %d times"
+
 
 class Record(NamedTuple):
     """An attempt's row of history, less what its row in the queue supplies."""
@@ -96,9 +99,12 @@ def write(tx: Transaction, endings: Endings, host: str) -> None:
 
 
 def recover(tx: Transaction, process: str, host: str, defaults: Defaults) -> None:
-    """Let others have what a dead process was running. Each such run is charged with a crash."""
+    """Let others have what a dead process was running.
+
+    Each such run is charged with a crash, unless others among them are of a job that is known to crash.
+    """
     statement = """
-        SELECT id, job, reason, lane, timing, attempt, failures, crashes + 1, claimed_at, recorded
+        SELECT id, job, reason, lane, timing, attempt, failures, crashes, claimed_at, recorded
         FROM {queue}
         WHERE process = :process AND NOT EXISTS (SELECT 1 FROM {workers} WHERE id = :process) {skip_locked}
     """
@@ -106,7 +112,9 @@ def recover(tx: Transaction, process: str, host: str, defaults: Defaults) -> Non
     # Of the runs whose final outcome is recorded, these waited for their `error_handler`. Others were stuck.
     last_words = history.latest_of(tx, [id for id, *_, recorded in held if recorded], UTC)
     notices = {int(run.id) for run in last_words if run.outcome is Outcome.abandoned}
+    culprits = _known_to_crash(tx, {job for _, job, *_, recorded in held if not recorded})
     for id, job, reason, lane, timing, attempt, failures, crashes, claimed_at, recorded in held:
+        crashes += not culprits or job in culprits
         if id in notices and crashes < 2 * rules.MOST_CRASHES:  # the handler may be what crashes
             endings.returns.append(Return(id, lane, attempt, failures, crashes, 0, is_notice=True))
             continue
@@ -120,10 +128,7 @@ def recover(tx: Transaction, process: str, host: str, defaults: Defaults) -> Non
             endings.records.append(Record(id, Outcome.abandoned, claimed_at, tx.now, False))
             endings.returns.append(going_back(id, lane, policy, reason, attempt, failures, crashes, 0))
         else:
-            times = f", as happened {crashes} times" if crashes > 1 else ""
-            error = endings.verdicts[job] = (
-                f"InterruptedError: its process died or fell silent while it ran{times}"
-            )
+            error = endings.verdicts[job] = _CRASHED + (_AGAIN % crashes if crashes > 1 else "")
             endings.records.append(Record(id, Outcome.abandoned, claimed_at, tx.now, True, error=error))
             endings.returns.append(Return(id, lane, attempt, failures, crashes, 0, is_notice=True))
     write(tx, endings, host)
@@ -182,6 +187,12 @@ def save_output(tx: Transaction, me: str, outputs: Mapping[int, str | None]) -> 
         "UPDATE {queue} AS q SET output = r.output FROM {rows id:bigint output:text} WHERE q.id = r.id"
     )
     tx.run(statement, rows=[item for item in outputs.items() if item[0] in held])
+
+
+def _known_to_crash(tx: Transaction, names: Collection[str]) -> set[str]:
+    """Those of these jobs whose last tick was given up for crashing again and again."""
+    statement = "SELECT job FROM {failures} WHERE job {in names:text} AND error = :error"
+    return set(tx.column(statement, names=names, error=_CRASHED + _AGAIN % rules.MOST_CRASHES))
 
 
 def _put_back(tx: Transaction, returns: Sequence[Return]) -> None:

@@ -17,6 +17,7 @@ from ontick.store.capacity import Capacity
 from ontick.store.due import Unreadable
 from ontick.store.endings import Endings, Record, Return
 from ontick.store.lanes import read_lane
+from ontick.store.lease import Lease
 from ontick.store.queue import Claim
 from ontick.store.sql import StoreError, Transaction, micros
 from ontick.store.store import Store
@@ -38,8 +39,7 @@ class HeldClaims:
 
     def __init__(
         self,
-        me: str,
-        host: str,
+        lease: Lease,
         parts: Parts,
         store: Store,
         works: Works,
@@ -47,8 +47,9 @@ class HeldClaims:
         *,
         keeps_output: bool,
     ) -> None:
-        self.host, self.keeps_output = host, keeps_output
-        self._me, self._parts, self._store, self._works, self._ring = me, parts, store, works, ring
+        self.host, self.keeps_output = lease.host, keeps_output
+        self.may_begin: Callable[[], bool] | None = lease.holds
+        self._me, self._parts, self._store, self._works, self._ring = lease.id, parts, store, works, ring
         self._held: dict[int, Attempt] = {}
         self._lanes: dict[int, str] = {}
         self._batches: deque[tuple[float, list[Attempt]]] = deque()  # by when they were claimed

@@ -39,9 +39,7 @@ class Poller:
     ) -> None:
         self._database, self._parts, self._is_virtual = store.database, parts, parts.timer.clock is not SYSTEM
         self.lease = Lease(host_name(), lease, parts, builder, store.retention, self._lapse)
-        self.held = HeldClaims(
-            self.lease.id, self.lease.host, parts, store, works, self.ring, keeps_output=keeps_output
-        )
+        self.held = HeldClaims(self.lease, parts, store, works, self.ring, keeps_output=keeps_output)
         self._wakeup, self._line = Wakeup(), PrivateLine(self.ring)
         line = None if self._is_virtual else self._line
         self.round = Round(store, self.lease, self.held, parts.timer.clock, line, report)

@@ -171,16 +171,21 @@ class Round:
         """False if this process was taken for dead, and must first learn what it still holds."""
         if tx.now - self._lease.renewed_at > SILENCE:
             self._caught_up_at = inf
-        if not self._lease.renew(tx, len(self._held)):
-            log.error(
-                "This process was out of touch with the store for longer than its lease, and lost its claims"
-            )
+        if not self._keep_lease(tx):
             self.in_doubt = True
             return False
         self._held.save_output(tx)
         if not self._is_halted:
             self._upkeep.run(tx, self._local)
         return True
+
+    def _keep_lease(self, tx: Transaction) -> bool:
+        """False if another process has ended the lease, so that it had to be taken out anew."""
+        if not (was_kept := self._lease.renew(tx, len(self._held))):
+            log.error(
+                "This process was out of touch with the store for longer than its lease, and lost its claims"
+            )
+        return was_kept
 
     def _renewed(self) -> None:
         self._lease.renewed()
@@ -190,7 +195,7 @@ class Round:
 
     def _reconcile(self) -> None:
         with self._transaction("write") as tx:
-            self._lease.renew(tx, len(self._held))
+            self._keep_lease(tx)
             held = self._held.reconcile(tx)
         self._held.keep_only(held)
         self._renewed()
