@@ -270,7 +270,7 @@ def test_an_open_change_to_a_failing_job_holds_up_no_other(place, gate, change):
     scheduler.task("other")(lambda: None)
     scheduler.register(config := JobConfig(NEVER, name="job", task="fail"))
     scheduler.trigger("job")
-    wait_until(lambda: scheduler.history("job"))
+    wait_until(lambda: scheduler.history("job") and not scheduler.in_progress())
     scheduler.trigger("job")
     wait_until(lambda: scheduler.get("job").is_callback_running)
     with psycopg_caller(place.url) as caller:

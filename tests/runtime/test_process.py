@@ -159,6 +159,25 @@ class TestEndingAtOnce:
         assert has_ended(max(said))
         assert (tmp_path / "file").read_text() == "buffered"
 
+    def test_a_tick_that_stops_its_job_during_the_exit_leaves_no_thread_behind(self):
+        assert run("""
+            import atexit
+            @atexit.register
+            def count_threads():
+                deadline = time.monotonic() + 10
+                while threading.active_count() > 1 and time.monotonic() < deadline:
+                    time.sleep(0.01)
+                say(threading.active_count())
+            def tick(job):
+                while not current_run().is_cancelled:
+                    time.sleep(0.01)
+                job.stop()
+            job = CronJob("@every 20ms", tick, start=True, wait_for_completion=True)
+            while not job.is_callback_running:
+                time.sleep(0.01)
+            sys.exit()
+        """) == (0, ["2" if NEEDS_SPARES else "1"])  # the spare event loop never ends
+
     def test_a_hung_thread_does_not_stop_sys_exit(self):
         assert run("""
             job = CronJob("@every 20ms", lambda: time.sleep(60), start=True)

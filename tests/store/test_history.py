@@ -79,7 +79,8 @@ def test_a_frequent_job_is_pruned_without_losing_a_rare_one_or_repeating_a_tick(
         scheduler.add("@every 20ms", lambda: times.append(current_run().scheduled_at), name="frequent")
         wait_until(lambda: len(times) > 20)
         scheduler.pause("frequent")
-        wait_until(lambda: len(scheduler.history("frequent")) == 5)
+        # Beside the five, there may be its latest success and a tick that the pause found due.
+        wait_until(lambda: 5 <= len(scheduler.history("frequent")) <= 7)
     assert len(scheduler.history("rare")) == 1
     assert all(earlier < later for earlier, later in pairwise(times))
 

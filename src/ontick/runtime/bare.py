@@ -28,7 +28,10 @@ class BareJobs:
                 self._current_engine().start(member, running_loop())
 
     def stop(self, member: Member) -> tuple[Engine, Future[None]]:
-        engine = self._engine_of(member)
+        """An engine that is shutting down still has the job's runs, and a new one would outlive the exit."""
+        with LOCK:
+            engine = next((each for each in self._engines.values() if member in each.members), None)
+            engine = engine or self._current_engine()
         return engine, engine.stop(member)
 
     def redefine(self, member: Member, spec: JobSpec) -> None:
