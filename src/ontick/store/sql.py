@@ -17,8 +17,9 @@ is for SQLite's parser. The queue's `stage` numbers and `turn > 'l'` are explain
 
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
+from operator import itemgetter
 from typing import Any, Literal, NamedTuple, TypeAlias
 from zlib import crc32
 
@@ -46,6 +47,7 @@ _WORDS = {  # for PostgreSQL, then for SQLite, whose writers have the whole file
     "unpaused": ("NOT (paused AND attempt > 1)",) * 2,
     "ready": ("process IS NULL AND stage = 0 AND NOT (paused AND attempt > 1)",) * 2,
 }
+_SQLITE_ROWS = "json_each(\0rows\0)"
 _encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
 
 
@@ -99,10 +101,14 @@ class Transaction:
 
     def all(self, statement: str, **parameters: Any) -> list[Any]:
         """Run a statement, and return its rows."""
-        sql, batches, order = _render(statement, self.place, self._paramstyle)
+        columns, alike = _columns(parameters.pop("rows", ()))
+        sql, batches, order = _render(statement, self.place, self._paramstyle, alike)
         parameters.setdefault("now", self._given_now)
         for name, kinds in batches:
-            self._pack(parameters, name, kinds)
+            if name == "rows":
+                parameters |= self._pack(columns or [[]] * len(kinds), kinds, alike)
+            else:
+                parameters[name] = self._array(list(parameters[name]), kinds[0])
         return self._execute(sql, parameters if order is None else [parameters[name] for name in order])
 
     def run(self, statement: str, **parameters: Any) -> None:
@@ -133,18 +139,18 @@ class Transaction:
         if self.is_postgres:
             self.run("SELECT {notify}")
 
-    def _pack(self, parameters: dict[str, Any], name: str, kinds: Sequence[str]) -> None:
-        values = parameters.pop(name)
-        if name != "rows":
-            parameters[name] = self._array(list(values), kinds[0])
-        elif self.is_postgres:
-            columns = zip(*values, strict=True) if values else [()] * len(kinds)
-            for index, (column, kind) in enumerate(zip(columns, kinds, strict=True)):
-                # A column of NULLs is sent empty, as the database pads the shorter ones.
-                is_null = index and column[:1] == (None,) and column.count(None) == len(column)
-                parameters[f"rows{index}"] = self._array(() if is_null else column, kind)
-        else:
-            parameters[name] = _encode(values)
+    def _pack(self, columns: Sequence[Any], kinds: Sequence[str], alike: Collection[int]) -> dict[str, Any]:
+        """The parameters of `_rows`."""
+        packed, varying = {}, []
+        for index, (column, kind) in enumerate(zip(columns, kinds, strict=True)):
+            if index in alike:
+                value = column[0]
+                packed[f"rows{index}"] = str(value) if self.is_postgres and value is not None else value
+            elif self.is_postgres:
+                packed[f"rows{index}"] = self._array(column, kind)
+            else:
+                varying.append(column)
+        return packed | {"rows": _encode(list(zip(*varying, strict=True)))} if varying else packed
 
     def _array(self, values: Sequence[object], kind: str) -> str:
         text = _encode(values)
@@ -171,9 +177,18 @@ def chunks(items: Sequence[Any], size: int) -> Iterable[Sequence[Any]]:
     return (items[first : first + size] for first in range(0, len(items), size))
 
 
+def _columns(rows: Sequence[Sequence[Any]]) -> tuple[list[list[Any]], tuple[int, ...]]:
+    """A batch's columns, and the places of those whose values are all alike. The first is never counted."""
+    if not rows:
+        return [], ()
+    columns = [list(map(itemgetter(index), rows)) for index in range(len(rows[0]))]
+    alike = (index for index, each in enumerate(columns) if index and each.count(each[0]) == len(each))
+    return columns, tuple(alike)
+
+
 @lru_cache(maxsize=2048)
 def _render(
-    statement: str, place: Place, paramstyle: str
+    statement: str, place: Place, paramstyle: str, alike: tuple[int, ...]
 ) -> tuple[str, Sequence[tuple[str, Sequence[str]]], Sequence[str] | None]:
     """The driver's SQL, its batch parameters with their types, and the parameters' order if that counts."""
     is_postgres = place.dialect == "postgresql"
@@ -190,7 +205,7 @@ def _render(
             return _among(f"\0{name}\0", kind, is_postgres)
         if word == "rows":
             batches["rows"] = list(columns.values())
-            return _rows(columns, is_postgres)
+            return _rows(columns, alike, is_postgres)
         if word == "of":
             # Given `job = x`, PostgreSQL may read all history by id in the hope of soon meeting the job.
             name = re.sub(r":(\w+)", "\0\\1\0", arguments[0])
@@ -234,9 +249,17 @@ def _among(parameter: str, kind: str, is_postgres: bool) -> str:
     return f"IN (SELECT value FROM json_each({parameter}))"
 
 
-def _rows(columns: Mapping[str, str], is_postgres: bool) -> str:
-    if is_postgres:
-        sets = ", ".join(_set_of(f"\0rows{index}\0", kind) for index, kind in enumerate(columns.values()))
-        return f"ROWS FROM ({sets}) AS r({', '.join(columns)})"
-    items = ", ".join(f"json_extract(value, '$[{index}]') AS {name}" for index, name in enumerate(columns))
-    return f"(SELECT {items} FROM json_each(\0rows\0)) AS r"
+def _rows(columns: Mapping[str, str], alike: Collection[int], is_postgres: bool) -> str:
+    """A column whose values are all alike, as most are, is sent as that one value."""
+    items: list[str] = []
+    sets: dict[str, str] = {}
+    for index, (name, kind) in enumerate(columns.items()):
+        parameter = f"\0rows{index}\0"
+        if index in alike:
+            value = f"(SELECT CAST(CAST({parameter} AS text) AS {kind}))" if is_postgres else parameter
+        else:
+            value = name if is_postgres else f"json_extract(value, '$[{len(sets)}]')"
+            sets[name] = _set_of(parameter, kind)
+        items.append(f"{value} AS {name}")
+    sent = f"ROWS FROM ({', '.join(sets.values())}) AS sent({', '.join(sets)})"
+    return f"(SELECT {', '.join(items)} FROM {sent if is_postgres else _SQLITE_ROWS}) AS r"
