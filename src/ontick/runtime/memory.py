@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from itertools import count
 from math import inf
@@ -18,13 +18,13 @@ from ontick.runtime.attempt import WAITING, Attempt, Interruption, JobState, Occ
 from ontick.runtime.backend import Health, Parts
 from ontick.runtime.due import Due, comes_too_late, jitter, next_due, opening_due, past_date_error
 from ontick.runtime.failure import failure_at
-from ontick.runtime.gates import Gates
 from ontick.runtime.history import History
 from ontick.runtime.member import Member
 from ontick.runtime.policy import Policy
 from ontick.runtime.spec import JobSpec, Work
 from ontick.runtime.timer import CORRECTION_NOTICE
 from ontick.runtime.timetable import Group, Timetable
+from ontick.runtime.turns import Turns
 from ontick.ticks.function import Call, do_nothing
 
 log = logging.getLogger("ontick")
@@ -54,8 +54,7 @@ class MemoryBackend:
         self.keyed: dict[tuple[str, str], Attempt] = {}
         self.starts: dict[Attempt, float] = {}  # when each run that waits for a time may start
         self._held: dict[Attempt, None] = {}
-        self._turns = Gates("behind")
-        self._turn_of: dict[int, Hashable] = {}  # by the id of the run that has it
+        self._turns = Turns()
         self._stopped: set[Attempt] = set()  # running when their job was stopped, so not to be retried
         self._ids = count(10**15 + int.from_bytes(os.urandom(6)))  # so that no other process has the same
         self.parts = self.timetable = self.started_at = None
@@ -159,8 +158,8 @@ class MemoryBackend:
         if attempt.retry_in is not None:
             self._retry(attempt, attempt.retry_in)
         else:
-            if self._turn_of and (turn := self._turn_of.pop(attempt.id, None)) is not None:
-                self._pass_turn(turn)
+            if self._turns.taken:
+                self._pass_turn(attempt)
             was_added = self.added.pop(attempt.id, None)
             if was_added and attempt.started is None and attempt.occasion.key is not None:
                 del self.keyed[attempt.work.name, attempt.occasion.key]
@@ -320,7 +319,7 @@ class MemoryBackend:
                 if has_jitter:
                     self.starts[attempt] = now + jitter(policy, due, now)
                     self._place(attempt, ready)
-                elif not (takes_turns and (is_busy or has_lock)) or self._take_turn(attempt):
+                elif not (takes_turns and (is_busy or has_lock)) or self._turns.take(attempt):
                     ready.append(attempt)
 
     def _place(self, attempt: Attempt, ready: list[Attempt] | None = None, *, now_too: bool = False) -> None:
@@ -331,7 +330,7 @@ class MemoryBackend:
             self._hold(attempt)
         elif (start := self.starts.get(attempt)) is not None:
             self._delay(attempt, start, now_too)
-        elif attempt.id in self._turn_of or not _takes_turns(attempt) or self._take_turn(attempt):
+        elif self._turns.take(attempt):
             if ready is None:
                 self._parts.runner.line_up((attempt,), work.policy.priority)
             else:
@@ -365,34 +364,13 @@ class MemoryBackend:
         if self.parts:
             self.parts.runner.withdraw(attempt)
 
-    def _take_turn(self, attempt: Attempt) -> bool:
-        turn = attempt.work.policy.lock or attempt.job
-        # A tick that found its job idle has the job's turn without asking. Now that is written down.
-        if (
-            isinstance(turn, JobState)
-            and (first := turn.runs[0]) is not attempt
-            and self._has_turn_unasked(first)
-        ):
-            self._turns.enter(turn, 1, first, 0)
-            self._turn_of[first.id] = turn
-        if self._turns.enter(turn, 1, attempt, rules.turn_rank(attempt.occasion.reason)):
-            self._turn_of[attempt.id] = turn
-            return True
-        return False
-
-    def _has_turn_unasked(self, run: Attempt) -> bool:
-        needs_it = run.work.policy.lock is None and _takes_turns(run)
-        is_set_aside = run.phase in ("held", "delayed", "behind")
-        return needs_it and not is_set_aside and run.source is self and run.id not in self._turn_of
-
-    def _pass_turn(self, turn: Hashable) -> None:
-        if (follower := self._turns.leave(turn)) is not None:
-            self._turn_of[follower.id] = turn
+    def _pass_turn(self, attempt: Attempt) -> None:
+        if (follower := self._turns.pass_on(attempt)) is not None:
             self._place(follower, now_too=not follower.occasion.is_patient)
 
     def _release_lock(self, attempt: Attempt) -> None:
-        if attempt.id in self._turn_of and not rules.keeps_turn(attempt.work.policy, attempt.occasion.reason):
-            self._pass_turn(self._turn_of.pop(attempt.id))
+        if not rules.keeps_turn(attempt.work.policy, attempt.occasion.reason):
+            self._pass_turn(attempt)
 
     def _retry(self, failed: Attempt, delay: float) -> None:
         retry = Attempt(
@@ -402,8 +380,8 @@ class MemoryBackend:
         if failed in self._stopped:  # its job was stopped after the retry was decided
             self.cancel([retry])
         else:
-            if retry.work.policy.lock is None and retry.id not in self._turn_of and _takes_turns(retry):
-                self._take_turn(retry)  # the failed attempt had the turn unrecorded, and the retry keeps it
+            if retry.work.policy.lock is None:
+                self._turns.take(retry)  # the failed attempt had the turn unrecorded, and the retry keeps it
             self._release_lock(retry)
             self.starts[retry] = self.now() + delay
             self._place(retry, now_too=True)
@@ -440,10 +418,6 @@ class MemoryBackend:
             self.detach(member)
             member.note_due(-inf)
             self.attach(member)
-
-
-def _takes_turns(run: Attempt) -> bool:
-    return rules.takes_turns(run.work.policy, run.occasion.reason, is_owed=run.occasion.is_owed)
 
 
 def _overlaps(job: JobState, policy: Policy, occasion: Occasion, was_idle: bool) -> bool:
