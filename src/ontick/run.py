@@ -68,6 +68,7 @@ class RunRecord(NamedTuple):
     output: str = ""
     waits_for: str | None = None
     starts: float | None = None
+    rerun_id: int | str | None = None
 
     def still_going(self) -> "RunRecord":
         """A tick that has its outcome but has not ended, as it is listed among the runs in progress."""
@@ -183,6 +184,11 @@ class Run:
     def is_final(self) -> bool:
         """Whether it has ended, and no further attempt will follow."""
         return self._record.is_final
+
+    @property
+    def rerun_id(self) -> str | None:
+        """In history, the id of the latest run that `rerun` has made of this one; None if there is none."""
+        return None if self._record.rerun_id is None else str(self._record.rerun_id)
 
     @property
     def result(self) -> object:

@@ -22,7 +22,7 @@ class Summary(NamedTuple):
     tick: str | None
 
 
-def summarise(job: CronJob) -> Summary:
+def summary_of(job: CronJob) -> Summary:
     at_start = is_end_of_at_start(job.options.get("end_at"))
     next_run = None if job.is_paused else job.next_date()
     state: JobStatus = "orphaned" if job.is_orphaned else "active"

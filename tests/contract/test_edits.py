@@ -3,7 +3,7 @@
 import pytest
 
 from ontick import JobConfig, current_run
-from ontick.summary import summarise
+from ontick.summary import summary_of
 from tests.contract.support import EVERY_10S, NEVER, Ticks, at, endings, fail, ignore, nothing, seconds, story
 
 NEXT_WEEK = at(days=7)
@@ -224,7 +224,7 @@ def test_a_tick_is_given_its_context(scheduler, clock):
 def test_a_one_off_is_not_finished_while_its_run_waits(scheduler, onlooker, clock, sent):
     def states():
         found = [state for state in ("active", "finished") if onlooker.find_jobs(state=state)]
-        return [*found, summarise(onlooker.get("reminder")).state, onlooker.get("reminder").is_finished]
+        return [*found, summary_of(onlooker.get("reminder")).state, onlooker.get("reminder").is_finished]
 
     scheduler.register(reminder(at(1), "soon", failures=1, retries=1, retry_delay="3s"))
     clock.advance("2s")

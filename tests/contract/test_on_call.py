@@ -287,6 +287,9 @@ def test_a_rerun_has_the_time_and_payload_of_the_original(scheduler, onlooker, c
     assert ran[:2] == sorted(ran[2:], reverse=True) == [("job", 1), ("enqueued", 2)]
     assert len({run.id for run in (*originals, *reruns)}) == 4
     assert [onlooker.get_run(run.id).outcome for run in reruns] == ["succeeded"] * 2
+    links = {old.id: new.id for old, new in zip(originals, reruns, strict=True)}
+    assert {run.id: run.rerun_id for run in onlooker.history()} == links | dict.fromkeys(links.values())
+    assert {id: onlooker.get_run(id).rerun_id for id in links} == links
 
 
 def test_a_rerun_starts_now_even_if_the_original_was_for_later(scheduler, clock):

@@ -183,6 +183,9 @@ def test_runs_that_were_given_up_are_rerun_in_bulk(scheduler, web, clock):
     ids, is_mended = values(web.get("/rerun-many?name=send"), r'name="id" value="(.*?)"'), True
     assert len(ids) == 3
     assert "Queued 2 runs" in words(web.post("/rerun-many", data={"id": ids[:2] * 2}))
+    assert values(web.get("/rerun-many?name=send"), r'name="id" value="(.*?)"') == ids[2:]
+    assert "has already been rerun" in words(web.post("/rerun-many", data={"id": ids[:2]}), 400)
+    assert f"Rerun as run {scheduler.get_run(ids[0]).rerun_id}" in words(web.get(f"/run?id={ids[0]}"))
     refusal = words(web.post("/rerun-many", data={"id": ["0", ids[2]]}), 400)
     assert "Queued 1 run, but 1 could not be: there is no run with the id '0'" in refusal
     clock.advance("1m")

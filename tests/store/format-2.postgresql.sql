@@ -126,7 +126,8 @@ CREATE TABLE public.ontick_runs (
     timing text,
     payload text,
     traceback text,
-    output text
+    output text,
+    rerun bigint
 );
 CREATE SEQUENCE public.ontick_runs_id_seq
     START WITH 1
@@ -157,15 +158,15 @@ ALTER TABLE ONLY public.ontick_runs ALTER COLUMN id SET DEFAULT nextval('public.
 INSERT INTO public.ontick_jobs VALUES ('acme', 'task:greet', 'default', 100, '{"cron_time":"0 9 13 * fri","days":"both","time_zone":"Asia/Tokyo"}', '{"cron_time":"0 9 13 * fri","name":"acme","task":"greet","payload":{"tenant":"acme"},"time_zone":"Asia/Tokyo","days":"both"}', false, 1818115200000000, NULL, NULL);
 INSERT INTO public.ontick_jobs VALUES ('flaky', 'job:flaky', 'default', 100, '{"cron_time":"0 0 29 2 *","retries":1,"retry_delay":3600.0,"time_zone":"UTC"}', NULL, false, 1835395200000000, NULL, 2145557334);
 INSERT INTO public.ontick_jobs VALUES ('backup', 'job:backup', 'slow', 5, '{"cron_time":"@daily","lock":"disk","missed":"skip","priority":5,"queue":"slow","time_zone":"UTC"}', NULL, true, NULL, NULL, 4123859809);
-INSERT INTO public.ontick_queue VALUES (2, 1798887478273225, 1798891078288313, 1798887478278667, 0, 2, 1, 0, 0, false, false, false, 'flaky', 'trigger', '100	default	job	5a258731	20', 'job:flaky', NULL, NULL, NULL, '{"cron_time":"0 0 29 2 *","retries":1,"retry_delay":3600.0,"time_zone":"UTC"}', NULL, NULL, NULL);
-INSERT INTO public.ontick_queue VALUES (3, 1798887478330968, 1798887478330968, NULL, NULL, 1, 0, 0, 1, false, false, false, 'greet', 'enqueue', '100	default	task:greet	2df8175b	20', 'lock:mail', NULL, NULL, 'welcome', '{"lock":"mail"}', NULL, '{"tenant":"initech"}', NULL);
-INSERT INTO public.ontick_runs VALUES (1, 'acme', 1798887478244097, 1798887478244097, 1, 'succeeded', 1798887478259303, 1798887478259402, 'web-1:4242', NULL, '"hello, acme"', 1, 'trigger', NULL, '{"cron_time":"0 9 13 * fri","days":"both","time_zone":"Asia/Tokyo"}', '{"tenant":"acme"}', NULL, NULL);
-INSERT INTO public.ontick_runs VALUES (2, 'flaky', 1798887478273225, 1798887478273225, 1, 'failed', 1798887478283798, 1798887478284274, 'web-1:4242', 'ZeroDivisionError: division by zero', NULL, 2, 'trigger', false, '{"cron_time":"0 0 29 2 *","retries":1,"retry_delay":3600.0,"time_zone":"UTC"}', NULL, 'Traceback (most recent call last):
+INSERT INTO public.ontick_queue VALUES (2, 1798895108892840, 1798898708904295, 1798895108898457, 0, 2, 1, 0, 0, false, false, false, 'flaky', 'trigger', '100	default	job	5a258731	20', 'job:flaky', NULL, NULL, NULL, '{"cron_time":"0 0 29 2 *","retries":1,"retry_delay":3600.0,"time_zone":"UTC"}', NULL, NULL, NULL);
+INSERT INTO public.ontick_queue VALUES (3, 1798895108949351, 1798895108949351, NULL, NULL, 1, 0, 0, 1, false, false, false, 'greet', 'enqueue', '100	default	task:greet	2df8175b	20', 'lock:mail', NULL, NULL, 'welcome', '{"lock":"mail"}', NULL, '{"tenant":"initech"}', NULL);
+INSERT INTO public.ontick_runs VALUES (1, 'acme', 1798895108843840, 1798895108843840, 1, 'succeeded', 1798895108868970, 1798895108869038, 'web-1:4242', NULL, '"hello, acme"', 1, 'trigger', NULL, '{"cron_time":"0 9 13 * fri","days":"both","time_zone":"Asia/Tokyo"}', '{"tenant":"acme"}', NULL, NULL, NULL);
+INSERT INTO public.ontick_runs VALUES (2, 'flaky', 1798895108892840, 1798895108892840, 1, 'failed', 1798895108903267, 1798895108903664, 'web-1:4242', 'ZeroDivisionError: division by zero', NULL, 2, 'trigger', false, '{"cron_time":"0 0 29 2 *","retries":1,"retry_delay":3600.0,"time_zone":"UTC"}', NULL, 'Traceback (most recent call last):
   File "app.py", line 1, in <lambda>
     lambda: 1 / 0
             ~~^~~
 ZeroDivisionError: division by zero
-', NULL);
+', NULL, NULL);
 INSERT INTO public.ontick_schema VALUES (2);
 INSERT INTO public.ontick_tasks VALUES ('greet', '{"retries":2}');
 SELECT pg_catalog.setval('public.ontick_claims_id_seq', 1, false);

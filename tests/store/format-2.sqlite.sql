@@ -56,21 +56,21 @@ CREATE TABLE "ontick_queue" (
     payload text,
     output text  
 );
-INSERT INTO "ontick_queue" VALUES(2,1798887476189000,1798891076210000,1798887476201000,0,2,1,0,0,0,0,0,'flaky','trigger','100	default	job	5a258731	20','job:flaky',NULL,NULL,NULL,'{"cron_time":"0 0 29 2 *","retries":1,"retry_delay":3600.0,"time_zone":"UTC"}',NULL,NULL,NULL);
-INSERT INTO "ontick_queue" VALUES(3,1798887476239000,1798887476239000,NULL,NULL,1,0,0,1,0,0,0,'greet','enqueue','100	default	task:greet	2df8175b	20','lock:mail',NULL,NULL,'welcome','{"lock":"mail"}',NULL,'{"tenant":"initech"}',NULL);
+INSERT INTO "ontick_queue" VALUES(2,1798895103547000,1798898703552000,1798895103550000,0,2,1,0,0,0,0,0,'flaky','trigger','100	default	job	5a258731	20','job:flaky',NULL,NULL,NULL,'{"cron_time":"0 0 29 2 *","retries":1,"retry_delay":3600.0,"time_zone":"UTC"}',NULL,NULL,NULL);
+INSERT INTO "ontick_queue" VALUES(3,1798895103569000,1798895103569000,NULL,NULL,1,0,0,1,0,0,0,'greet','enqueue','100	default	task:greet	2df8175b	20','lock:mail',NULL,NULL,'welcome','{"lock":"mail"}',NULL,'{"tenant":"initech"}',NULL);
 CREATE TABLE "ontick_retention" (job text PRIMARY KEY, keep_runs integer, keep_for bigint);
 CREATE TABLE "ontick_runs" (
     id integer PRIMARY KEY, job text NOT NULL, scheduled_at bigint NOT NULL, last_scheduled_at bigint NOT NULL,
     attempt integer NOT NULL, outcome text NOT NULL, started_at bigint, finished_at bigint NOT NULL,
     host text NOT NULL, error text, result text
-, run bigint, reason text, is_final boolean, timing text, payload text, traceback text, output text);
-INSERT INTO "ontick_runs" VALUES(1,'acme',1798887476159000,1798887476159000,1,'succeeded',1798887476177585,1798887476177673,'web-1:4242',NULL,'"hello, acme"',1,'trigger',NULL,'{"cron_time":"0 9 13 * fri","days":"both","time_zone":"Asia/Tokyo"}','{"tenant":"acme"}',NULL,NULL);
-INSERT INTO "ontick_runs" VALUES(2,'flaky',1798887476189000,1798887476189000,1,'failed',1798887476205832,1798887476206185,'web-1:4242','ZeroDivisionError: division by zero',NULL,2,'trigger',0,'{"cron_time":"0 0 29 2 *","retries":1,"retry_delay":3600.0,"time_zone":"UTC"}',NULL,'Traceback (most recent call last):
+, run bigint, reason text, is_final boolean, timing text, payload text, traceback text, output text, rerun bigint);
+INSERT INTO "ontick_runs" VALUES(1,'acme',1798895103532000,1798895103532000,1,'succeeded',1798895103542048,1798895103542112,'web-1:4242',NULL,'"hello, acme"',1,'trigger',NULL,'{"cron_time":"0 9 13 * fri","days":"both","time_zone":"Asia/Tokyo"}','{"tenant":"acme"}',NULL,NULL,NULL);
+INSERT INTO "ontick_runs" VALUES(2,'flaky',1798895103547000,1798895103547000,1,'failed',1798895103552346,1798895103552644,'web-1:4242','ZeroDivisionError: division by zero',NULL,2,'trigger',0,'{"cron_time":"0 0 29 2 *","retries":1,"retry_delay":3600.0,"time_zone":"UTC"}',NULL,'Traceback (most recent call last):
   File "app.py", line 1, in <lambda>
     lambda: 1 / 0
             ~~^~~
 ZeroDivisionError: division by zero
-',NULL);
+',NULL,NULL);
 CREATE TABLE "ontick_schema" (version integer NOT NULL);
 INSERT INTO "ontick_schema" VALUES(2);
 CREATE TABLE "ontick_tasks" (name text PRIMARY KEY, options text NOT NULL);
@@ -94,8 +94,8 @@ CREATE INDEX "ontick_queue_running" ON "ontick_queue" (process) WHERE process IS
 CREATE INDEX "ontick_queue_job" ON "ontick_queue" (job, stage) WHERE reason <> 'enqueue';
 CREATE UNIQUE INDEX "ontick_queue_key" ON "ontick_queue" (job, key) WHERE key IS NOT NULL;
 CREATE INDEX "ontick_queue_early" ON "ontick_queue" (run_at) WHERE stage = 1 AND NOT (paused AND attempt > 1);
-CREATE INDEX "ontick_queue_behind" ON "ontick_queue" (turn, (reason = 'backfill'), run_at, id) WHERE stage = 2
-    AND NOT (paused AND attempt > 1);
+CREATE INDEX "ontick_queue_behind" ON "ontick_queue" (turn, (reason = 'backfill'), run_at, id)
+    WHERE stage = 2 AND NOT (paused AND attempt > 1);
 CREATE INDEX "ontick_queue_locks" ON "ontick_queue" (turn) WHERE stage = 0 AND turn > 'l';
 CREATE INDEX "ontick_queue_paused" ON "ontick_queue" (id) WHERE paused AND attempt > 1;
 CREATE INDEX "ontick_queue_cancel" ON "ontick_queue" (id) WHERE cancel IS NOT NULL;

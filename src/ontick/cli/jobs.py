@@ -40,11 +40,11 @@ def list_jobs(
 
     An orphaned job is one that no live process can run.
     """
-    from ontick.summary import summarise
+    from ontick.summary import summary_of
 
     found = open_store(store, namespace).find_jobs(search, limit=limit + 1, **page)
     listed: list[dict[str, Any]] = [
-        summarise(job)._asdict() | {"last_outcome": last.outcome if (last := job.last_run) else None}
+        summary_of(job)._asdict() | {"last_outcome": last.outcome if (last := job.last_run) else None}
         for job in found[:limit]
     ]
     if as_json:

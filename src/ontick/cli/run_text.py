@@ -8,7 +8,7 @@ from ontick.run import Outcome, Run, State
 _OUTCOME_COLOURS = {Outcome.succeeded: "green", Outcome.failed: "red", Outcome.timed_out: "red"}
 _FIELDS = (
     *("id", "job", "state", "reason", "scheduled_at", "last_scheduled_at", "started_at", "finished_at"),
-    *("outcome", "is_final", "duration", "attempt", "host", "waits_for", "starts_at"),
+    *("outcome", "is_final", "duration", "attempt", "host", "waits_for", "starts_at", "rerun_id"),
 )
 
 
@@ -49,4 +49,5 @@ def describe(run: Run) -> str:
     else:
         how = f"{run.outcome} after {to_cell(run.duration)} on {run.host}"
     attempt = f", attempt {run.attempt}" if run.attempt > 1 else ""
-    return to_cell(f"Run {run.id} of {run.job} for {to_cell(run.scheduled_at)}{attempt}: {how}")
+    again = f"; rerun as {run.rerun_id}" if run.rerun_id and run.is_final else ""
+    return to_cell(f"Run {run.id} of {run.job} for {to_cell(run.scheduled_at)}{attempt}: {how}{again}")

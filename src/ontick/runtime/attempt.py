@@ -254,5 +254,6 @@ class Attempt:
             self.control.read(settled=False) if self.control else "",
             None,
             None,
+            None,
         )
         return tuple.__new__(RunRecord, facts)

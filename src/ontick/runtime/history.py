@@ -18,6 +18,7 @@ class History:
 
     def __init__(self, keep_for: float) -> None:
         self.failures: dict[str, tuple[float, str]] = {}  # since when each job is failing, and its last error
+        self.reruns: dict[int, str] = {}  # by the id of each run that was rerun, that of the new one
         self._keep_for = keep_for
         self._runs: list[Attempt] = []
         self._enqueued: dict[int, list[Attempt]] = {}  # each one's attempts, by id
@@ -72,6 +73,8 @@ class History:
         if self._enqueued:
             self._enqueued = {run.id: self._enqueued[run.id] for run in enqueued[:KEPT_ENQUEUED]}
             kept = list(filter({*kept, *enqueued[:KEPT_ENQUEUED]}.__contains__, runs))
+        if self.reruns:
+            self.reruns = {run.id: self.reruns[run.id] for run in kept if run.id in self.reruns}
         self._runs = kept[::-1]
         self._thin_at = 2 * max(len(kept), KEPT_PER_JOB)
 

@@ -111,10 +111,13 @@ class MemoryLedger:
             if old.outcome is None or old.retry_in is not None:
                 raise CronError(f"run {id} is still in progress; cancel it first")
             if old.job is None:
-                return self._shown(self._backend.add(None, old.work, old.occasion._replace(key=None)))
-            work = self._known(old.work.name).spec.work
-            payload = old.occasion.payload or old.work.payload if work.call is old.work.call else None
-            return self.trigger(work.name, old.occasion.scheduled, payload)
+                new = self._shown(self._backend.add(None, old.work, old.occasion._replace(key=None)))
+            else:
+                work = self._known(old.work.name).spec.work
+                payload = old.occasion.payload or old.work.payload if work.call is old.work.call else None
+                new = self.trigger(work.name, old.occasion.scheduled, payload)
+            self._history.reruns[old.id] = new.id
+            return new
 
     def attempts(self, id: str) -> list[Run]:
         with LOCK:
@@ -161,7 +164,7 @@ class MemoryLedger:
                 run for run in (member.state.last_run, member.state.last_success) if run and matches(run)
             ][:1]
         _settle_output(found)
-        return [run.snapshot() for run in found]
+        return list(map(self._shown, found))
 
     def activity(self, query: ActivityQuery) -> dict[str, list[Activity]]:
         return in_memory(self._history.newest_first(), query)
@@ -310,6 +313,8 @@ class MemoryLedger:
         return count
 
     def _shown(self, run: Attempt) -> Run:
+        if rerun_id := self._history.reruns.get(run.id):
+            return Run(run.record()._replace(rerun_id=rerun_id))
         if run.outcome or run.is_going:
             return run.snapshot()
         waits_for = {

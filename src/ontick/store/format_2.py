@@ -58,6 +58,7 @@ ALTER TABLE {runs} ADD COLUMN timing text;
 ALTER TABLE {runs} ADD COLUMN payload text;
 ALTER TABLE {runs} ADD COLUMN traceback text;
 ALTER TABLE {runs} ADD COLUMN output text;
+ALTER TABLE {runs} ADD COLUMN rerun bigint;  -- the latest run that was made to repeat this one
 CREATE INDEX {name runs_run} ON {runs} (run) WHERE run IS NOT NULL;
 CREATE INDEX {name runs_finished} ON {runs} (finished_at);
 CREATE INDEX {name runs_outcome} ON {runs} (outcome, finished_at, id) WHERE outcome <> 'succeeded';
@@ -116,7 +117,8 @@ ALTER TABLE {runs} DROP COLUMN is_final;
 ALTER TABLE {runs} DROP COLUMN timing;
 ALTER TABLE {runs} DROP COLUMN payload;
 ALTER TABLE {runs} DROP COLUMN traceback;
-ALTER TABLE {runs} DROP COLUMN output
+ALTER TABLE {runs} DROP COLUMN output;
+ALTER TABLE {runs} DROP COLUMN rerun
 """
 
 

@@ -33,7 +33,7 @@ class Skipped(NamedTuple):
 _COLUMNS = """
     id, run, job, reason, scheduled_at, last_scheduled_at, attempt, host, started_at, finished_at, outcome,
     is_final, result, payload, error, traceback, output,
-    coalesce(timing, (SELECT timing FROM {jobs} WHERE name = job))
+    coalesce(timing, (SELECT timing FROM {jobs} WHERE name = job)), rerun
 """
 
 
@@ -55,7 +55,7 @@ def skip(tx: Transaction, skipped: Sequence[Skipped], host: str) -> list[Run]:
         ids, skipped, strict=True
     ):
         row = (id, run, job, reason, first, last, attempt, host, None, tx.now, outcome, True, None, payload)
-        runs.append(_run((*row, None, None, None, timing), UTC))
+        runs.append(_run((*row, None, None, None, timing, None), UTC))
     tx.news += (News(run, each.timing) for run, each in zip(runs, skipped, strict=True))
     return runs
 
@@ -124,6 +124,11 @@ def own_copy(tx: Transaction, id: str) -> tuple[str, str | None]:
     return last[17], last[13]
 
 
+def note_rerun(tx: Transaction, id: str, new: str) -> None:
+    ids = [row[0] for row in _attempts(tx, id)]
+    tx.run("UPDATE {runs} SET rerun = :new WHERE id {in ids:bigint}", new=int(new), ids=ids)
+
+
 def last_started(tx: Transaction, name: str) -> int | None:
     """The scheduled time of the job's latest finished run that began."""
     statement = """
@@ -186,7 +191,7 @@ def _attempts(tx: Transaction, id: str) -> list[Any]:
 
 def _run(row: Sequence[Any], zone: tzinfo) -> Run:
     id, run, job, reason, first, last, attempt, host, started, finished, outcome, is_final, *texts = row
-    result, payload, error, traceback, output, timing = texts
+    result, payload, error, traceback, output, timing, rerun = texts
     timeline = timeline_in(timing)
     return Run(
         RunRecord(
@@ -209,5 +214,6 @@ def _run(row: Sequence[Any], zone: tzinfo) -> Run:
             error=None if error is None else RecordedError(error),
             traceback=traceback,
             output=output or "",
+            rerun_id=rerun,
         )
     )

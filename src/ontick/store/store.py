@@ -223,8 +223,11 @@ class Store:
             timing, payload = history.own_copy(tx, id)
             at = old.scheduled_at.timestamp()
             if old.reason is Reason.enqueue:
-                return self._enqueue_one(tx, Enqueued(old.job, [payload], read_run(timing)[1]), originally=at)
-            return due.add_by_hand(tx, self._lock(tx, old.job), self.local, [at], payload=payload)
+                new = self._enqueue_one(tx, Enqueued(old.job, [payload], read_run(timing)[1]), originally=at)
+            else:
+                new = due.add_by_hand(tx, self._lock(tx, old.job), self.local, [at], payload=payload)
+            history.note_rerun(tx, id, new.id)
+            return new
 
     def attempts(self, id: str) -> list[Run]:
         with self._transaction("read") as tx:

@@ -27,7 +27,7 @@ from ontick.schedule import CronTime
 from ontick.schedule.clock_changes import clock_change
 from ontick.schedule.zones import resolve_zone
 from ontick.scheduler import Scheduler
-from ontick.summary import summarise, zone_label
+from ontick.summary import summary_of, zone_label
 
 _FIELDS = ("name", "task", "schedule", "zone", "payload", "version")
 
@@ -167,7 +167,7 @@ def _values_of(job: CronJob, config: JobConfig) -> dict[str, str]:
         "name": config.name,
         "task": config.task or "",
         "schedule": str(config.cron_time),
-        "zone": summarise(job).time_zone,
+        "zone": summary_of(job).time_zone,
         "payload": masked.shown(config.payload) if config.payload else "",
     }
     return values | {"version": sha256(json.dumps(values).encode()).hexdigest()[:16]}

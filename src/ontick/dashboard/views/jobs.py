@@ -16,7 +16,7 @@ from ontick.errors import CronError
 from ontick.runtime.activity import Activity
 from ontick.schedule import timeline_of
 from ontick.schedule.clock_changes import clock_change
-from ontick.summary import summarise
+from ontick.summary import summary_of
 
 _JOBS = 30
 _GLANCE = 12
@@ -42,7 +42,7 @@ def jobs(visit: Visit) -> Response:
         limit=_JOBS + 1,
     )
     paged = visit.paged(found, _JOBS)
-    rows = [(job, summarise(job)) for job in paged.items]
+    rows = [(job, summary_of(job)) for job in paged.items]
     queues = {queue for process in scheduler.processes() for queue in process.queues or ()}
     return visit.page(
         "jobs.html",
@@ -58,7 +58,7 @@ def jobs(visit: Visit) -> Response:
 
 def job(visit: Visit) -> Response:
     scheduler, found = visit.scheduler, visit.job()
-    summary = summarise(found)
+    summary = summary_of(found)
     try:
         config, fixed = found.config, why_fixed(scheduler, found)
     except CronError as error:
@@ -101,7 +101,7 @@ def trigger(visit: Visit) -> Response:
 
 def backfill_form(visit: Visit) -> Response:
     found = visit.job()
-    summary = summarise(found)
+    summary = summary_of(found)
     now = visit.now.astimezone(timeline_of(found.cron_time).zone)
     recent = [now, *islice(found.cron_time.iter_from(now, reverse=True), _FIRST_OFFERED)]
     start = visit.text("start", f"{recent[-1]:%Y-%m-%dT%H:%M}")

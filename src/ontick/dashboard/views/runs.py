@@ -84,7 +84,7 @@ def rerun(visit: Visit) -> Response:
 
 def rerun_many_form(visit: Visit) -> Response:
     history = history_page(visit, _MOST_RERUNS, "failed")
-    given_up = [run for run in history.items if run.is_final]
+    given_up = [run for run in history.items if run.is_final and not run.rerun_id]
     return visit.page("rerun.html", name=visit.text("name"), history=history, runs=given_up)
 
 
@@ -96,6 +96,9 @@ def rerun_many(visit: Visit) -> Response:
     try:
         for id in ids:
             try:
+                # The form may be an old one, or have been sent twice.
+                if (run := visit.scheduler.get_run(id)) and run.rerun_id:
+                    raise CronError(f"run {id} has already been rerun, as {run.rerun_id}")
                 visit.scheduler.rerun(id)
                 done.append(id)
             except CronError as error:
