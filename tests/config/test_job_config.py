@@ -52,6 +52,14 @@ def test_it_keeps_its_own_copy_of_the_payload():
     assert config.payload == {"ids": [1]}
 
 
+@pytest.mark.parametrize(
+    ("options", "name"),
+    [({"start_at": "2030-01-01"}, "t-a8339465e2b66de7"), ({"end_at": "2030-01-01"}, "t-cc79214284e5be31")],
+)
+def test_an_unnamed_config_has_the_name_under_which_the_first_release_stored_it(options, name):
+    assert JobConfig("0 9 * * *", task="t", **options).name == name
+
+
 def test_an_unnamed_config_is_named_by_its_content():
     config = JobConfig("@daily", task="t", payload={"a": 1, "b": 2})
     same = JobConfig.from_dict({"payload": {"b": 2, "a": 1}, "task": "t", "cronTime": "@daily", "retries": 0})

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ontick.cli import main
 from tests.cli.support import cli_runner
+from tests.support import wait_until
 
 
 class Server:
@@ -18,6 +19,9 @@ class Server:
         self.execute(
             "CREATE EXTENSION pg_cron; CREATE ROLE cron_app LOGIN; GRANT USAGE ON SCHEMA cron TO cron_app"
         )
+        # Dropping the extension under pg_cron's launcher can end it, and it is restarted a second later.
+        launcher = "SELECT 1 FROM pg_stat_activity WHERE application_name = 'pg_cron scheduler'"
+        wait_until(lambda: self.execute(launcher))
         return self
 
     def __exit__(self, *_):

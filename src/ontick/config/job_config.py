@@ -108,10 +108,7 @@ class JobConfig(_Checked):
         for key in ("start", "run_on_init", "unref_timeout"):
             flag(getattr(self, key), key)
         if self.name in ("", None):
-            telling = dict(item for item in self.to_dict().items() if item not in _NOT_IN_FINGERPRINT)
-            content = json.dumps(telling | {"name": ""}, sort_keys=True)
-            digest = hashlib.sha256(content.encode()).hexdigest()[:16]
-            object.__setattr__(self, "name", f"{(self.task or 'job')[:100]}-{digest}")
+            object.__setattr__(self, "name", f"{(self.task or 'job')[:100]}-{_fingerprint(self.to_dict())}")
         identifier(self.name, "name")
 
     @classmethod
@@ -221,7 +218,6 @@ class JobConfig(_Checked):
 _DEFAULTS = {field.name: field.default for field in fields(JobConfig)}
 _UNPLAIN = frozenset(["time_limit", "retry_delay", "jitter", "start_at", "end_at"])
 _of_policy = attrgetter(*Policy._fields)
-# Stored jobs are found by their fingerprints, which do not count an option that is given its default.
 _NOT_IN_FINGERPRINT = [
     ("retries", 0),
     ("retry_delay", "1s"),
@@ -229,6 +225,16 @@ _NOT_IN_FINGERPRINT = [
     ("queue", "default"),
     ("on_crash", "rerun"),
 ]
+
+
+def _fingerprint(given: Mapping[str, Any]) -> str:
+    """Stored jobs are found by this, so it must never change.
+
+    An option that is given its default does not count, and a date alone counts as its midnight.
+    """
+    telling = dict(item for item in given.items() if item not in _NOT_IN_FINGERPRINT)
+    telling |= {key: to_date(given[key], key).isoformat() for key in given.keys() & {"start_at", "end_at"}}
+    return hashlib.sha256(json.dumps(telling | {"name": ""}, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def checked_timing(config: JobConfig, default_zone: Zone | None) -> tuple[CronTime, dict[str, Any]]:
