@@ -131,6 +131,8 @@ def test_an_import_gives_the_jobs_that_running_the_migrations_does(server, scrip
         (f"DO $$ BEGIN EXECUTE $x$SELECT {NEW}$x$; END $$", "quoted text is not followed", ""),
         (f"CREATE FUNCTION f() RETURNS bigint AS $$SELECT {NEW}$$ LANGUAGE sql", "in a function", ""),
         ("SELECT cron.schedule_in_database('a', '@daily', 'x', 'shop', 'admin')", "two roles", "a"),
+        ("SET search_path = cron; SELECT schedule('c', '@daily', 'x')", "leave out 'cron.'", ""),
+        ("ROLLBACK TO SAVEPOINT one", "savepoint", ""),
         ("SELECT cron.schedule('c', '@daily', $$x", "not closed", ""),
     ],
 )
@@ -159,6 +161,12 @@ DROP = "SELECT cron.unschedule('a');"
         {"V1__a.sql": START, "R__jobs.sql": f"SELECT {AGAIN}"},
         {"1.up.sql": START, "2_scale_down.SQL": f"SELECT {AGAIN}", "3.down.sql": DROP},
         {"1_a/up.sql": START, "2_b/up.sql": f"SELECT {AGAIN}", "3_c/down.sql": DROP},
+        {"1-up.sql": START, "2-a-up.sql": f"SELECT {AGAIN}", "3-up.sql": "", "3-down.sql": DROP},
+        {"1.sql": f"SELECT {AGAIN}", "2.rollback.sql": DROP},
+        {"1.sql": f"-- Up Migration\nSELECT {AGAIN};\n-- Down Migration\n{DROP}"},
+        {"1.sql": f"SELECT {AGAIN};\n---- create above / drop below ----\n{DROP}"},
+        {"1.sql": f"BEGIN; SELECT {AGAIN}; COMMIT; BEGIN; {DROP} {START} ROLLBACK;"},
+        {"1.sql": f"SELECT {AGAIN}", "2.sql": "BEGIN; UPDATE cron.job SET command = 'x'; ROLLBACK"},
         {"1.sql": f"-- migrate:up\nSELECT {AGAIN};\n-- migrate:down\n{DROP}"},
         {"1.sql": f"\N{BYTE ORDER MARK}-- +goose Up\r\nSELECT {AGAIN};\r\n-- +goose Down\r\n{DROP}"},
     ],
@@ -167,6 +175,16 @@ def test_migrations_are_taken_in_order_and_without_their_undoing(files):
     assert import_sql(migrations(files)).problems == []
     assert commands()["a"] == "SELECT 2"
     assert import_sql("migrations").paths == []
+
+
+def test_a_file_with_a_condition_for_psql_gives_no_job():
+    [message] = import_sql(migrations({"1.sql": f"\\if :is_live\nSELECT {NEW};\n\\endif\n"})).problems
+    assert ("whether this statement runs" in message, commands()) == (True, {})
+
+
+def test_a_sqitch_project_is_refused_as_its_order_is_not_that_of_its_names():
+    with pytest.raises(CronError, match="give the files of its deploy/"):
+        import_sql(migrations({"deploy/a.sql": START, "revert/a.sql": DROP}))
 
 
 def test_a_path_that_cannot_be_read_gives_no_files():

@@ -16,8 +16,12 @@ MAX_BYTES = 64 * 1024 * 1024
 _FLAGS = re.IGNORECASE | re.DOTALL
 # A script for psql may hold its backslash commands and the rows of a COPY, which are passed over like text.
 _SCRIPT = DIALECT._replace(text=rf"(?m:^\\[^\n]*|(?<=FROM stdin;)\n.*?^\\\.$)|{DIALECT.text}")
-_UNDO_FILE = re.compile(r"(.*\.)?down\.sql|U[0-9._]+__.*", _FLAGS)  # golang-migrate, Diesel, Flyway
-_UNDO_PART = re.compile(r"^--\s*(migrate:down|\+goose down|\+migrate down)\b", re.IGNORECASE | re.MULTILINE)
+_UNDO_FILE = re.compile(r"(.*\.)?down\.sql|.*\.rollback\.sql|U[0-9._]+__.*", _FLAGS)
+_UNDO_PART = re.compile(
+    r"^--\s*(migrate:down|\+goose down|\+migrate down|down migration|-- create above / drop below)\b",
+    re.IGNORECASE | re.MULTILINE,
+)
+_PSQL_CONDITION = re.compile(r"^\\if\b", re.MULTILINE)
 _CHANGES_JOBS = re.compile(
     r'"?\bcron"?\s*\.\s*"?(schedule|schedule_in_database|unschedule|alter_job)"?\s*\('
     r'|\b(UPDATE|DELETE\s+FROM|INSERT\s+INTO|TRUNCATE(\s+TABLE)?|COPY)\s+(ONLY\s+)?"?cron"?\."?job\b'
@@ -55,8 +59,11 @@ def final_jobs(paths: Iterable[StrPath]) -> tuple[list[Definition], list[str]]:
             if path.stat().st_size > MAX_BYTES:
                 raise CronError(f"the file is larger than {MAX_BYTES >> 20} MB")
             sql = _UNDO_PART.split(read_text(path), maxsplit=1)[0]
+            replay.commit()
+            runs = None if _PSQL_CONDITION.search(sql) else True
             for statement in _statements(sql, 1):
-                _follow(statement, True, path, replay)
+                if not _follow_session(statement, path, replay):
+                    _follow(statement, runs, path, replay)
         except OSError as error:
             raise CronError(f"{path}: {error.strerror}") from None
         except CronError as error:
@@ -68,7 +75,9 @@ def _files(path: Path) -> list[Path]:
     """A directory's migrations, with numbers in names taken by value: V2 comes before V10."""
     if not path.is_dir():
         return [path]
-    files = [file for file in path.rglob("[!.]*.[sS][qQ][lL]") if not _UNDO_FILE.fullmatch(file.name)]
+    if any((each.parent / "deploy").is_dir() for each in path.rglob("revert")):
+        raise CronError(f"{path} is a Sqitch project; give the files of its deploy/ in the order of its plan")
+    files = [file for file in path.rglob("[!.]*.[sS][qQ][lL]") if not _undoes(file)]
     if not files:
         raise CronError(f"there is no .sql file in {path}")
 
@@ -81,6 +90,12 @@ def _files(path: Path) -> list[Path]:
     return sorted(files, key=order)
 
 
+def _undoes(file: Path) -> bool:
+    """`2_scale_down.sql` is a migration like any other, unless there is a `2_scale_up.sql` beside it."""
+    twin = re.sub(r"(?<=[-_])down(?=\.sql$)", "up", file.name)
+    return bool(_UNDO_FILE.fullmatch(file.name)) or (twin != file.name and file.with_name(twin).exists())
+
+
 def _statements(sql: str, line: int) -> Iterator[_Statement]:
     if "cron" not in sql.lower():
         return
@@ -91,6 +106,24 @@ def _statements(sql: str, line: int) -> Iterator[_Statement]:
         yield _Statement(statement.text, statement.code, line).after(0)
         line += statement.text.count("\n")
         position = start + len(statement.text)
+
+
+def _follow_session(statement: _Statement, path: Path, replay: Replay) -> bool:
+    """Follow a statement that bears on those around it. False if it is of another kind."""
+    words, place = statement.code.upper(), f"{path}:{statement.line}"
+    if re.match(r"(BEGIN|START\s+TRANSACTION|COMMIT|END)\b", words):
+        replay.commit()
+    elif re.match(r"ROLLBACK\b.*\bTO\b", words, re.DOTALL):
+        replay.problems.append(f"{place}: a rollback to a savepoint is not followed")
+    elif re.match(r"(ROLLBACK|ABORT)\b", words):
+        replay.roll_back()
+    elif re.match(r"SET\b.*\bsearch_path\b.*\bcron\b", statement.text, _FLAGS):
+        replay.problems.append(
+            f"{place}: with this search_path, calls that leave out 'cron.' are not followed"
+        )
+    else:
+        return False
+    return True
 
 
 def _follow(statement: _Statement, runs: Truth, path: Path, replay: Replay) -> None:

@@ -4,7 +4,7 @@ import glob
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any, TypeAlias
 
@@ -48,6 +48,7 @@ class Replay:
     def __init__(self) -> None:
         self.problems: list[str] = []
         self._rows: dict[str, _Row] = {}
+        self._committed: dict[str, _Row] = {}
         self._variables: dict[str, list[str]] = {}  # PL/pgSQL variables, and the jobs whose ids they hold
 
     def result(self) -> tuple[list[Definition], list[str]]:
@@ -73,6 +74,13 @@ class Replay:
                 raise CronError(_CANNOT_TELL)
         except CronError as error:
             self.problems.append(f"{place}: {error}")
+
+    def commit(self) -> None:
+        """Make the jobs as they are now the ones that `roll_back` returns to."""
+        self._committed = dict(self._rows)
+
+    def roll_back(self) -> None:
+        self._rows = dict(self._committed)
 
     def holds(self, condition: str) -> Truth:
         """Whether the condition of an IF is true."""
@@ -155,9 +163,10 @@ class Replay:
         return names
 
     def _schedule(self, name: str, settings: dict[str, exp.Expr], runs: Truth, place: str) -> None:
-        before, row = self._rows.get(name), _Row(place)
-        self._rows[name] = row
+        before = self._rows.get(name)
+        self._rows[name] = _Row(place)
         self._change([name], settings, runs, place)
+        row = self._rows[name]
         if before and not before.doubt and not row.doubt:
             row.settings["active"] = before.settings.get("active", True)  # scheduling never changes that
             if before.settings.get("username") != row.settings.get("username"):
@@ -168,7 +177,8 @@ class Replay:
     ) -> None:
         """Alter jobs, or with no settings remove them."""
         for name in (name for name in names if name in self._rows):
-            row = self._rows[name]
+            # A row is copied before it is changed, as the committed jobs may share it.
+            row = self._rows[name] = replace(self._rows[name], settings=dict(self._rows[name].settings))
             try:
                 if not runs:
                     raise CronError("only the server can tell whether this statement runs")
