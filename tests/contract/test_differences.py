@@ -102,7 +102,10 @@ def test_ticks_that_pass_while_nothing_runs_are_owed_only_with_a_store(place, sc
 def test_only_a_store_takes_work_that_this_process_cannot_run(place, clock):
     scheduler = place.started(queues=["web"])
     if place.url:
-        assert "has the task 'send'" in scheduler.get_run(scheduler.enqueue("send").id).waits_for
+        assert (
+            "runs queue 'default' and has the task 'send'"
+            in scheduler.get_run(scheduler.enqueue("send").id).waits_for
+        )
     else:
         with pytest.raises(CronError, match="no task named 'send'"):
             scheduler.enqueue("send")

@@ -92,6 +92,5 @@ def explain(need: str, queue: str) -> str:
         "task": f"has the task {name!r}",
         _COMMANDS: "has allow_stored_commands=True",
     }
-    return f"a process that runs queue {queue!r} " + " and ".join(
-        parts.get(part, part) for part in kind.split("+")
-    )
+    needs = [f"runs queue {queue!r}", *(parts.get(part, part) for part in kind.split("+"))]
+    return f"a process that {' and '.join(needs)}"
