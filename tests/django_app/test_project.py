@@ -155,6 +155,8 @@ def test_manage_py_runs_and_steers_the_projects_jobs(any_project):
     assert re.search(r"greet +\| Hello, ada\n", printed)
     assert re.search(r"greet-apart +\| Hello, eve\n", printed)
     assert [run["outcome"] for run in history(any_project)] == ["succeeded"] * 2
+    for name in ("greet", "greet-apart"):
+        assert any_project.manage("ontick", "logs", name).count("Hello") == 1
     assert "did you mean 'greet'" in any_project.manage("ontick", "jobs", "pause", "great", code=2)
 
 

@@ -166,6 +166,7 @@ class _Tap(io.RawIOBase):
     """Hands on what is written to it. A child process that is given it writes to the real stream."""
 
     name = "<ontick>"
+    keeps_output = True  # so that a tick which keeps its own need not
 
     def __init__(self, receive: Callable[[bytes], None], real: TextIO) -> None:
         self._receive, self._real = receive, real

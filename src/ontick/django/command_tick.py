@@ -45,7 +45,8 @@ class _Kept(io.TextIOBase):
     """A stream whose text is also added to the current run's output."""
 
     def __init__(self, stream: TextIO) -> None:
-        self._stream, self._keep = stream, output_writer()
+        is_kept_there = getattr(getattr(stream, "buffer", None), "keeps_output", False)  # by `ontick run`
+        self._stream, self._keep = stream, None if is_kept_there else output_writer()
 
     def write(self, text: str) -> int:
         if self._keep:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 from traceback import format_exception
-from typing import Any
+from typing import Any, TypeAlias
 
 from asgiref.sync import sync_to_async
 from django.apps import apps
@@ -27,11 +27,13 @@ from ontick.django.project import get_scheduler
 from ontick.django.task_results import amend, for_django, result_of
 from ontick.durations import Duration
 from ontick.errors import CronError, did_you_mean
-from ontick.json_data import LARGEST_JSON
-from ontick.run import current_run
+from ontick.json_data import LARGEST_JSON, Verbatim
+from ontick.run import Run, current_run
 from ontick.runtime import policy
 
 __all__ = ["Backend"]
+
+_Call: TypeAlias = dict[str, Any]
 
 _OPTIONS = ("retries", "retry_delay", "time_limit", "concurrency", "lock")
 # A task that is defined while Django starts is known to every worker, and has its own name in the store.
@@ -74,7 +76,7 @@ class Backend(BaseTaskBackend):
             policy.check_options(self.options)
         except CronError as error:
             raise ImproperlyConfigured(f"TASKS[{alias!r}]['OPTIONS']: {error}") from None
-        get_scheduler().task(_ANY_TASK)(_execute)
+        get_scheduler().task(_ANY_TASK)(_execute_any)
 
     def check(self, **kwargs: Any) -> list[checks.CheckMessage]:
         if apps.is_installed("ontick.django"):
@@ -97,16 +99,7 @@ class Backend(BaseTaskBackend):
         self, task: Task[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> TaskResult[Any, Any]:
         self.validate_task(task)
-        call = {
-            "task": task.module_path,
-            "args": _as_json(args),
-            "kwargs": _as_json(kwargs),
-            "backend": self.alias,
-            "priority": task.priority,
-            "queue_name": task.queue_name,
-            "run_after": task.run_after and task.run_after.isoformat(),
-            "enqueued_at": clock.now(),
-        }
+        call = _call_of(task, args, kwargs, self.alias)
         name = task.module_path if task.module_path in _named else _ANY_TASK
         run = get_scheduler().enqueue(name, call, at=task.run_after, **self._options_of(task))
         result = result_of([run], call, task)
@@ -115,8 +108,8 @@ class Backend(BaseTaskBackend):
 
     def get_result(self, result_id: str) -> TaskResult[..., Any]:
         attempts = get_scheduler().attempts(str(result_id))
-        call = (attempts[-1].payload if attempts else None) or {}
-        if "task" not in call or attempts[-1].job not in (call["task"], _ANY_TASK):
+        call = _enqueued_call(attempts[-1]) if attempts else None
+        if call is None or attempts[-1].job not in (call["task"], _ANY_TASK):
             raise TaskResultDoesNotExist(result_id)
         return result_of(attempts, call)
 
@@ -126,20 +119,49 @@ class Backend(BaseTaskBackend):
         return {**self.options, **own, "queue": task.queue_name, "priority": priority}
 
 
+def _call_of(task: Task[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], alias: str) -> _Call:
+    """The payload of a run that the backend enqueues."""
+    return {
+        "task": task.module_path,
+        "args": _as_json(args),
+        "kwargs": _as_json(kwargs),
+        "backend": alias,
+        "priority": task.priority,
+        "queue_name": task.queue_name,
+        "run_after": task.run_after and task.run_after.isoformat(),
+        "enqueued_at": clock.now(),
+    }
+
+
+def _enqueued_call(run: Run) -> _Call | None:
+    """A job's payload is never taken for one, as it names what to import and the dashboard can write it."""
+    payload = run.payload or {}
+    return payload if run.reason == "enqueue" and {"task", "enqueued_at"} <= payload.keys() else None
+
+
 def _executor_for(task: Task[..., Any]) -> Callable[..., object]:
-    """`_execute`, with its runs counted against the limit of the task's own function."""
+    """A task's tick. A payload that is not the backend's, such as a job's, is its keyword arguments."""
 
-    def execute(**call: Any) -> object:
-        return _execute(**call)
+    def execute(**payload: Any) -> object:
+        run = current_run()
+        assert run is not None
+        call = _enqueued_call(run) or _call_of(task, (), payload, task.backend)
+        return _execute(run, call | {"task": task.module_path})
 
+    # Its runs count against the limit of the task's own function.
     vars(execute).update(__signature__=inspect.signature(execute), __wrapped__=task.func)
     return execute
 
 
-def _execute(**call: Any) -> object:
-    """The tick. For an async task it returns a coroutine, which the scheduler awaits on its loop."""
+def _execute_any(**payload: Any) -> object:
     run = current_run()
-    assert run is not None
+    if not (run and (call := _enqueued_call(run))):
+        raise CronError(f"{_ANY_TASK!r} runs only what Django's backend enqueues; name the task itself")
+    return _execute(run, call)
+
+
+def _execute(run: Run, call: _Call) -> object:
+    """For an async task it returns a coroutine, which the scheduler awaits on its loop."""
     earlier = get_scheduler().attempts(run.id) if run.attempt > 1 else []
     result = result_of([*(each for each in earlier if each.attempt < run.attempt), run], call)
     task = result.task
@@ -154,7 +176,7 @@ def _execute(**call: Any) -> object:
         _finish(result, None, error)  # in the `except` block, where Django's log finds the traceback
         raise
     _finish(result, value, None)
-    return value
+    return Verbatim(value)
 
 
 async def _await(result: TaskResult[..., Any], function: Callable[[], Any]) -> object:
@@ -164,7 +186,7 @@ async def _await(result: TaskResult[..., Any], function: Callable[[], Any]) -> o
         await sync_to_async(_finish)(result, None, error)
         raise
     await sync_to_async(_finish)(result, value, None)
-    return value
+    return Verbatim(value)
 
 
 def _finish(result: TaskResult[..., Any], value: object, error: BaseException | None) -> None:

@@ -16,6 +16,7 @@ from ontick.errors import CronError
 from ontick.run import Run
 from ontick.store import job_rows, jobs
 from ontick.testing import VirtualClock
+from ontick.ticks.isolation.guard import isolation_suspended
 
 __all__ = ["empty_store", "run_enqueued", "virtual_clock"]
 
@@ -50,7 +51,7 @@ def virtual_clock(start: datetime | str | None = None) -> Iterator[VirtualClock]
     scheduler = get_scheduler()
     if scheduler.status().running:
         raise CronError("the scheduler is already running; inside virtual_clock(), call clock.advance()")
-    with VirtualClock(start) as clock, _sharing_connections():
+    with VirtualClock(start) as clock, _sharing_connections(), isolation_suspended():
         names = [job.name or "" for job in scheduler.jobs]
         with scheduler.database.transaction() as tx:
             for job in job_rows.lock(tx, names):

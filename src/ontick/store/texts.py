@@ -4,7 +4,7 @@ import json
 import reprlib
 from contextlib import suppress
 
-from ontick.json_data import LARGEST_JSON
+from ontick.json_data import LARGEST_JSON, Verbatim
 from ontick.masking import mask
 
 LONGEST_RESULT = 4000  # for a job's run. An enqueued run's result is someone's answer, and may be far longer.
@@ -12,6 +12,8 @@ LONGEST_RESULT = 4000  # for a job's run. An enqueued run's result is someone's 
 
 def result_text(result: object, *, is_enqueued: bool) -> str:
     """JSON, or else a short `repr`. This calls users' code, so it belongs in the tick's own thread."""
+    if isinstance(result, Verbatim):
+        return json.dumps(result.value)
     with suppress(BaseException):
         if to_record := getattr(type(result), "to_record", None):
             result = to_record(result)

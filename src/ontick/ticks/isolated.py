@@ -17,7 +17,7 @@ from ontick.errors import CronError, summarise
 from ontick.run import CURRENT, current_run, on_cancel, output_writer
 from ontick.ticks.function import label
 from ontick.ticks.isolation import child
-from ontick.ticks.isolation.guard import PROCESS_NAME, refuse_in_isolated_process
+from ontick.ticks.isolation.guard import PROCESS_NAME, is_suspended, refuse_in_isolated_process
 from ontick.ticks.isolation.sending import check_sendable, dumps, main_script
 from ontick.ticks.isolation.spawning import EXIT_CODE_LOST, Process
 from ontick.ticks.process import output
@@ -48,6 +48,8 @@ def run_isolated(call: Callable[[], object]) -> object:
         call: A function or coroutine function that has passed `check_sendable`, or a partial of one.
     """
     refuse_in_isolated_process()
+    if is_suspended():
+        return call()
     name, run = label(call), current_run()
     if run and run.is_cancelled:
         raise IsolatedError(f"{name} was cancelled before it started")

@@ -40,6 +40,13 @@ class Shared:
     def test_nothing_leaks_to_the_other_test(self):
         self.leave_traces()
 
+    def test_an_isolated_tick_shares_the_tests_database(self):
+        scheduler.enqueue(jobs.place, isolate=True)
+        scheduler.enqueue(jobs.count_orders, at="1s", isolate=True)
+        with virtual_clock() as clock:
+            clock.advance("2s")
+        assert (Order.objects.count(), scheduler.history()[0].result) == (1, 1)
+
     def test_a_rollback_undoes_every_kind_of_change(self):
         with transaction.atomic():
             scheduler.register(WEEKLY)

@@ -11,7 +11,7 @@ from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist, TaskRes
 from django.test import TestCase, override_settings
 from shop.models import Order
 
-from ontick import CronError
+from ontick import CronError, JobConfig
 from ontick.django import scheduler
 from ontick.django.tasks import Backend
 from ontick.django.testing import run_enqueued, virtual_clock
@@ -44,6 +44,25 @@ class Tasks(TestCase):
         assert (result.status, result.attempts, result.errors) == ("SUCCESSFUL", 1, [])
         assert result.return_value == [[1, [2, "three"]], {"self_": {"4": None}, "task": "five"}]
         assert result.enqueued_at <= result.started_at == result.last_attempted_at <= result.finished_at
+
+    def test_a_return_value_that_looks_like_a_secret_comes_back_whole(self):
+        link = "https://app:hunter2@files.example/report.csv?signature=abcdef"
+        result = echo.enqueue(link)
+        run_enqueued()
+        result.refresh()
+        assert result.return_value == [[link], {}]
+
+    def test_a_jobs_payload_is_keyword_arguments_and_never_names_what_to_import(self):
+        call = scheduler.get_run(place.enqueue("eve").id).payload
+        scheduler.cancel(scheduler.in_progress()[0].id)
+        scheduler.register(JobConfig("@yearly", name="job", task="probe.tasks.echo", payload=call))
+        scheduler.trigger("job")
+        assert [run.result for run in run_enqueued()] == [[[], call]]
+        scheduler.register(JobConfig("@yearly", name="django.tasks", task="django.tasks", payload=call))
+        run = scheduler.trigger("django.tasks")
+        self.assertRaisesRegex(CronError, "name the task itself", run_enqueued)
+        self.assertRaises(TaskResultDoesNotExist, default_task_backend.get_result, run.id)
+        assert not Order.objects.exists()
 
     def test_a_rollback_undoes_it(self):
         with transaction.atomic():

@@ -80,7 +80,7 @@ def create(visit: Visit) -> Response:
         if (name or not visit.text("preview")) and visit.scheduler.get(identifier(name, "the name")):
             raise CronError("there is already a job with this name")
     with form.checking("task"):
-        one_of(task, "the task", tuple(visit.scheduler.task_names))
+        one_of(task, "the task", _tasks(visit.scheduler))
     return _submit(visit, form)
 
 
@@ -153,8 +153,13 @@ def _shown(visit: Visit, form: Form, status: int = 200) -> Response:
     coming = []
     if (cron_time := form.cron_time) and "zone" not in form.errors:
         coming = [(tick, clock_change(cron_time, tick)) for tick in islice(cron_time.iter_from(visit.now), 5)]
-    tasks = [] if form.saved else visit.scheduler.task_names
+    tasks = () if form.saved else _tasks(visit.scheduler)
     return visit.page("edit.html", status, form=form, coming=coming, tasks=tasks, zones=_zones())
+
+
+def _tasks(scheduler: Scheduler) -> tuple[str, ...]:
+    """Those that a job can have. "django.tasks" only stands in for the tasks that its backend imports."""
+    return tuple(name for name in scheduler.task_names if name != "django.tasks")
 
 
 def _typed(visit: Visit) -> dict[str, str]:

@@ -1,6 +1,8 @@
-"""Keeping an isolated tick's process from scheduling jobs, as it imports the modules that declare them."""
+"""Where isolation does not apply: its own process schedules no jobs, and some tests can have no process."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from ontick.errors import CronError
 
@@ -9,6 +11,23 @@ STARTS_ON_IMPORT = (
     "an isolated function's process imports its module and the main script, and one of them starts jobs "
     'when imported; start them under `if __name__ == "__main__":`, or in a function'
 )
+
+_suspensions = 0
+
+
+@contextmanager
+def isolation_suspended() -> Iterator[None]:
+    """Have isolated ticks run in this process, for a test whose transaction another could not share."""
+    global _suspensions
+    _suspensions += 1
+    try:
+        yield
+    finally:
+        _suspensions -= 1
+
+
+def is_suspended() -> bool:
+    return _suspensions > 0
 
 
 def in_isolated_process() -> bool:
