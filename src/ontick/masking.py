@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 MASK = "***"
 
@@ -65,6 +65,13 @@ def remember(value: str, name: str = "") -> None:
         if len(secret) >= _SHORTEST_SECRET:
             raw = os.fsencode(secret)
             _remembered.update([secret, repr(secret)[1:-1], quote(raw), quote(raw, safe=""), quote_plus(raw)])
+
+
+def remember_named_in(script: str, env: Mapping[str, str | None]) -> None:
+    """Have `mask` hide the variables that a shell will fill in, if they are named like secrets."""
+    for name in set(re.findall(r"\$\{?(\w+)", script)) - {"PWD", "OLDPWD"}:
+        if re.search(_SECRET_NAME, name) and (value := env.get(name, os.environ.get(name))):
+            remember(value, name)
 
 
 def hide(text: str, values: Iterable[str]) -> str:

@@ -298,3 +298,12 @@ def test_no_descriptor_or_zombie_is_left(prelude):
         """
     )
     assert (result.stdout, result.stderr) == ("0 []\n", "")
+
+
+def test_a_variable_that_the_script_uses_is_masked_if_it_is_named_like_a_secret(monkeypatch):
+    monkeypatch.setenv("SHOP_PASSWORD", "swordfish-7")
+    with pytest.raises(CommandError, match=r"\*\*\* \*\*\* eu-west-1"):
+        sh(
+            "echo ${SHOP_PASSWORD} $API_TOKEN $REGION >&2; exit 1",
+            env={"API_TOKEN": "t0ken-8", "REGION": "eu-west-1"},
+        )()
