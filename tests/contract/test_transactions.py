@@ -336,3 +336,10 @@ def test_a_notification_wakes_an_idle_process_for_each_kind_of_change(place, mon
         web.enqueue("note", connection=caller.connection)
     wait_until(lambda: len(ran) == 4)
     assert ran == ["enqueue", "trigger", "schedule", "enqueue"]
+
+
+@on_postgres
+def test_a_connection_in_pipeline_mode_is_refused(place):
+    refused = pytest.raises(CronError, match="pipeline mode")
+    with psycopg_caller(place.url) as caller, caller.connection.pipeline(), refused:
+        place.scheduler().enqueue("send", connection=caller.connection)

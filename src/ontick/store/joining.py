@@ -96,6 +96,8 @@ def transaction(joined: Joined, place: Place, now: int | None, *, is_single: boo
     """All that is done in the block stands or falls together, and then with the caller's transaction."""
     if joined.dialect != place.dialect:
         raise CronError(f"the store is {place.dialect}, but connection is {joined.dialect}")
+    if getattr(getattr(joined.connection, "info", None), "pipeline_status", 0):
+        raise CronError("the connection is in psycopg's pipeline mode; use it outside `with pipeline()`")
 
     def execute(sql: str, parameters: Any = ()) -> list[Any]:
         try:
