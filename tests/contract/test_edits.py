@@ -246,3 +246,19 @@ def test_jobs_are_found_by_name_state_and_page(scheduler, onlooker, clock):
     assert (names(state="paused"), names(state="finished")) == (["b_1"], ["c"])
     assert (names(order="next_run", limit=2), names(offset=1, limit=2)) == (["B%2", "a"], ["a", "b_1"])
     assert onlooker.count_jobs() == 4
+
+
+def test_a_job_that_is_removed_and_added_again_does_not_overlap_its_last_tick(scheduler, clock):
+    config, outcomes = JobConfig("@yearly", name="job", task="work"), []
+
+    @scheduler.task
+    def work():
+        if not outcomes:
+            scheduler.unregister("job")
+            scheduler.register(config)
+            outcomes.append(scheduler.trigger("job").outcome)
+
+    scheduler.register(config)
+    scheduler.trigger("job")
+    clock.advance("2s")
+    assert outcomes == ["overlapped"]

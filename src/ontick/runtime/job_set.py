@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
+from functools import partial
 from itertools import count
 from types import MappingProxyType
 from typing import TYPE_CHECKING
@@ -34,6 +35,7 @@ class JobSet:
         self._numbers = count(2)
         self._stopped: set[Member] = set()  # by their own `stop()`, so they stay so when the scheduler starts
         self._run_on_init: set[Member] = set()
+        self._removed: dict[str, Member] = {}  # while their last ticks run, which a namesake must not overlap
         self._turn = lock_freed_by_fork()
 
     @property
@@ -125,6 +127,8 @@ class JobSet:
                     member.succeed(old)
                     if self._engine:
                         self._engine.retire(old)
+                elif removed := self._removed.pop(name, None):
+                    member.take_runs_of(removed)
                 self._members[name] = member
                 if not start:
                     self._stopped.add(member)
@@ -149,6 +153,8 @@ class JobSet:
                     self._let_go(member)
                     self._backend.detach(member)
                     self._backend.withdraw(member)
+                    self._removed[name] = member
+                    member.state.when_over(member.state.runs[:], partial(self._forget_removed, member))
         if member:
             self._current_engine().stop(member)
 
@@ -252,6 +258,10 @@ class JobSet:
             return None
         self._run_on_init.remove(member)
         return engine.fire(member, self.loop(), here=False)
+
+    def _forget_removed(self, member: Member) -> None:
+        if self._removed.get(member.name) is member:
+            del self._removed[member.name]
 
     def _let_go(self, member: Member) -> None:
         self._stopped.discard(member)

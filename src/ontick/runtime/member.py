@@ -51,7 +51,10 @@ class Member:
         owes, self.owes_on_complete = self.owes_on_complete, False
         return owes
 
+    def take_runs_of(self, old: "Member") -> None:
+        self.state, old.state = old.state, self.state
+
     def succeed(self, old: "Member") -> None:
         """Take over another job's runs and its place in time, so as neither to overlap nor to repeat them."""
-        self.state, old.state = old.state, self.state
+        self.take_runs_of(old)
         self.last_due, self._clock = old.last_due, old._clock
