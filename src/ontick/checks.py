@@ -27,6 +27,13 @@ def identifier(value: object, name: str) -> str:
     return value
 
 
+def task_name(value: object, name: str) -> str:
+    """It shares an index entry with a queue or a key, and PostgreSQL's entries hold about 2,700 bytes."""
+    if len((text := identifier(value, name)).encode()) > 600:
+        raise CronError(f"{name} must take at most 600 bytes in UTF-8, not {len(text.encode()):,}")
+    return text
+
+
 def one_of(value: object, name: str, choices: tuple[str, ...]) -> str:
     if value not in choices:
         listed = ", ".join(repr(str(choice)) for choice in choices)

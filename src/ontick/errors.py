@@ -33,7 +33,7 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """The end of an error message that suggests the nearest choice, or nothing if none is near."""
     from difflib import get_close_matches
 
-    by_lower_case = {choice.lower(): choice for choice in choices}
+    by_lower_case = {choice.lower(): str(choice) for choice in choices}
     near = get_close_matches(word.lower(), by_lower_case, n=1)
     return f"; did you mean {by_lower_case[near[0]]!r}?" if near else ""
 

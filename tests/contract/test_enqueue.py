@@ -4,11 +4,13 @@ import asyncio
 import uuid
 from datetime import datetime, timedelta
 from decimal import Decimal
+from random import Random
 
 import pytest
 
 from ontick import CronError, JobConfig, current_run
 from tests.contract.support import EVERY_10S, at, endings, fail, ignore, nothing, on_stores, seconds
+from tests.support import wait_until
 
 
 @pytest.fixture
@@ -127,6 +129,53 @@ def test_a_key_is_free_once_its_run_is_cancelled_or_given_up_as_stuck(scheduler,
     clock.advance("5s")
     assert again[0].id != stuck.id
     assert scheduler.enqueue(hang, key="k").id == again[0].id
+
+
+def test_a_key_is_free_as_soon_as_its_running_run_is_cancelled(scheduler, onlooker, clock):
+    done = []
+
+    @scheduler.task
+    def sync(version):
+        if version == 1:
+            onlooker.cancel(current_run().id)
+            onlooker.enqueue("sync", {"version": 2}, key="k")
+        done.append(version)
+
+    scheduler.enqueue(sync, {"version": 1}, key="k")
+    clock.advance("2s")
+    assert done == [1, 2]
+
+
+@pytest.mark.parametrize("how", ["handler", "listener", "rerun"])
+def test_whoever_is_told_of_a_runs_end_can_add_the_next(place, how):
+    scheduler, ran = place.scheduler(), []
+
+    def again(_):
+        if len(ran) < 5:
+            scheduler.rerun(current_run().id) if how == "rerun" else scheduler.enqueue("sync", key="k")
+
+    scheduler.task("sync", error_handler=ignore if how == "listener" else again)(
+        lambda: (ran.append(1), fail())
+    )
+    if how == "listener":
+        scheduler.add_listener(again)
+    scheduler.enqueue("sync", key="k")
+    scheduler.start()
+    wait_until(lambda: len(ran) == 5)
+
+
+def test_the_longest_names_can_be_used_together(scheduler, clock):
+    random = Random(1)
+    task, queue, key, lock = (
+        "".join(chr(random.randrange(0x20000, 0x2A000)) for _ in range(length))
+        for length in (150, 500, 500, 500)
+    )
+    scheduler.task(task)(lambda: None)
+    run = scheduler.enqueue(task, queue=queue, key=key, lock=lock, priority=-(10**9), concurrency=10**9)
+    clock.advance("1s")
+    assert scheduler.get_run(run.id).outcome == "succeeded"
+    with pytest.raises(CronError, match="at most 600 bytes"):
+        scheduler.enqueue(f"{task}x")
 
 
 def test_a_runs_options_go_over_its_tasks(scheduler, clock):

@@ -292,6 +292,38 @@ def test_a_rerun_has_the_time_and_payload_of_the_original(scheduler, onlooker, c
     assert {id: onlooker.get_run(id).rerun_id for id in links} == links
 
 
+@pytest.mark.parametrize("options", [{}, {"context": "which makes a store load the whole config"}])
+def test_a_rerun_keeps_its_window_and_its_lack_of_a_payload_after_an_edit(
+    scheduler, onlooker, clock, options
+):
+    ran = []
+    scheduler.task("load")(lambda **payload: ran.append((current_run().previous_scheduled_at, payload)))
+    scheduler.register(config := JobConfig("@daily", name="load", task="load", **options))
+    run = scheduler.trigger("load", at(days=-1))
+    clock.advance("1s")
+    scheduler.register(config.replace(cron_time="@hourly", payload={"table": "new"}))
+    onlooker.rerun(run.id)
+    clock.advance("1s")
+    assert ran == [(at(days=-2), {})] * 2
+
+
+def test_a_backfill_with_a_lock_stays_in_order_through_a_pause(scheduler, clock):
+    days = []
+
+    def load():
+        days.append(current_run().scheduled_at.day)
+        assert len(days) > 1
+
+    scheduler.add("@daily", load, name="load", lock="db", retries=1, retry_delay="2s")
+    scheduler.backfill("load", "2029-12-01", "2029-12-03")
+    clock.advance("1s")
+    scheduler.pause("load")
+    clock.advance("5s")
+    scheduler.resume("load")
+    clock.advance("5s")
+    assert days == [1, 1, 2, 3]
+
+
 def test_a_rerun_starts_now_even_if_the_original_was_for_later(scheduler, clock):
     scheduler.task(nothing)
     scheduler.cancel((run := scheduler.enqueue(nothing, at="1h")).id)

@@ -90,6 +90,23 @@ def test_an_edit_keeps_the_other_options_the_secrets_and_a_pause(scheduler, web,
 
 
 @in_memory
+def test_a_stopped_job_is_not_shown_as_active_and_an_edit_does_not_stop_a_started_one(scheduler, web, report):
+    scheduler.register(JobConfig(NEVER, name="later", task="report", payload={"to": "a"}, start=False))
+    assert "No live process runs this job" in words(web.get("/job?name=later"))
+    assert [job.name for job in scheduler.find_jobs(state="orphaned")] == ["later"]
+    scheduler.get("later").start()
+    assert "No live process" not in words(edit(web, "later", schedule="0 9 * * *"))
+    assert scheduler.get("later").is_active
+
+
+@in_memory
+def test_djangos_stand_in_for_any_task_cannot_be_given_a_job(scheduler, web):
+    scheduler.task("django.tasks")(nothing)
+    assert "django.tasks" not in web.get("/new").text
+    assert "must be one of" in errors(web.post("/new", data=NEW | {"task": "django.tasks"}))["task"]
+
+
+@in_memory
 def test_a_masked_value_is_never_saved(scheduler, web, report):
     shown = json.loads(form_of(web.get("/edit?name=job"))["payload"])
     assert shown == {"to": "postgresql://app:***@db/app", "api_key": "***", "more": ["password=***"] * 2}

@@ -1,6 +1,7 @@
 """Each kind of problem begins and ends, in memory and on both databases."""
 
-from tests.contract.support import NEVER, at, fail, ignore, nothing, on_stores
+from ontick import current_run
+from tests.contract.support import EVERY_10S, NEVER, at, fail, ignore, nothing, on_stores
 from tests.monitoring.support import EACH_MINUTE, Switch
 from tests.support import wait_until
 
@@ -79,6 +80,23 @@ def test_a_run_that_makes_its_job_skip_three_ticks_is_stuck(place, clock):
     assert seen == [[], [], [("stuck", "slow")], [("stuck", "slow")]]
     clock.advance("1s")
     assert kinds(scheduler) == []
+
+
+def test_a_stuck_run_that_is_cancelled_is_stuck_until_it_ends(place, clock):
+    scheduler, seen = place.started(), []
+
+    def hang():
+        clock.advance("35s")
+        scheduler.cancel(current_run().id)
+        for _ in range(4):
+            clock.advance("4s")
+            seen.append(kinds(scheduler))
+        scheduler.pause("slow")
+
+    scheduler.add(EVERY_10S, hang, name="slow")
+    clock.advance("10s")
+    clock.advance("2s")
+    assert (seen, kinds(scheduler)) == ([[("stuck", "slow")]] * 4, [])
 
 
 def test_a_run_past_its_limit_is_stuck_until_it_ends(place, gate, monkeypatch):

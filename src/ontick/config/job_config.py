@@ -9,7 +9,7 @@ from datetime import date, timedelta
 from operator import attrgetter
 from typing import Any, Self, TypeAlias, Unpack, cast
 
-from ontick.checks import flag, identifier, to_date, to_day
+from ontick.checks import flag, identifier, task_name, to_date, to_day
 from ontick.durations import Duration, to_text
 from ontick.errors import CronError
 from ontick.json_data import json_text
@@ -190,7 +190,7 @@ class JobConfig(_Checked):
         if (self.task is None) == (self.on_tick is None):
             raise CronError("a job needs either task or on_tick" + (", not both" if self.task else ""))
         if self.task is not None:
-            identifier(self.task, "task")
+            task_name(self.task, "task")
         keys = ("on_tick", "on_complete", "error_handler", "payload", "context")
         plain = {
             key: json.loads(json_text(value, key))

@@ -167,7 +167,7 @@ class Ledger(Protocol):
     def remove(self, name: str, *, unless_declared: bool = False) -> None:
         """Forget a job, and cancel its waiting runs. `unless_declared` leaves one that is still in use."""
 
-    def trigger(self, name: str, scheduled: float | None, payload: str | None = None) -> Run:
+    def trigger(self, name: str, scheduled: float | None) -> Run:
         """Add a run of a job. One for a given time is never overlapped."""
 
     def backfill(self, name: str, instants: Sequence[float], *, rerun: bool, dry_run: bool) -> list[float]:

@@ -67,11 +67,11 @@ class MemoryLedger:
             self._backend.paused.discard(name)
             self._history.failures.pop(name, None)
 
-    def trigger(self, name: str, scheduled: float | None, payload: str | None = None) -> Run:
+    def trigger(self, name: str, scheduled: float | None) -> Run:
         with LOCK:
             member = self._runnable(name)
             at = self._backend.now() if scheduled is None else scheduled
-            occasion = Occasion(at, Reason.trigger, payload, is_patient=scheduled is not None)
+            occasion = Occasion(at, Reason.trigger, is_patient=scheduled is not None)
             return self._shown(self._backend.add(member.state, member.spec.work, occasion))
 
     def backfill(self, name: str, instants: Sequence[float], *, rerun: bool, dry_run: bool) -> list[float]:
@@ -113,9 +113,10 @@ class MemoryLedger:
             if old.job is None:
                 new = self._shown(self._backend.add(None, old.work, old.occasion._replace(key=None)))
             else:
-                work = self._known(old.work.name).spec.work
-                payload = old.occasion.payload or old.work.payload if work.call is old.work.call else None
-                new = self.trigger(work.name, old.occasion.scheduled, payload)
+                member, was = self._runnable(old.work.name), old.work
+                work = member.spec.work._replace(zone=was.zone, timeline=was.timeline, payload=was.payload)
+                occasion = Occasion(old.occasion.scheduled, Reason.trigger, is_patient=True)
+                new = self._shown(self._backend.add(member.state, work, occasion))
             self._history.reruns[old.id] = new.id
             return new
 
@@ -223,8 +224,9 @@ class MemoryLedger:
         spec, is_paused = member.spec, member.name in self._backend.paused
         has_ticks = first_due(spec.timeline, spec.work.policy, self._backend.now()) is not None
         has = has_ticks or member.is_active, bool(member.state.runs)
+        is_orphaned = has_ticks and not member.is_active and self._backend.started_at is not None
         return JobInfo(
-            member.name, spec.cron_time, spec.timeline, spec.work.policy, is_paused, *has, False, None
+            member.name, spec.cron_time, spec.timeline, spec.work.policy, is_paused, *has, is_orphaned, None
         )
 
     def _known(self, name: str) -> Member:
@@ -302,12 +304,16 @@ class MemoryLedger:
 
     def _overlaps_since(self, run: Attempt) -> int:
         """How many ticks its job has skipped since this run began."""
-        last = run.job and run.job.last_run
-        if not last or last.outcome != "overlapped" or not (timeline := run.work.timeline):
+        last, timeline = run.job and run.job.last_run, run.work.timeline
+        if last is run and run.work.policy.wait_for_completion and run.work.name not in self._backend.paused:
+            until = run.finished or 0  # it was cut short, and no tick has come since
+        elif last and last.outcome == "overlapped":
+            until = last.occasion.scheduled
+        else:
             return 0
         count, instant = 0, run.started
-        while count < problems.OVERLAPS and instant and (instant := timeline.after(instant)):
-            if instant > last.occasion.scheduled:
+        while count < problems.OVERLAPS and timeline and instant and (instant := timeline.after(instant)):
+            if instant > until:
                 break
             count += 1
         return count
@@ -334,4 +340,6 @@ def _settle_output(runs: Sequence[Attempt]) -> None:
 
 
 def _status(info: JobInfo) -> str:
-    return "paused" if info.is_paused else "active" if info.has_ticks or info.has_runs else "finished"
+    if info.is_paused or info.is_orphaned:
+        return "paused" if info.is_paused else "orphaned"
+    return "active" if info.has_ticks or info.has_runs else "finished"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from datetime import tzinfo
 from typing import Any, NamedTuple
 
-from ontick.checks import identifier
+from ontick.checks import task_name
 from ontick.errors import CronError, did_you_mean
 from ontick.json_data import json_text
 from ontick.runtime.options import ErrorHandler, RunOptions, TaskOptions, read_options
@@ -45,7 +45,7 @@ class Tasks(Mapping[str, Task]):
         return len(self._tasks)
 
     def add(self, name: str, function: Callable[..., object], given: Mapping[str, object]) -> None:
-        identifier(name, "a task's name")
+        task_name(name, "a task's name")
         if not callable(function):
             raise CronError(f"task {name!r} must be a function, not {type(function).__name__}")
         refuse_generator(function, f"task {name!r}")
@@ -68,7 +68,7 @@ class Tasks(Mapping[str, Task]):
     def name_of(self, task: object) -> str:
         """For a task that is given by its name or as its function."""
         if not callable(task):
-            return identifier(task, "task")
+            return task_name(task, "task")
         for each in list(self._tasks.values()):
             if each.function == task:
                 return each.name

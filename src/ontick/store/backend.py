@@ -178,6 +178,9 @@ class StoreBackend:
     def work_of(self, name: str) -> Work | None:
         return member.spec.work if (member := self._declared.get(name)) else None
 
+    def has_ended(self, id: int) -> bool:
+        return self.poller is not None and self.poller.held.has_ended(id)
+
     def committed(self, news: Sequence[News]) -> None:
         self._report(news)
         self._ring()

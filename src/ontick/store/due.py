@@ -97,6 +97,7 @@ class Admission:
         is_patient: bool,
         payload: str | None = None,
     ) -> None:
+        """A `payload` takes the place of the job's; it is empty text for none."""
         now, name = self._tx.now, job.name
         if due.missed:
             first, last = map(micros, due.missed)
@@ -104,11 +105,12 @@ class Admission:
         if job.config is None:
             work = self._local.work_of(name)
             lane = lanes.lane_for(policy, lanes.DECLARED, work.group if work else lanes.DECLARED)
-            config, payload = None, payload or (work.payload if work else None)
+            config, own_payload = None, work.payload if work else None
             schedule: int | None = (job.schedule or 0) if reason is Reason.schedule else 0
         else:
             config, own_payload, group = configs.split_config(job.config)
-            lane, payload, schedule = lanes.lane_for(policy, job.need, group), payload or own_payload, None
+            lane, schedule = lanes.lane_for(policy, job.need, group), None
+        payload = own_payload if payload is None else payload or (own_payload and "{}")
         in_queue, count, late = self._load.get(name, (0, 0, 0))
         makes_up = policy.missed == "run_all"
         was_idle, owed = not count, late if makes_up else 0

@@ -205,7 +205,8 @@ def _put_back(tx: Transaction, returns: Sequence[Return]) -> None:
             recorded = q.recorded OR r.is_notice,
             paused = q.paused AND NOT r.is_notice,
             stage = CASE
-                WHEN NOT r.is_notice AND q.turn > 'l' AND (NOT r.keeps_turn OR (q.paused AND r.attempt > 1))
+                WHEN NOT r.is_notice AND q.turn > 'l' AND q.reason <> 'backfill'
+                    AND (NOT r.keeps_turn OR (q.paused AND r.attempt > 1))
                 THEN 1 ELSE 0
             END,
             schedule = CASE WHEN r.is_notice AND q.schedule IS NOT NULL THEN 0 ELSE q.schedule END,

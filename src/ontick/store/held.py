@@ -64,7 +64,7 @@ class HeldClaims:
         self._writing: tuple[list[Attempt], list[Attempt]] = [], []
         self._is_closed = self._is_leaving = False
 
-    # What its runs call.
+    # What its runs and their callbacks call.
 
     def keep_result(self, attempt: Attempt, result: object) -> None:
         self._results[attempt] = texts.result_text(
@@ -102,6 +102,10 @@ class HeldClaims:
             log.warning(
                 "Job %r finished after its shutdown, and will be run again: %s", attempt.work.name, error
             )
+
+    def has_ended(self, id: int) -> bool:
+        attempt = self._held.get(id)
+        return attempt is not None and attempt.outcome is not None and attempt.retry_in is None
 
     # What the poller calls.
 

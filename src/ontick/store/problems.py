@@ -13,19 +13,19 @@ _FAILING = """
     ORDER BY job LIMIT :limit
 """
 
-# The running ticks that timed out a while ago, or since whose start their job's latest runs were all
+# The running ticks that timed out a while ago, or since whose start their job's other runs were all
 # overlapped. `recorded` alone does not say that: it is also true while a failed tick's handler runs.
 _STUCK = """
     SELECT job, process, claimed_at, is_past_limit FROM (
-        SELECT job, process, claimed_at, reason, recorded AND (
+        SELECT id, job, process, claimed_at, reason, recorded AND (
             SELECT 1 FROM {runs} WHERE run = held.id AND attempt = held.attempt AND outcome = 'timed_out'
                 AND finished_at < :timed_out_by LIMIT 1
         ) IS NOT NULL AS is_past_limit
-        FROM {queue} AS held WHERE process IS NOT NULL AND cancel IS NULL
+        FROM {queue} AS held WHERE process IS NOT NULL
     ) AS q
     WHERE is_past_limit OR reason <> 'enqueue' AND (
         SELECT count(*) FROM (
-            SELECT outcome, finished_at FROM {runs} WHERE {of q.job}
+            SELECT outcome, finished_at FROM {runs} WHERE {of q.job} AND coalesce(run, 0) <> q.id
             ORDER BY job DESC, id DESC LIMIT :overlaps
         ) AS r WHERE outcome = 'overlapped' AND finished_at >= q.claimed_at
     ) = :overlaps

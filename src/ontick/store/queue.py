@@ -116,6 +116,15 @@ def enqueue(
     return added
 
 
+def free_key(tx: Transaction, id: int) -> None:
+    tx.run("UPDATE {queue} SET key = NULL WHERE id = :id", id=id)
+
+
+def own_copy(tx: Transaction, id: int) -> tuple[str, str | None] | None:
+    """The timing and the payload of a run that is still in the queue."""
+    return next(iter(tx.all("SELECT timing, payload FROM {queue} WHERE id = :id", id=id)), None)
+
+
 def backdate(tx: Transaction, id: int, scheduled: float) -> int:
     tx.run("UPDATE {queue} SET scheduled_at = :at WHERE id = :id", id=id, at=micros(scheduled))
     return micros(scheduled)
@@ -174,12 +183,16 @@ def of_job(tx: Transaction, name: str) -> list[tuple[int, int]]:
 
 
 def set_paused(tx: Transaction, name: str, paused: bool) -> None:
-    """A retry that is held back lets go of its lock. Running rows are marked too, as they may fail."""
+    """A retry that is held back lets go of its lock, except in a backfill.
+
+    Running rows are marked too, as they may fail.
+    """
     statement = """
         UPDATE {queue} SET
             paused = :paused,
             stage = CASE
-                WHEN :paused AND attempt > 1 AND process IS NULL AND turn > 'l' THEN 1 ELSE stage
+                WHEN :paused AND attempt > 1 AND process IS NULL AND turn > 'l' AND reason <> 'backfill'
+                THEN 1 ELSE stage
             END,
             run_at = CASE WHEN paused AND run_at < :now THEN :now ELSE run_at END
         WHERE reason <> 'enqueue' AND job = :name
@@ -190,7 +203,7 @@ def set_paused(tx: Transaction, name: str, paused: bool) -> None:
 def cancel(tx: Transaction, ids: Collection[int], host: str, *, lets_ticks_end: bool = False) -> int:
     """End runs for good. A running one is marked, for its process to see. Returns how many there were."""
     statement = """
-        UPDATE {queue} SET cancel = CASE WHEN cancel = 'now' THEN cancel ELSE :how END
+        UPDATE {queue} SET cancel = CASE WHEN cancel = 'now' THEN cancel ELSE :how END, key = NULL
         WHERE id {in ids:bigint} RETURNING 1
     """
     found = tx.all(statement, ids=ids, how="later" if lets_ticks_end else "now") if ids else []

@@ -44,7 +44,7 @@ from ontick.store.jobs import Definition
 from ontick.store.queue import NewRun
 from ontick.store.retention import Retention
 from ontick.store.sql import News, Transaction, maybe_seconds, micros
-from ontick.store.timing import read_run, read_timing, write_options
+from ontick.store.timing import read_run, read_timing, with_schedule_of, write_options
 
 log = logging.getLogger("ontick")
 
@@ -57,6 +57,9 @@ class Host(Protocol):
 
     def work_of(self, name: str) -> Work | None:
         """That of a job that it declares."""
+
+    def has_ended(self, id: int) -> bool:
+        """Whether it holds this run, and has its final outcome. Callbacks hear of that before the store."""
 
     def committed(self, news: Sequence[News]) -> None:
         """The store has changed, and recorded these runs."""
@@ -162,10 +165,10 @@ class Store:
 
     # Runs.
 
-    def trigger(self, name: str, scheduled: float | None, payload: str | None = None) -> Run:
+    def trigger(self, name: str, scheduled: float | None) -> Run:
         with self.changing() as tx:
             instants = None if scheduled is None else [scheduled]
-            return due.add_by_hand(tx, self._lock(tx, name), self.local, instants, payload=payload)
+            return due.add_by_hand(tx, self._lock(tx, name), self.local, instants)
 
     def trigger_unless_paused(self, name: str) -> None:
         with self.changing() as tx:
@@ -216,16 +219,20 @@ class Store:
 
     def rerun(self, id: str) -> Run:
         with self.changing() as tx:
+            number = history.number_of(id) or 0
+            has_ended = self._host.has_ended(number)  # asked first, as it forgets once that is written
             if not (attempts := self._attempts(tx, id)):
                 raise UnknownRunError(id)
-            if not (old := attempts[-1]).is_final:
+            if not ((old := attempts[-1]).is_final or has_ended):
                 raise CronError(f"run {id} is still in progress; cancel it first")
-            timing, payload = history.own_copy(tx, id)
+            timing, payload = queue.own_copy(tx, number) or history.own_copy(tx, id)
             at = old.scheduled_at.timestamp()
             if old.reason is Reason.enqueue:
                 new = self._enqueue_one(tx, Enqueued(old.job, [payload], read_run(timing)[1]), originally=at)
             else:
-                new = due.add_by_hand(tx, self._lock(tx, old.job), self.local, [at], payload=payload)
+                job = self._lock(tx, old.job)
+                job = job._replace(timing=with_schedule_of(job.timing, timing))
+                new = due.add_by_hand(tx, job, self.local, [at], payload=payload or "")
             history.note_rerun(tx, id, new.id)
             return new
 
@@ -332,11 +339,18 @@ class Store:
             write_options(runs.options),
         )
 
+    def _holder_of_key(self, tx: Transaction, runs: Enqueued) -> Run | None:
+        for twin in progress.by_key(tx, runs.task, runs.key or "", self._zone):
+            if self._host.has_ended(int(twin.id)):
+                queue.free_key(tx, int(twin.id))
+            elif queue.own_copy(tx, int(twin.id)):  # its end may have been written since it was read
+                return twin
+        return None
+
     def _enqueue_one(self, tx: Transaction, runs: Enqueued, originally: float | None = None) -> Run:
         lane, turn, options = self._route(tx, runs)
         while not (added := queue.enqueue(tx, runs, lane, turn, options)):
-            # The key is taken. If its run has ended by now, the next try adds this one.
-            for twin in progress.by_key(tx, runs.task, runs.key or "", self._zone):
+            if twin := self._holder_of_key(tx, runs):  # or else it has ended, and the next try adds this one
                 return twin
         [(id, at)] = added
         scheduled_at = at if originally is None else queue.backdate(tx, id, originally)

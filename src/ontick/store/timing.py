@@ -78,6 +78,14 @@ def keeping_zone(new: str, old: str) -> str:
         return new
 
 
+def with_schedule_of(timing: str, other: str) -> str:
+    """The options of one timing, on the schedule of another."""
+    read_timing(timing), read_timing(other)  # which refuses one that cannot be read
+    of_schedule = {*_TICKS, "host_zone"}
+    options = {name: value for name, value in _fields(timing).items() if name not in of_schedule}
+    return _encode(options | {name: value for name, value in _fields(other).items() if name in of_schedule})
+
+
 @lru_cache(maxsize=16384)
 def schedule_key(timing: str) -> int:
     """Equal for the timings that have the same ticks, written the same way. It is never 0."""

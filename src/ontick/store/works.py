@@ -93,7 +93,9 @@ class Works:
         )
 
     def _load(self, name: str, config: str, timing: str) -> Work:
-        return self._builder.build(read_config(name, config, timing), trusted=False).work
+        work = self._builder.build(read_config(name, config, timing), trusted=False).work
+        timeline = read_timing(timing).timeline  # for a rerun, this may be older than the config's
+        return work._replace(timeline=timeline, zone=timeline.zone)
 
 
 @lru_cache(maxsize=16384)

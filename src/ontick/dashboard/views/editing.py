@@ -108,7 +108,8 @@ def _submit(visit: Visit, form: Form) -> Response:
     if not form.errors:
         try:
             if saved:
-                name = visit.scheduler.register(saved.replace(**changes))
+                start = saved.start or visit.job().is_active  # it may have been started since it was saved
+                name = visit.scheduler.register(saved.replace(start=start, **changes))
             else:
                 name = visit.scheduler.register(
                     JobConfig(name=values["name"], task=values["task"], **changes)
