@@ -12,7 +12,7 @@ from ontick.schedule.zones import resolve_zone
 from ontick.store import lanes
 from ontick.store.configs import read_config, split_config
 from ontick.store.queue import Claim
-from ontick.store.timing import read_run
+from ontick.store.timing import read_run, read_timing
 from ontick.ticks.function import do_nothing
 
 
