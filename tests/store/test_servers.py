@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ontick import CronError, Scheduler
-from tests.support import fetch, serving, wait_until
+from tests.support import fetch, run_python, serving, wait_until
 
 APP = """
 import sys, time
@@ -23,6 +23,10 @@ def double(number):
 @scheduler.task
 async def triple(number):
     return 3 * number
+
+@scheduler.task(time_limit="100ms")
+def linger():
+    time.sleep(0.5)
 
 scheduler.add("@yearly", "echo hello", name="command")
 scheduler.trigger("command")  # which opens a connection before the fork
@@ -67,14 +71,37 @@ def test_workers_that_were_forked_after_a_store_call_share_its_runs(store, tmp_p
         with ThreadPoolExecutor(4) as clients:
             answers = list(clients.map(lambda number: fetch("socket", f"/?{number}"), range(20)))
         assert answers == [(200, str(number)) for number in range(20)]
+        late = watcher.enqueue("linger")  # its stack is read, which under uWSGI could crash the worker
         wait_until(lambda: not watcher.in_progress())
         server.send_signal(signal.SIGTERM)
         assert server.wait(40) == 0
     assert [run.output for run in watcher.history("command")] == ["hello\n"]
     assert sorted(run.result for run in watcher.history("double")) == list(range(0, 40, 4))
     assert sorted(run.result for run in watcher.history("triple")) == list(range(3, 60, 6))
+    assert [run.outcome for run in watcher.attempts(late.id)] == ["timed_out"]
     assert watcher.processes() == []
-    assert "Traceback" not in log.read_text()
+    assert log.read_text().count("Traceback") <= 1  # that of the timeout
+
+
+def test_under_gevent_coroutines_outlast_a_tick_that_has_a_loop_of_its_own():
+    pytest.importorskip("gevent")
+    result = run_python("""
+        from gevent import monkey; monkey.patch_all()
+        import asyncio, time
+        from ontick import Scheduler
+        scheduler = Scheduler()
+        @scheduler.task
+        async def coroutine(): ...
+        async def enqueue():
+            scheduler.enqueue(coroutine)
+            await asyncio.sleep(0.3)
+        with scheduler:
+            asyncio.run(enqueue())
+            while not scheduler.history():
+                time.sleep(0.01)
+        print(scheduler.history()[0].outcome)
+    """)
+    assert (result.stdout, result.stderr) == ("succeeded\n", "")
 
 
 def test_trio_is_refused_at_the_start_but_may_use_a_thread():

@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Callable
+from functools import partial
 from weakref import WeakSet
 
 # Guards every timetable, alarm, pool and run in progress. No user code and no I/O runs under it.
@@ -10,6 +11,7 @@ LOCK = threading.RLock()
 
 _child_actions: list[Callable[[], object]] = []
 _pid = os.getpid()
+_has_ghosts = False
 
 
 def in_forked_child(action: Callable[[], object]) -> None:
@@ -17,20 +19,26 @@ def in_forked_child(action: Callable[[], object]) -> None:
     _child_actions.append(action)
 
 
-def notice_fork() -> None:
+def notice_fork(*, was_told: bool = False) -> None:
     """Tidy up after a fork, if there has been one. uWSGI forks without telling Python."""
-    global _pid
+    global _pid, _has_ghosts
     if _pid != os.getpid():
-        _pid = os.getpid()
+        _pid, _has_ghosts = os.getpid(), not was_told and threading.active_count() > 1
         for lock in (LOCK, *_OTHER_LOCKS):
             lock._at_fork_reinit()  # type: ignore[attr-defined]
         for action in _child_actions:
             action()
 
 
+def has_ghost_threads() -> bool:
+    """Whether Python may still list a parent's threads. To read their frames would crash this process."""
+    return _has_ghosts
+
+
 def around_fork(before: Callable[[], object], after_in_parent: Callable[[], object]) -> None:
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(before=before, after_in_parent=after_in_parent, after_in_child=notice_fork)
+        in_child = partial(notice_fork, was_told=True)
+        os.register_at_fork(before=before, after_in_parent=after_in_parent, after_in_child=in_child)
 
 
 around_fork(LOCK.acquire, LOCK.release)  # so that the child inherits no half-made change

@@ -18,6 +18,7 @@ from types import FrameType
 
 from ontick.interpreter.lock import in_forked_child
 from ontick.interpreter.signals import deadly_signals, handling
+from ontick.interpreter.threads import stack_of
 
 
 def on_exit(is_held: Callable[[], bool], shut_down: Callable[[], None]) -> None:
@@ -26,7 +27,7 @@ def on_exit(is_held: Callable[[], bool], shut_down: Callable[[], None]) -> None:
 
     def find_script() -> None:
         nonlocal script
-        script = sys._current_frames().get(threading.main_thread().ident or 0)
+        script = stack_of(threading.main_thread().ident or 0)
         while script and script.f_back:
             script = script.f_back
 

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from types import FrameType
 
+from ontick.interpreter.lock import has_ghost_threads
+
 # These releases refuse new threads once the main script has ended, so spares are started beforehand.
 NEEDS_SPARES = (3, 12) <= sys.version_info < (3, 12, 3)
 
@@ -59,8 +61,8 @@ class Bell:
 
 
 def stack_of(thread: int) -> FrameType | None:
-    """The frame that a thread is executing."""
-    return sys._current_frames().get(thread)
+    """The frame that a thread is executing, if that can be known."""
+    return None if has_ghost_threads() else sys._current_frames().get(thread)
 
 
 def host_name() -> str:

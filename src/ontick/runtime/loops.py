@@ -1,5 +1,6 @@
 """Handing coroutines to event loops from other threads."""
 
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -220,6 +221,8 @@ in_forked_child(_leave_parents_loop)
 
 
 def _run_forever(loop: "AbstractEventLoop") -> None:
+    while running_loop():  # under gevent, threads share one place for a running loop
+        time.sleep(0.01)
     while not loop.is_closed():
         with suppress(SystemExit, KeyboardInterrupt):  # raised by a task that a tick started
             loop.run_forever()
