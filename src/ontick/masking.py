@@ -14,6 +14,7 @@ _LONGEST_USER_NAME = 20  # a longer one is a token
 # These stay text, so that `re` compiles each on first use and not at import.
 _SECRET_NAME = r"(?i)pass|pw|secret|token|key|credential"
 _VARIABLE = r"\$\{\w+\}"
+_ASSIGNMENT = r"""(?<![\w-])([A-Z_][A-Z0-9_]*+)=(?:'([^']*+)'|"([^"$]*+)"|([^\s'"$;&|`]++))"""
 _URL = r"://(?:[^\s\"<>:]++|:(?!//))*+"  # it ends where the next begins, which keeps the search linear
 _USER_AND_PASSWORD = r"""(?x) ://([^:/?\#\[]*)
     (?: :(?!\d+[/?\#,'])  # not a port
@@ -67,10 +68,13 @@ def remember(value: str, name: str = "") -> None:
             _remembered.update([secret, repr(secret)[1:-1], quote(raw), quote(raw, safe=""), quote_plus(raw)])
 
 
-def remember_named_in(script: str, env: Mapping[str, str | None]) -> None:
-    """Have `mask` hide the variables that a shell will fill in, if they are named like secrets."""
-    for name in set(re.findall(r"\$\{?(\w+)", script)) - {"PWD", "OLDPWD"}:
-        if re.search(_SECRET_NAME, name) and (value := env.get(name, os.environ.get(name))):
+def remember_variables(words: Iterable[str], env: Mapping[str, str | None]) -> None:
+    """Have `mask` hide the variables named like secrets that a command is given, sets or uses."""
+    script = " ".join(words)
+    used = [(name, os.environ.get(name)) for name in re.findall(r"\$\{?(\w+)", script)]
+    assigned = [(name, "".join(forms)) for name, *forms in re.findall(_ASSIGNMENT, script)]
+    for name, value in (*env.items(), *used, *assigned):
+        if value and name not in ("PWD", "OLDPWD") and re.search(_SECRET_NAME, name):
             remember(value, name)
 
 

@@ -307,3 +307,12 @@ def test_a_variable_that_the_script_uses_is_masked_if_it_is_named_like_a_secret(
             "echo ${SHOP_PASSWORD} $API_TOKEN $REGION >&2; exit 1",
             env={"API_TOKEN": "t0ken-8", "REGION": "eu-west-1"},
         )()
+
+
+def test_the_secrets_that_a_command_is_given_are_masked_when_another_program_prints_them():
+    with pytest.raises(CommandError) as caught:
+        sh(
+            "A_KEY='inline one' B_KEY=inline-2 printenv A_KEY B_KEY C_KEY >&2; exit 1",
+            env={"C_KEY": "given-3"},
+        )()
+    assert caught.value.stderr.split() == ["***"] * 3

@@ -7,7 +7,7 @@ from typing import Any, Self, TypeAlias
 
 from ontick.durations import Duration, to_seconds
 from ontick.errors import CronError, did_you_mean
-from ontick.masking import remember_named_in
+from ontick.masking import remember_variables
 from ontick.ticks import command_line
 from ontick.ticks.base import Tick
 from ontick.ticks.process.command import (
@@ -125,7 +125,8 @@ class ShellCommand(Tick):
 
     def __call__(self) -> CommandResult:
         """Run the command. Raises `CommandError` unless it exits with code 0."""
-        remember_named_in(str(self._command.argv), self._command.env)
+        argv = self._command.argv
+        remember_variables([argv] if isinstance(argv, str) else argv, self._command.env)
         return run(self._command)
 
     # Arguments and variables often hold passwords, so only the program's name is ever shown.
