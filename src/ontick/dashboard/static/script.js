@@ -19,7 +19,8 @@ function patch(node, fresh) {
   for (const name of node.getAttributeNames()) if (!fresh.hasAttribute(name)) node.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (node.getAttribute(name) !== value) node.setAttribute(name, value);
 
-  const idOf = (each) => each.getAttribute?.("id") ?? null;
+  // A row has a key, so that a link which has the focus never becomes that of another run or job.
+  const idOf = (each) => each.getAttribute?.("id") ?? each.dataset?.key ?? null;
   let next = node.firstChild;
   const removeUntil = (last) => {
     while (next !== last) {
