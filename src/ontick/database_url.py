@@ -203,7 +203,11 @@ def connect(url: DatabaseUrl | ParsedUrl | str, **options: Any) -> "psycopg.Conn
         parameters = conninfo_to_dict(make_conninfo(address, **_libpq_options(url)))
         return psycopg.connect(**{**defaults, **parameters, **options})
     except (psycopg.ProgrammingError, UnicodeError):
-        failure = _malformed(f"it has an unknown option or a stray % sign; {_ESCAPING}")
+        known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
+        # An option is named only if it could not be part of a password that has an unescaped `?`.
+        unknown = sorted(_libpq_options(url).keys() - known) if "@" not in url.query else []
+        cause = f"libpq has no option {unknown[0]!r:.40}" if unknown else ""
+        failure = _malformed(cause or f"it has an unknown option or a stray % sign; {_ESCAPING}")
     except psycopg.OperationalError as error:
         failure = type(error)(str(error))
     # Raised out here so that it has no link to the driver's error, whose text or `pgconn` has the password.

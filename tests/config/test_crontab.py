@@ -250,6 +250,8 @@ def test_a_schedule_with_too_few_fields_shows_no_argument_or_variable(crontab, f
         ("@daily echo\nA=b", "A is for the lines below"),
         ("@daily -n echo", "-n changes nothing"),
         ("# ontick: retries=2", "none follows"),
+        ("# name: backup\nA=b\n@daily echo", "for a job right below it"),
+        ("# name: backup\n\n@daily echo", "for a job right below it"),
     ],
 )
 def test_hints(crontab, text, hint):

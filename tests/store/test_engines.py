@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from ontick import JobConfig, Scheduler
+from ontick import CronError, JobConfig, Scheduler
 from tests.support import wait_until
 
 sqlalchemy = pytest.importorskip("sqlalchemy")
@@ -112,3 +112,8 @@ def test_the_grants_that_a_role_needs(postgres_url, admin, role, caplog):
 def test_a_role_that_may_create_in_its_schema_needs_nothing_else(postgres_url, admin, role):
     admin.execute(f"GRANT USAGE, CREATE ON SCHEMA jobs TO {role}")
     work(with_path(postgres_url.replace("postgres@", f"{role}@"), "jobs"))
+
+
+def test_an_engine_that_moves_the_default_schema_is_refused(store):
+    with pytest.raises(CronError, match="schema_translate_map"):
+        Scheduler(store=store.engine.execution_options(schema_translate_map={None: "acme"}))

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from datetime import datetime, tzinfo
+from datetime import MAXYEAR, datetime, tzinfo
 from functools import partial
 
 from ontick import clock
@@ -18,7 +18,9 @@ def read_date(text: str | None, zone: tzinfo) -> datetime:
     if text is None or text.strip().lower() == "now":
         return now
     try:
-        return datetime.fromtimestamp(to_timestamp(_parse(text.strip(), now), zone), zone)
+        if (date := _parse(text.strip(), now)).year == MAXYEAR:
+            raise CronError(f"the date {text!r} must be before the year {MAXYEAR}")
+        return datetime.fromtimestamp(to_timestamp(date, zone), zone)
     except CronError:
         raise
     except (ValueError, ArithmeticError, OSError):

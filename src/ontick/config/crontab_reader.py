@@ -128,10 +128,12 @@ class CrontabReader:
                 elif setting := _SETTING.fullmatch(line):
                     self._read_setting(number, setting[3], setting[4], exported=bool(setting[1]))
                 else:
-                    own, options = named | options, {}
+                    own, options, named = named | options, {}, {}
                     entries.append(self._read_entry(number, line, own))
             except CronError as error:
                 self._listing.error(number, str(error))
+            if named and not _COMMENTED_OUT.match(lines[number - 2]):
+                self._listing.hint(number - 1, "the name is for a job right below it, and none is")
             named = {}
         if options:
             self._listing.hint(options_line, "the options are for the next job, and none follows")

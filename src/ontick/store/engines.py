@@ -40,6 +40,10 @@ def engine_for(source: Source) -> Engine:
     engine = _create(DatabaseUrl(given)) if isinstance(given, str) else given
     if not isinstance(engine, Engine):
         raise CronError(f"a store must be a URL or a SQLAlchemy engine, not {type(source).__name__}")
+    if None in (
+        getattr(source, "sync_engine", engine).get_execution_options().get("schema_translate_map") or ()
+    ):
+        raise CronError("a store does not follow schema_translate_map; set search_path, or give a namespace")
     if engine.dialect.name == "sqlite":
         _check_sqlite(engine.url)
     elif engine.dialect.name != "postgresql":
