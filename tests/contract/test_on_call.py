@@ -307,6 +307,17 @@ def test_a_rerun_keeps_its_window_and_its_lack_of_a_payload_after_an_edit(
     assert ran == [(at(days=-2), {})] * 2
 
 
+def test_a_tick_that_never_ran_is_rerun_with_its_payload(scheduler, clock):
+    scheduler.task("send")(lambda text="lost": text)
+    scheduler.register(JobConfig(NEVER, name="job", task="send", payload={"text": "kept"}))
+    scheduler.trigger("job")
+    skipped = scheduler.trigger("job")
+    again = scheduler.rerun(skipped.id)
+    clock.advance("1s")
+    assert (skipped.outcome, skipped.payload) == ("overlapped", {"text": "kept"})
+    assert scheduler.get_run(again.id).result == "kept"
+
+
 def test_a_backfill_with_a_lock_stays_in_order_through_a_pause(scheduler, clock):
     days = []
 

@@ -82,6 +82,36 @@ def test_a_run_that_makes_its_job_skip_three_ticks_is_stuck(place, clock):
     assert kinds(scheduler) == []
 
 
+def test_a_run_that_makes_its_job_skip_while_it_waits_for_a_retry_is_stuck(place, clock):
+    scheduler, seen = place.started(), []
+    scheduler.add(
+        EVERY_10S, lambda: current_run().attempt == 2 or fail(), name="slow", retries=1, retry_delay="45s"
+    )
+    for wait in ("35s", "10s"):
+        clock.advance(wait)
+        seen.append([problem.message.rpartition(": ")[2] for problem in scheduler.problems()])
+    clock.advance("12s")
+    assert (seen, kinds(scheduler)) == ([[], ["a run has waited 35s, now for its retry"]], [])
+
+
+def test_a_run_that_makes_its_job_skip_while_it_waits_for_a_lock_is_stuck(place, clock):
+    scheduler, seen = place.started(), []
+
+    @scheduler.task(lock="db")
+    def hold():
+        clock.advance("45s")
+        seen.extend(problem.message for problem in scheduler.problems())
+
+    scheduler.add(EVERY_10S, lambda: None, name="slow", lock="db")
+    scheduler.enqueue(hold)
+    clock.advance("1s")
+    clock.advance("1s")
+    assert seen == [
+        "Job 'slow' is stuck, and skipping its ticks: a run has waited 35s, now for the lock 'db'"
+    ]
+    assert kinds(scheduler) == []
+
+
 def test_a_stuck_run_that_is_cancelled_is_stuck_until_it_ends(place, clock):
     scheduler, seen = place.started(), []
 

@@ -155,3 +155,12 @@ def test_a_task_that_is_known_to_crash_uses_up_no_crashes_of_its_neighbour(state
     [neighbour] = state.admin.in_progress("timed")
     assert neighbour.attempt == 5
     state.teardown()
+
+
+def test_a_schedule_that_returns_after_a_crash_owes_the_ticks_since_then(state):
+    state.launch(versions=[4, 12])
+    state.kill(which=1)
+    state.run(seconds=14, ending="return")
+    history = state.admin.history("shifting")
+    assert {run.scheduled_at.second for run in history} >= {4, 12}
+    state.teardown()

@@ -67,11 +67,15 @@ def test_a_newer_schema_is_refused_untouched(store):
     assert (tables(store), db_version(store.url)) == (["ontick_schema"], 99)
 
 
-def test_a_format_1_database_opens_whole(store):
+def load_format_1(store):
     dialect = store.engine.dialect.name
     with store.engine.begin() as connection:
         for statement in (Path(__file__).parent / f"format-1.{dialect}.sql").read_text().split(";\n")[:-1]:
             connection.exec_driver_sql(statement.replace("%", "%%") if store.is_postgres else statement)
+
+
+def test_a_format_1_database_opens_whole(store):
+    load_format_1(store)
     scheduler = store.scheduler()
     jobs = {job.name: job for job in scheduler.jobs}
     assert {name: job.is_paused for name, job in jobs.items()} == {
@@ -92,9 +96,27 @@ def test_a_format_1_database_opens_whole(store):
         ("flaky", "failed", None, "ZeroDivisionError: division by zero"),
         ("acme", "succeeded", "hello, acme", "None"),
     ]
+    assert [problem for problem in scheduler.problems() if problem.kind == "failing"] == []  # a retry waits
+    assert scheduler.rerun(scheduler.history("acme")[0].id).payload == {"tenant": "acme"}
     scheduler.add("0 0 29 2 *", print, name="flaky", retries=1)
     with scheduler:
         wait_until(lambda: [run.attempt for run in scheduler.history("flaky")][-2:] == [2, 1])
+
+
+def test_a_job_that_was_failing_in_format_1_is_failing_after_the_upgrade(store):
+    load_format_1(store)
+    store.sql("DELETE FROM ontick_claims")
+    assert [each.job for each in store.scheduler().problems() if each.kind == "failing"] == ["flaky"]
+
+
+def test_a_process_for_another_queue_does_not_set_the_retention_of_a_job_from_format_1(store):
+    load_format_1(store)
+    kept_whole = "SELECT job FROM ontick_retention WHERE job = 'acme' AND keep_for IS NULL"
+    for queues, expected in ((["mail"], [("acme",)]), (["default"], [])):
+        scheduler = store.scheduler(queues=queues)
+        scheduler.task("greet")(lambda tenant: None)
+        with scheduler:
+            assert store.sql(kept_whole) == expected
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,11 @@ def overlapping(job: str, started: float, now: float, host: str) -> Problem:
     )
 
 
+def blocked(job: str, since: float, now: float, waits_for: str) -> Problem:
+    what = f"is stuck, and skipping its ticks: a run has waited {_length(now - since)}, now for {waits_for}"
+    return _problem("stuck", job, since, what)
+
+
 def overdue(job: str, due: float, now: float, why: str) -> Problem:
     return _problem("overdue", job, due, f"is overdue by {_length(now - due)}: {why}")
 

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import count
 from math import inf
@@ -200,6 +200,11 @@ class MemoryBackend:
                 self.starts[attempt] = occasion.scheduled
             self._place(attempt, ready, now_too=now_too)
         return attempt
+
+    def blocked(self) -> Iterator[Attempt]:
+        """The runs of jobs that wait for a retry or a lock."""
+        yield from (run for run in self.starts if run.job and run.number > 1 and run.phase == "delayed")
+        yield from (run for run in self._turns.waiting() if run.job and run.work.policy.lock)
 
     def set_paused(self, member: Member, paused: bool) -> None:
         spec, name = member.spec, member.name

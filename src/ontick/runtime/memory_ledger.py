@@ -191,8 +191,13 @@ class MemoryLedger:
                 name, started = run.work.name, run.started or now
                 if run.outcome == "timed_out" and (run.finished or now) < now - problems.PAST_LIMIT:
                     found["stuck", name] = problems.past_limit(name, started, now, host)
-                elif self._overlaps_since(run) >= problems.OVERLAPS:
+                elif self._is_skipping(run):
                     found.setdefault(("stuck", name), problems.overlapping(name, started, now, host))
+            for run in self._backend.blocked():
+                name, is_backfill = run.work.name, run.occasion.reason == "backfill"
+                if not (is_backfill or name in self._backend.paused) and self._is_skipping(run):
+                    problem = problems.blocked(name, run.occasion.scheduled, now, self._waits_for(run))
+                    found.setdefault(("stuck", name), problem)
             for run in runner.waiting() if runner else ():
                 due, name = run.occasion.scheduled, run.work.name
                 is_fresh = run.number == 1 and run.occasion.reason in ("schedule", "enqueue")
@@ -302,34 +307,40 @@ class MemoryLedger:
             raise UnknownRunError(id)
         return attempts[-1]
 
-    def _overlaps_since(self, run: Attempt) -> int:
-        """How many ticks its job has skipped since this run began."""
+    def _is_skipping(self, run: Attempt) -> bool:
+        """Whether this run has made its job skip enough ticks to be stuck."""
         last, timeline = run.job and run.job.last_run, run.work.timeline
-        if last is run and run.work.policy.wait_for_completion and run.work.name not in self._backend.paused:
-            until = run.finished or 0  # it was cut short, and no tick has come since
-        elif last and last.outcome == "overlapped":
+        if not (last and timeline):
+            return False
+        if last.outcome == "overlapped":
             until = last.occasion.scheduled
+        elif last.id == run.id and run.work.policy.wait_for_completion:  # no tick has come since its outcome
+            until = -inf if run.work.name in self._backend.paused else last.finished or 0
         else:
-            return 0
-        count, instant = 0, run.started
-        while count < problems.OVERLAPS and timeline and instant and (instant := timeline.after(instant)):
+            return False
+        instant = run.started if run.started and run.number == 1 else run.occasion.scheduled
+        for _ in range(problems.OVERLAPS):
+            instant = timeline.after(instant) or inf
             if instant > until:
-                break
-            count += 1
-        return count
+                return False
+        return True
 
     def _shown(self, run: Attempt) -> Run:
         if rerun_id := self._history.reruns.get(run.id):
             return Run(run.record()._replace(rerun_id=rerun_id))
         if run.outcome or run.is_going:
             return run.snapshot()
-        waits_for = {
+        return Run(
+            run.record()._replace(waits_for=self._waits_for(run), starts=self._backend.starts.get(run))
+        )
+
+    def _waits_for(self, run: Attempt) -> str:
+        return {
             "held": "its scheduler to start" if self._backend.started_at is None else "its job to be resumed",
             "delayed": "its time" if run.number == 1 else "its retry",
             "behind": rules.describe_turn(run.work.policy.lock),
             "parked": "its concurrency limit",
         }.get(run.phase, "a worker")
-        return Run(run.record()._replace(waits_for=waits_for, starts=self._backend.starts.get(run)))
 
 
 def _settle_output(runs: Sequence[Attempt]) -> None:

@@ -1,6 +1,6 @@
 """Taking turns in memory: the runs of one job that may not overlap, and the runs that share a lock."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 
 from ontick.runtime import rules
 from ontick.runtime.attempt import Attempt, JobState
@@ -34,6 +34,9 @@ class Turns:
         if follower is not None:
             self.taken[follower.id] = turn
         return follower
+
+    def waiting(self) -> Iterator[Attempt]:
+        return self._gates.waiting()
 
     def _has_turn_unasked(self, run: Attempt, asking: Attempt) -> bool:
         needs_it = run.work.policy.lock is None and _needs_turn(run)

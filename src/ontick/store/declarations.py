@@ -128,8 +128,11 @@ def mark_disagreement(tx: Transaction, names: Collection[str]) -> None:
     tx.run(statement, rows=marks)
 
 
-def reinstate(tx: Transaction, local: Local) -> None:
-    """Where the process whose definition is in force has left, put back that of the newest that remains."""
+def reinstate(tx: Transaction, local: Local, since: int | None = None) -> None:
+    """Where the process whose definition is in force has left, put back that of the newest that remains.
+
+    If it died, the jobs owe their ticks from `since`, and not only from when its lease ran out.
+    """
     statement = """
         SELECT job, timing FROM {declarations} AS d WHERE disagrees AND (
             SELECT process FROM {declarations} WHERE job = d.job
@@ -146,7 +149,9 @@ def reinstate(tx: Transaction, local: Local) -> None:
         with suppress(CronError):  # a later version of ontick has declared it, and will do this itself
             read_timing(newest[name])
             definitions.append(Definition.of_code(name, newest[name]))
-    jobs.save(tx, definitions, local)
+    replaced = jobs.save(tx, definitions, local).replaced
+    if since is not None:
+        jobs.owe_from(tx, [job.name for job in replaced], since)
     mark_disagreement(tx, newest)
     adopt_stranded(tx, [each.name for each in definitions], local)
 

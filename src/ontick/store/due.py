@@ -99,9 +99,6 @@ class Admission:
     ) -> None:
         """A `payload` takes the place of the job's; it is empty text for none."""
         now, name = self._tx.now, job.name
-        if due.missed:
-            first, last = map(micros, due.missed)
-            self._skipped.append(Skipped(name, Outcome.missed, first, last, job.timing))
         if job.config is None:
             work = self._local.work_of(name)
             lane = lanes.lane_for(policy, lanes.DECLARED, work.group if work else lanes.DECLARED)
@@ -111,6 +108,9 @@ class Admission:
             config, own_payload, group = configs.split_config(job.config)
             lane, schedule = lanes.lane_for(policy, job.need, group), None
         payload = own_payload if payload is None else payload or (own_payload and "{}")
+        if due.missed:
+            first, last = map(micros, due.missed)
+            self._skipped.append(Skipped(name, Outcome.missed, first, last, job.timing, reason, payload))
         in_queue, count, late = self._load.get(name, (0, 0, 0))
         makes_up = policy.missed == "run_all"
         was_idle, owed = not count, late if makes_up else 0
@@ -122,7 +122,7 @@ class Admission:
                 and not is_patient
                 and rules.overlaps(policy, count, owed, is_owed=is_owed, was_idle=was_idle)
             ):
-                self._skipped.append(Skipped(name, Outcome.overlapped, at, at, job.timing, reason))
+                self._skipped.append(Skipped(name, Outcome.overlapped, at, at, job.timing, reason, payload))
                 continue
             run_at = (
                 now + micros(jitter(policy, due, now / 1e6))

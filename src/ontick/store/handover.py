@@ -42,6 +42,15 @@ def take_over(tx: Transaction) -> None:
     """
     tx.run(share_ids)
     _copy_claims(tx)
+    failing = """
+        INSERT INTO {failures} (job, since, error)
+        SELECT r.job, r.finished_at, coalesce(r.error, r.outcome)
+        FROM {jobs} AS j JOIN {runs} AS r ON r.id = (
+            SELECT id FROM {runs} WHERE {of j.name} AND coalesce(is_final, true)
+                AND outcome IN ('succeeded', 'failed', 'timed_out') ORDER BY job DESC, id DESC LIMIT 1
+        ) WHERE r.outcome <> 'succeeded'
+    """
+    tx.run(failing)
     tx.run("DELETE FROM {claims} WHERE process IS NULL")
     tx.run("DELETE FROM {abilities}")
     _refuse_old_processes(tx)

@@ -119,9 +119,12 @@ def latest_of(tx: Transaction, ids: Sequence[int], zone: tzinfo) -> list[Run]:
 
 
 def own_copy(tx: Transaction, id: str) -> tuple[str, str | None]:
-    """The timing and the payload that a finished run had."""
+    """The timing and the payload that a finished run had.
+
+    No payload is empty text, and None if it is not known, as format 1 recorded no payloads and no reasons.
+    """
     last = _attempts(tx, id)[-1]
-    return last[17], last[13]
+    return last[17], last[3] and (last[13] or "")
 
 
 def note_rerun(tx: Transaction, id: str, new: str) -> None:

@@ -124,6 +124,16 @@ def forgive(tx: Transaction, job: JobRow) -> None:
         job_rows.change(tx, [job._replace(next_due=_next(tx, timing, job.last_due))])
 
 
+def owe_from(tx: Transaction, names: Sequence[str], since: int) -> None:
+    """Have locked jobs owe their ticks from an earlier time, but none from before their last."""
+    changed = []
+    for job in job_rows.read(tx, names):
+        timing, after = read_timing(job.timing), (max(since, job.last_due or 0) + 0.5) / 1e6
+        if job.next_due is not None and (first := first_due(timing.timeline, timing.policy, after)):
+            changed.append(job._replace(next_due=min(job.next_due, micros(first))))
+    job_rows.change(tx, changed)
+
+
 def remove(tx: Transaction, job: JobRow, local: Local) -> None:
     """Delete a locked job, and cancel its waiting runs. Its history stays, and a running tick goes on."""
     settle(tx, [job], local, skip_late=True)

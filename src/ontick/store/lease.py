@@ -94,9 +94,8 @@ class Lease:
         )
         if len(task_names) != self._task_count:
             tasks.save(tx, own_tasks)
-            retention.claim(
-                tx, [*task_names, *retention.unclaimed(tx, needs)], self._retention, processes.live(tx)
-            )
+            names = [*task_names, *retention.unclaimed(tx, needs, self.queues)]
+            retention.claim(tx, names, self._retention, processes.live(tx))
         if is_halted and not self._has_withdrawn:
             declarations.withdraw_all(tx, self.id)
         elif not (was_kept or is_halted) and self._declared:

@@ -2,7 +2,8 @@
 
 from ontick.monitoring import problems
 from ontick.monitoring.problems import MOST_OF_A_KIND, Problem
-from ontick.store import declarations, job_rows, lanes, processes, queue
+from ontick.runtime import rules
+from ontick.store import declarations, job_rows, lanes, processes, queue, turns
 from ontick.store.sql import Transaction, micros
 
 # A tick can fail after its job was removed, and then no success would ever follow.
@@ -13,23 +14,37 @@ _FAILING = """
     ORDER BY job LIMIT :limit
 """
 
-# The running ticks that timed out a while ago, or since whose start their job's other runs were all
-# overlapped. `recorded` alone does not say that: it is also true while a failed tick's handler runs.
-_STUCK = """
+# Whether the latest runs of the job of `q`, other than itself, were all overlapped since `q.since`.
+_IS_SKIPPING = """(
+    SELECT count(*) FROM (
+        SELECT outcome, finished_at FROM {runs} WHERE {of q.job} AND coalesce(run, 0) <> q.id
+        ORDER BY job DESC, id DESC LIMIT :overlaps
+    ) AS r WHERE outcome = 'overlapped' AND finished_at >= q.since
+) = :overlaps"""
+
+# The running ticks that timed out a while ago, or that make their job skip. `recorded` alone does not say the
+# first: it is also true while a failed tick's handler runs.
+_STUCK = f"""
     SELECT job, process, claimed_at, is_past_limit FROM (
         SELECT id, job, process, claimed_at, reason, recorded AND (
-            SELECT 1 FROM {runs} WHERE run = held.id AND attempt = held.attempt AND outcome = 'timed_out'
+            SELECT 1 FROM {{runs}} WHERE run = held.id AND attempt = held.attempt AND outcome = 'timed_out'
                 AND finished_at < :timed_out_by LIMIT 1
-        ) IS NOT NULL AS is_past_limit
-        FROM {queue} AS held WHERE process IS NOT NULL
+        ) IS NOT NULL AS is_past_limit,
+        CASE WHEN attempt > 1 THEN scheduled_at ELSE claimed_at END AS since
+        FROM {{queue}} AS held WHERE process IS NOT NULL
     ) AS q
-    WHERE is_past_limit OR reason <> 'enqueue' AND (
-        SELECT count(*) FROM (
-            SELECT outcome, finished_at FROM {runs} WHERE {of q.job} AND coalesce(run, 0) <> q.id
-            ORDER BY job DESC, id DESC LIMIT :overlaps
-        ) AS r WHERE outcome = 'overlapped' AND finished_at >= q.claimed_at
-    ) = :overlaps
+    WHERE is_past_limit OR reason <> 'enqueue' AND {_IS_SKIPPING}
     ORDER BY claimed_at DESC LIMIT :limit
+"""
+
+# The runs that make their job skip while they wait for a lock or a retry.
+_BLOCKED = f"""
+    SELECT job, since, turn, run_at FROM (
+        SELECT id, job, scheduled_at AS since, turn, run_at FROM {{queue}}
+        WHERE reason <> 'enqueue' AND reason <> 'backfill' AND process IS NULL AND NOT recorded AND NOT paused
+            AND (attempt > 1 OR (stage <> 0 AND turn > 'l'))
+        LIMIT :limit
+    ) AS q WHERE {_IS_SKIPPING}
 """
 
 
@@ -41,6 +56,11 @@ def find(tx: Transaction) -> list[Problem]:
         problems.failing(job, since / 1e6, error)
         for job, since, error in tx.all(_FAILING, limit=MOST_OF_A_KIND)
     ]
+    for job, since, turn, run_at in tx.all(_BLOCKED, overlaps=problems.OVERLAPS, limit=MOST_OF_A_KIND):
+        lock = turns.lock_in(turn) if turn and run_at <= tx.now else None
+        found.append(
+            problems.blocked(job, since / 1e6, now, rules.describe_turn(lock) if lock else "its retry")
+        )
     timed_out_by = tx.now - micros(problems.PAST_LIMIT)
     for job, process, claimed_at, is_past_limit in tx.all(
         _STUCK, timed_out_by=timed_out_by, overlaps=problems.OVERLAPS, limit=MOST_OF_A_KIND

@@ -69,15 +69,18 @@ def renew(tx: Transaction, me: Process) -> bool:
     return False
 
 
-def remove_expired(tx: Transaction) -> dict[str, str]:
-    """Remove the processes whose leases have run out, and return their hosts. A locked one is renewing."""
+def remove_expired(tx: Transaction) -> dict[str, tuple[str, int]]:
+    """Remove the processes whose leases have run out, passing over a locked one, which is renewing.
+
+    Returns the host of each, and when it was last seen.
+    """
     statement = """
         DELETE FROM {workers} WHERE id {any} (
             SELECT id FROM {workers} WHERE expires_at < :now {skip_locked}
         ) {end}
-        RETURNING id, host
+        RETURNING id, host, seen_at
     """
-    return dict(tx.all(statement, now=tx.now))
+    return {id: (host, seen_at) for id, host, seen_at in tx.all(statement, now=tx.now)}
 
 
 def remove(tx: Transaction, id: str) -> None:

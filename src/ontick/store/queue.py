@@ -120,9 +120,9 @@ def free_key(tx: Transaction, id: int) -> None:
     tx.run("UPDATE {queue} SET key = NULL WHERE id = :id", id=id)
 
 
-def own_copy(tx: Transaction, id: int) -> tuple[str, str | None] | None:
-    """The timing and the payload of a run that is still in the queue."""
-    return next(iter(tx.all("SELECT timing, payload FROM {queue} WHERE id = :id", id=id)), None)
+def own_copy(tx: Transaction, id: int) -> tuple[str, str] | None:
+    """As `history.own_copy`, for a run that is still in the queue."""
+    return next(iter(tx.all("SELECT timing, coalesce(payload, '') FROM {queue} WHERE id = :id", id=id)), None)
 
 
 def backdate(tx: Transaction, id: int, scheduled: float) -> int:

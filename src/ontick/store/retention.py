@@ -58,13 +58,18 @@ def claim(tx: Transaction, names: Collection[str], mine: Retention, others: Sequ
         tx.run("DELETE FROM {retention} WHERE job {in names:text}", names=names)
 
 
-def unclaimed(tx: Transaction, needs: Collection[str]) -> list[str]:
-    """The jobs from format 1 that have no retention yet, and that are gone or have one of these needs."""
-    statement = """
-        SELECT job FROM {retention} WHERE keep_for IS NULL
-        AND coalesce((SELECT need {in needs:text} FROM {jobs} WHERE name = job), true)
+def unclaimed(tx: Transaction, needs: Collection[str], queues: Collection[str] | None) -> list[str]:
+    """The jobs from format 1 that have no retention yet, and that a process runs.
+
+    Those that are gone fall to one that runs every queue.
     """
-    return tx.column(statement, needs=needs)
+    statement = """
+        SELECT job FROM {retention} WHERE keep_for IS NULL AND coalesce((
+            SELECT need {in needs:text} AND (:all_queues OR queue {in queues:text})
+            FROM {jobs} WHERE name = job
+        ), :all_queues)
+    """
+    return tx.column(statement, needs=needs, queues=queues or (), all_queues=queues is None)
 
 
 class Pruner:

@@ -228,11 +228,13 @@ class Store:
             timing, payload = queue.own_copy(tx, number) or history.own_copy(tx, id)
             at = old.scheduled_at.timestamp()
             if old.reason is Reason.enqueue:
-                new = self._enqueue_one(tx, Enqueued(old.job, [payload], read_run(timing)[1]), originally=at)
+                new = self._enqueue_one(
+                    tx, Enqueued(old.job, [payload or None], read_run(timing)[1]), originally=at
+                )
             else:
                 job = self._lock(tx, old.job)
                 job = job._replace(timing=with_schedule_of(job.timing, timing))
-                new = due.add_by_hand(tx, job, self.local, [at], payload=payload or "")
+                new = due.add_by_hand(tx, job, self.local, [at], payload=payload)
             history.note_rerun(tx, id, new.id)
             return new
 

@@ -23,9 +23,8 @@ class Upkeep:
         self._looked_at = 0
 
     def run(self, tx: Transaction, local: Local) -> None:
-        if not self._lease.spares_others():
-            self._recover(tx, local)
-        declarations.reinstate(tx, local)
+        died_at = None if self._lease.spares_others() else self._recover(tx, local)
+        declarations.reinstate(tx, local, died_at)
         live = processes.live(tx)
         working = [each for each in live if each.seen_at > tx.now - SILENCE and each.profile.queues != []]
         self.working = max(len(working), 1)
@@ -33,7 +32,8 @@ class Upkeep:
         self._look_after_orphans(tx, live, local)
         self._point_out_conflicts(tx, live)
 
-    def _recover(self, tx: Transaction, local: Local) -> None:
+    def _recover(self, tx: Transaction, local: Local) -> int | None:
+        """Returns when the last of the processes that it finds dead was seen."""
         dead = processes.remove_expired(tx)
         for process in dead:
             declarations.withdraw_all(tx, process)
@@ -42,7 +42,8 @@ class Upkeep:
             if process == handover.OLD:
                 handover.drain(tx)
             else:
-                endings.recover(tx, process, dead.get(process, ""), local.defaults)
+                endings.recover(tx, process, dead[process][0] if process in dead else "", local.defaults)
+        return max((seen_at for _, seen_at in dead.values()), default=None)
 
     def _look_after_orphans(self, tx: Transaction, live: list[Process], local: Local) -> None:
         """Warn of overdue work that no live process can run, and mend what can be.
