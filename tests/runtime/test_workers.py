@@ -159,7 +159,9 @@ def test_under_overload_ticks_wait_for_a_while_and_then_are_late(monkeypatch, ga
     assert {run.outcome for run in heard if run.scheduled_at <= last} == ends
 
 
-def test_workers_that_a_stall_roused_rest_once_the_line_is_brisk(gate):
+def test_workers_that_a_stall_roused_rest_once_the_line_is_brisk(gate, monkeypatch):
+    for name in ("BRISK", "BRISK_WHEN_BUSY"):  # so that it is, however loaded the machine
+        monkeypatch.setattr(f"ontick.runtime.pool.{name}", 1)
     threads, is_over = [], threading.Event()
 
     def work():
@@ -170,7 +172,7 @@ def test_workers_that_a_stall_roused_rest_once_the_line_is_brisk(gate):
 
     pool = Pool("test", call, [inf] * 16, timer := Timer(SYSTEM))
     pool.submit([work] * 1000)
-    wait_until(lambda: len(pool._busy) == 16)
+    wait_until(lambda: len(pool._busy) == 16 and not pool._watching)
     gate.set()
     try:
         assert wait_until(lambda: len(threads) > 20_000 and len(pool._busy) <= 2)

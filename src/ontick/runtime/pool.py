@@ -77,7 +77,8 @@ class Pool(Generic[Item]):
         with LOCK:
             alone = self._next_priority() is None and len(batch) == 1
             heappush(self._batches, (priority, next(self._order), batch))
-            if not self._watching and self._rouse() and not alone:
+            # With no worker left to rouse, it is watched so that some can rest if the line moves again.
+            if not self._watching and (self._rouse() or self._busy) and not alone:
                 self._watch(1, WATCH_EVERY)
 
     def serve_one(self, ceiling: float = inf) -> bool:
