@@ -204,8 +204,9 @@ def connect(url: DatabaseUrl | ParsedUrl | str, **options: Any) -> "psycopg.Conn
         return psycopg.connect(**{**defaults, **parameters, **options})
     except (psycopg.ProgrammingError, UnicodeError):
         known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
-        # An option is named only if it could not be part of a password that has an unescaped `?`.
-        unknown = sorted(_libpq_options(url).keys() - known) if "@" not in url.query else []
+        # An option is named only if it could not be the rest of a password that has an unescaped ? or &.
+        may_be_secret = "@" in url.query or "password" in url.query.lower()
+        unknown = [] if may_be_secret else sorted(_libpq_options(url).keys() - known)
         cause = f"libpq has no option {unknown[0]!r:.40}" if unknown else ""
         failure = _malformed(cause or f"it has an unknown option or a stray % sign; {_ESCAPING}")
     except psycopg.OperationalError as error:

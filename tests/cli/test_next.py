@@ -101,6 +101,7 @@ def test_dates_as_people_type_them(text, expected):
     [
         *((text, "ambiguous") for text in ("03/04/2027", "3.4.2027 10:00", "03-04-27", "3/4", "25/12/27")),
         ("2027-03-04 09:00 IST", "several zones"),
+        ("9999-12-31", "before the year 9999"),
         *((text, "cannot be read") for text in ("soon", "", "2027-02-30", "2027-13-01", "9" * 30)),
     ],
 )

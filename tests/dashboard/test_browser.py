@@ -133,6 +133,17 @@ def test_output_is_followed_and_the_run_is_cancelled_and_rerun(page):
     press(page, "Cancel run")
 
 
+def test_a_link_keeps_the_focus_when_a_row_above_it_goes(page):
+    base = page.url.partition("?")[0]
+    page.goto(f"{base}jobs?q=filler&state=active")
+    first, second = page.locator("tbody td.name a").all_inner_texts()[:2]
+    page.get_by_role("link", name=second, exact=True).focus()
+    page.request.post(f"{base}pause", form={"name": first}, headers={"Sec-Fetch-Site": "same-origin"})
+    expect(page.get_by_role("link", name=first, exact=True)).to_have_count(0)
+    assert page.evaluate("document.activeElement.textContent") == second
+    page.request.post(f"{base}resume", form={"name": first}, headers={"Sec-Fetch-Site": "same-origin"})
+
+
 def test_a_refresh_keeps_scroll_focus_and_typed_text(page):
     press(page, "Jobs", "link")
     search = page.get_by_label("Search by name")

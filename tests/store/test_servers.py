@@ -11,7 +11,7 @@ from tests.support import fetch, run_python, serving, wait_until
 
 APP = """
 import sys, time
-from ontick import Scheduler
+from ontick import Scheduler, current_run
 
 scheduler = Scheduler(store={url!r})
 
@@ -26,7 +26,8 @@ async def triple(number):
 
 @scheduler.task(time_limit="100ms")
 def linger():
-    time.sleep(0.5)
+    while not current_run().is_cancelled:
+        time.sleep(0.01)
 
 scheduler.add("@yearly", "echo hello", name="command")
 scheduler.trigger("command")  # which opens a connection before the fork

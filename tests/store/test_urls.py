@@ -174,3 +174,11 @@ def test_a_sqlite_urls_options_apply(tmp_path):
 def test_a_sqlite_url_that_cannot_be_a_store_is_refused(url, message):
     with pytest.raises(CronError, match=message):
         engine_for(url)
+
+
+def test_an_unknown_option_is_named_unless_it_may_be_part_of_a_password(postgres_url):
+    with pytest.raises(CronError, match="libpq has no option 'pgbouncer'"):
+        Scheduler(store=f"{postgres_url}&pgbouncer=true").history()
+    with pytest.raises(CronError, match="an unknown option") as caught:
+        Scheduler(store=f"{postgres_url}&password=hun&ter2=x").history()
+    assert "ter2" not in str(caught.value)
