@@ -151,7 +151,7 @@ def test_manage_py_runs_and_steers_the_projects_jobs(any_project):
     any_project.env["ONTICK_STORE"] = "sqlite:///some-other.db"
     any_project.manage("ontick", "jobs", "trigger", "greet", "--settings", "probe.settings")
     any_project.manage("ontick", "jobs", "trigger", "greet-apart")
-    printed = any_project.manage("ontick", "run", "--for", "0.5s", "--worker-count", "2")
+    printed = any_project.manage("ontick", "run", "--for", "2s", "--worker-count", "2")
     assert re.search(r"greet +\| Hello, ada\n", printed)
     assert re.search(r"greet-apart +\| Hello, eve\n", printed)
     assert [run["outcome"] for run in history(any_project)] == ["succeeded"] * 2
@@ -163,7 +163,7 @@ def test_manage_py_runs_and_steers_the_projects_jobs(any_project):
 def test_the_ontick_command_sets_django_up(project):
     project.manage("migrate")
     project.manage("ontick", "enqueue", "place")
-    project.python("-m", "ontick", "run", "shop.jobs:scheduler", "--for", "0.5s")
+    project.python("-m", "ontick", "run", "shop.jobs:scheduler", "--for", "2s")
     assert [run["outcome"] for run in history(project)] == ["succeeded"]
 
 

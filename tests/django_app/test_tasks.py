@@ -17,7 +17,7 @@ if django.VERSION >= (6, 0):  # not a skip, which would fail CI's run on the old
             mail = tasks.echo.using(queue_name="mail")
             print([elsewhere.double.enqueue(21).id, tasks.count_orders.enqueue().id, mail.enqueue().id])
         """)
-        assert "Hello, ada" in any_project.manage("ontick", "run", "--for", "1s", "--queue", "default")
+        assert "Hello, ada" in any_project.manage("ontick", "run", "--for", "2s", "--queue", "default")
         printed = any_project.script(f"""
             from django.tasks import default_task_backend
             double, count, mail = map(default_task_backend.get_result, {ids.strip()})

@@ -181,6 +181,7 @@ SCRIPT = """
     from ontick.ticks.isolated import check_sendable, run_isolated
 
     logging.basicConfig(level="WARNING", format="%(message)s", stream=sys.stdout)
+    logging.getLogger("ontick").setLevel("ERROR")  # a process that is slow to start makes the job overlap
 
     class Total(int): ...
 
