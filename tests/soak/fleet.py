@@ -25,6 +25,8 @@ class Fleet(ExitStack):
         self._mishaps = []  # a process id, or None for all, and the times between which its ticks may repeat
         self._leaving = []
         self._silenced = []
+        self._started_at = {}
+        self._starting_at_crash = set()  # `start()` raises while the database is away
         self.processes = [self._start(place) for place in range(3)]
 
     def supervise(self):
@@ -32,7 +34,8 @@ class Fleet(ExitStack):
         for place, process in enumerate(self.processes):
             if process.poll() is not None:
                 assert place, "the first process has died"
-                assert process.returncode == -signal.SIGKILL, process.returncode
+                was_refused = process.returncode == 1 and process.pid in self._starting_at_crash
+                assert process.returncode == -signal.SIGKILL or was_refused, process.returncode
                 self.counts["deaths"] += 1
                 self._note_mishap(process, 0)
                 self.processes[place] = self._start(place)
@@ -56,6 +59,7 @@ class Fleet(ExitStack):
 
     def crash_the_database(self):
         self.counts["crashes of the database"] += 1
+        self._starting_at_crash = {pid for pid, at in self._started_at.items() if at > time.time() - 10}
         self._cluster.stop("immediate")
         self._note_mishap(None, 15 + LEASE)
         time.sleep(15)
@@ -88,4 +92,5 @@ class Fleet(ExitStack):
         command = [sys.executable, "-m", "tests.soak.worker", store, url, self._cluster.directory, *queues]
         process = self.enter_context(subprocess.Popen(command))
         self.callback(process.kill)
+        self._started_at[process.pid] = time.time()
         return process
