@@ -41,7 +41,7 @@ class Reason(StrEnum):
 
 
 class _Schedule(Protocol):
-    def before(self, instant: float, /) -> float | None: ...
+    def window_start(self, instant: float, /) -> float | None: ...
 
 
 class RunRecord(NamedTuple):
@@ -236,7 +236,7 @@ class Run:
         previous = self._record.previous
         if previous is None or isinstance(previous, int | float):
             return previous
-        return previous.before(self._record.scheduled - 1e-5)  # a stored instant is rounded
+        return previous.window_start(self._record.scheduled - 1e-5)  # a stored instant is rounded
 
     def _date(self, timestamp: float | None) -> datetime | None:
         return None if timestamp is None else datetime.fromtimestamp(timestamp, self._record.zone)

@@ -23,6 +23,7 @@ SCHEDULES = [
     CronTime("0 9 13 * fri", utc_offset=60),
     CronTime("0 9 13 * fri"),
     CronTime("@every 90m"),
+    CronTime("@never"),
     CronTime(datetime(2026, 11, 1, 1, 30), NEW_YORK),
     CronTime(datetime(2026, 11, 1, 1, 30, fold=1), NEW_YORK),
     CronTime(datetime(2026, 11, 1, 1, 30, tzinfo=NEW_YORK)),
@@ -45,7 +46,7 @@ def test_different_dates_do_not_share_a_hash():
 
 def test_timelines_are_equal_by_meaning():
     texts = [("0 0 * 4 *", "asia/tokyo"), ("0 0 0 1-30 apr ?", ZoneInfo("Asia/Tokyo"))]
-    (shared,) = {timeline_of(CronTime(*text), origin=n) for n, text in enumerate(texts)}
+    (shared,) = {timeline_of(CronTime(*text)) for text in texts}
     assert shared != timeline_of(CronTime("0 0 * 4 *", "Asia/Seoul"))
     assert timeline_of(CronTime("@every 1h"), 5) != timeline_of(CronTime("@every 1h"), 6)
 
@@ -104,9 +105,27 @@ def test_an_interval_is_elapsed_time_from_the_epoch():
 
 
 def test_an_interval_starts_at_its_origin():
-    timeline = timeline_of(CronTime("@every 10s"), origin=1003.5)
+    timeline = timeline_of(CronTime("@every 10s"), start_at=1003.5)
     assert [timeline.after(t) for t in (0, nextafter(1003.5, 0), 1003.5)] == [1003.5, 1003.5, 1013.5]
     assert [timeline.before(t) for t in (0, 1003.5, 1013.5, 1014)] == [None, None, 1003.5, 1013.5]
+
+
+def test_a_timeline_keeps_to_its_bounds_but_a_window_does_not():
+    hourly = CronTime("@hourly", "UTC")
+    timeline = timeline_of(hourly, start_at=7200, end_at=10800)
+    assert [timeline.after(t) for t in (0, 7200, 10800)] == [7200, 10800, None]
+    assert [timeline.before(t) for t in (99999, 10800, 7200)] == [10800, 7200, None]
+    assert (timeline.window_start(7200), timeline.start_at, timeline.end_at) == (3600, 7200, 10800)
+    assert (
+        len({timeline, timeline_of(hourly, 7200, 10800), timeline_of(hourly, 7200), timeline_of(hourly)}) == 3
+    )
+
+
+def test_never_has_no_runs():
+    never = CronTime("@never")
+    assert list(never.iter_from(datetime(2027, 1, 1))) == []
+    with pytest.raises(CronError, match="no run to come"):
+        never.send_at()
 
 
 @given(st.integers(1, 10**7), st.floats(1e9, 2e9), st.floats(2e9, 4e9))

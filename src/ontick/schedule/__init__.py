@@ -12,7 +12,8 @@ from ontick.schedule.cron_time import (
 from ontick.schedule.faults import ExpressionError, find_faults
 from ontick.schedule.parser import Days
 from ontick.schedule.quoting import quotable
-from ontick.schedule.rules import Timeline
+from ontick.schedule.timeline import Timeline
+from ontick.schedule.versions import data_version
 from ontick.schedule.vixie import vixie_cron_time
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "ExpressionError",
     "Timeline",
     "Validation",
+    "data_version",
     "find_faults",
     "moved_from",
     "quotable",

@@ -13,7 +13,8 @@ from ontick.errors import CronError
 from ontick.schedule.faults import find_faults, whole_fault
 from ontick.schedule.parser import Days, parse
 from ontick.schedule.pattern import Pattern
-from ontick.schedule.rules import MICROSECONDS, Every, Once, Rule, Timeline
+from ontick.schedule.rules import MICROSECONDS, Every, Never, Once, Rule
+from ontick.schedule.timeline import Timeline
 from ontick.schedule.wall_clock import EPOCH, WallClock
 from ontick.schedule.zones import Zone, clock_for, clock_of, given_clock, system_clock
 
@@ -260,6 +261,8 @@ class CronTime:
             return [str(field) for field in self._rule.fields]
         if isinstance(self._rule, Every):
             return [f"@every {to_text(self._rule.period / MICROSECONDS)}"]
+        if isinstance(self._rule, Never):
+            return ["@never"]
         moment = self._rule.moment
         if moment.fold and moment.tzinfo is None:  # in text, only an offset tells the second pass
             moment = moment.replace(tzinfo=timeline_of(self).zone)
@@ -296,6 +299,8 @@ class CronTime:
         if type(self._rule) is Once:  # one that is due this very moment is not yet past
             now = nextafter(now, -inf)
         run = self._rule.beyond(clock, now, 1)
+        if run is None and not self.real_date:
+            raise CronError(f"{self!r} has no run to come")
         if run is None:
             raise CronError(f"the date {self} is in the past, so it will never run")
         return now, run
@@ -327,16 +332,19 @@ def _in_zone(cron_time: CronTime | str | datetime, time_zone: Zone | None) -> Cr
     return cron_time if time_zone is None else CronTime(cron_time.source, time_zone, days=cron_time.days)
 
 
-def timeline_of(cron_time: CronTime, origin: float | None = None) -> Timeline:
-    """A schedule's instants, in the system's zone if it has none. An interval counts from `origin`.
+def timeline_of(cron_time: CronTime, start_at: float | None = None, end_at: float | None = None) -> Timeline:
+    """A schedule's instants, in the system's zone if it has none.
 
     Args:
         cron_time: The schedule.
-        origin: An interval's first run, in seconds since the epoch. Other schedules ignore it.
+        start_at: No run comes before this, in seconds since the epoch. An elapsed interval counts from it.
+        end_at: No run comes after this. Infinity is the same as None.
     """
     rule, clock = cron_time._rule, cron_time._clock or system_clock()
-    if origin is not None and isinstance(rule, Every):
-        return Timeline(Every(rule.period, round(origin * MICROSECONDS)), clock)
+    if end_at == inf:
+        end_at = None
+    if start_at is not None or end_at is not None:
+        return Timeline(rule, clock, start_at, end_at)
     # The jobs that share a `CronTime` share its timeline too, unless the system's zone has changed.
     timeline = cron_time._timeline
     if timeline is None or timeline.zone is not clock.zone:

@@ -6,7 +6,7 @@ from itertools import pairwise, product
 
 from ontick.schedule.fields import MONTH_NAMES, WEEKDAY_NAMES, DayField, Field
 from ontick.schedule.pattern import DaySet, Pattern
-from ontick.schedule.rules import Every, Rule
+from ontick.schedule.rules import Every, Never, Rule
 
 _NTH = {"1": "first", "2": "second", "3": "third", "4": "fourth", "5": "fifth"}
 _LENGTHS = {"day": 86_400_000, "hour": 3_600_000, "minute": 60_000, "second": 1000, "millisecond": 1}
@@ -18,6 +18,8 @@ def describe(rule: Rule) -> str:
         text = _pattern(rule)
     elif isinstance(rule, Every):
         text = _interval(rule)
+    elif isinstance(rule, Never):
+        text = "never, unless it is triggered"
     else:
         text = _date(rule.moment)
     return text[0].upper() + text[1:]

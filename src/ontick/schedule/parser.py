@@ -10,7 +10,7 @@ from ontick.durations import to_seconds
 from ontick.errors import CronError, did_you_mean
 from ontick.schedule.fields import ORDER, UNITS, DayField, TimeField
 from ontick.schedule.pattern import DaySet
-from ontick.schedule.rules import MICROSECONDS, Every, Once, Rule
+from ontick.schedule.rules import MICROSECONDS, Every, Never, Once, Rule
 from ontick.schedule.search import Recurrence
 
 Days: TypeAlias = Literal["either", "both"]
@@ -69,6 +69,8 @@ def _parse_phrase(words: list[str], days: Days) -> Rule:
     phrase = " ".join(words).lower()
     if phrase in PRESETS:
         return parse(PRESETS[phrase], days)
+    if phrase == "@never":
+        return Never()
     if phrase.partition(" ")[0] == "@every":
         return _interval(" ".join(words[1:]))
     if seconds := re.fullmatch(r"([0-9]+) ?seconds?", phrase):
@@ -101,7 +103,7 @@ def _why_not(phrase: str, count: int) -> str:
     if phrase.partition(" ")[0] in ("@reboot", "@restart"):
         return "it names no time; to run a job as it starts, pass run_on_init=True"
     if phrase.startswith("@"):
-        near = did_you_mean(phrase.split()[0], [*PRESETS, "@every"])
+        near = did_you_mean(phrase.split()[0], [*PRESETS, "@every", "@never"])
         return f"there is no such preset{near or '; the presets are ' + ', '.join(PRESETS)}"
     year = " (there is no year field)" if count == 7 else ""
     return f"it needs 5 or 6 fields and has {count}{year}; {ORDER}"

@@ -13,7 +13,7 @@ _VOCABULARY = {
     *(f"{name}l" for name in WEEKDAY.names),
     *(preset[1:] for preset in PRESETS),
     *(unit + plural for unit in _UNITS for plural in ("", "s")),
-    *("l", "w", "lw", "d", "h", "m", "s", "ms", "t", "z", "every", "reboot", "restart"),
+    *("l", "w", "lw", "d", "h", "m", "s", "ms", "t", "z", "every", "never", "reboot", "restart"),
     *("quarterly", "semiannually"),
 }
 _FOREIGN_OPENING = r"(?:cron_)?tz=[\w/+-]+$|(?:cron|rate|at)\(|oncalendar="

@@ -1,7 +1,6 @@
-"""The three kinds of schedule, and `Timeline`, which places one in a zone. Instants are epoch seconds."""
+"""The kinds of schedule. Instants are seconds since the epoch."""
 
-from collections.abc import Hashable
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime
 from typing import NamedTuple, TypeAlias
 
 from ontick.errors import CronError
@@ -15,17 +14,15 @@ class Every(NamedTuple):
     """An interval, in whole microseconds so that a run survives a trip through a datetime or a database."""
 
     period: int
-    origin: int | None = None
+    origin: int = 0
 
     def beyond(self, clock: WallClock, start: float, step: int) -> float | None:
         period, origin = self
         start = within_calendar(start)
         nearest = round(start * MICROSECONDS)
-        run = nearest + ((origin or 0) - nearest) % (period * step)
+        run = nearest + (origin - nearest) % (period * step)
         if (run / MICROSECONDS - start) * step <= 0:
             run += period * step
-        if origin is not None and run < origin:
-            return origin / MICROSECONDS if step > 0 else None
         return run / MICROSECONDS if EARLIEST <= run / MICROSECONDS <= LATEST else None
 
 
@@ -44,57 +41,11 @@ class Once:
         return run if (run - start) * step > 0 else None
 
 
-Rule: TypeAlias = Recurrence | Every | Once
+class Never(NamedTuple):
+    """A schedule with no runs, for a job that runs only when it is triggered."""
+
+    def beyond(self, clock: WallClock, start: float, step: int) -> float | None:
+        return None
 
 
-class Timeline:
-    """A schedule's runs in one zone, as seconds since the epoch. `timeline_of` makes one.
-
-    It is an immutable value. Equal schedules in equal zones are equal, so that jobs can share a timer entry.
-
-    Args:
-        rule: The parsed schedule.
-        clock: The zone's wall clock.
-    """
-
-    __slots__ = ("_clock", "_hash", "_rule")
-
-    def __init__(self, rule: Rule, clock: WallClock) -> None:
-        self._rule = rule
-        self._clock = clock
-        self._hash: int | None = None
-
-    @property
-    def zone(self) -> tzinfo:
-        """The zone whose clock the schedule is read on."""
-        return self._clock.zone
-
-    def after(self, instant: float) -> float | None:
-        """The first run strictly after an instant, if there is one.
-
-        Args:
-            instant: Seconds since the epoch.
-        """
-        return self._rule.beyond(self._clock, instant, 1)
-
-    def before(self, instant: float) -> float | None:
-        """The last run strictly before an instant, if there is one.
-
-        Args:
-            instant: Seconds since the epoch.
-        """
-        return self._rule.beyond(self._clock, instant, -1)
-
-    def _key(self) -> Hashable:
-        # Datetimes will not do: the two passes of a repeated time compare equal.
-        return self._clock.instant(self._rule.moment) if isinstance(self._rule, Once) else self._rule
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Timeline):
-            return NotImplemented
-        return (self._rule is other._rule or self._key() == other._key()) and self.zone == other.zone
-
-    def __hash__(self) -> int:
-        if self._hash is None:
-            self._hash = hash((self._key(), self.zone if isinstance(self.zone, Hashable) else None))
-        return self._hash
+Rule: TypeAlias = Recurrence | Every | Once | Never
