@@ -51,6 +51,7 @@ class Server(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.requests, self.statuses, self.answering = [], [], threading.Event()
+        self.headers, self.body = {}, b""
         self.answering.set()
         self.address = f"127.0.0.1:{self.server_port}"
         self.url = f"http://{self.address}"
@@ -68,7 +69,10 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.requests.append(Request(url.path, parse_qs(url.query), body.decode(), self.headers))
         self.server.answering.wait()
         self.send_response(self.server.statuses.pop(0) if self.server.statuses else 200)
+        for name, value in self.server.headers.items():
+            self.send_header(name, value)
         self.end_headers()
+        self.wfile.write(self.server.body)
 
     def log_message(self, *_):
         pass

@@ -31,7 +31,7 @@ def test_only_a_tick_that_is_given_up_is_a_failure(place, clock, server):
     assert len({each.query["rid"][0] for each in server.requests}) == 1
 
 
-def test_a_timeout_is_a_failure_and_a_cancel_is_not(place, server):
+def test_a_timeout_and_a_cancel_end_the_start(place, server):
     def tick():
         wait_until(lambda: current_run().is_cancelled)
 
@@ -43,10 +43,60 @@ def test_a_timeout_is_a_failure_and_a_cancel_is_not(place, server):
     scheduler.cancel(run.id)
     wait_until(lambda: scheduler.get_run(run.id).is_final)
     scheduler.trigger("b")
-    wait_until(lambda: len(server.requests) == 3)
+    wait_until(lambda: len(server.requests) == 4)
     scheduler.stop()
-    assert server.paths() == ["/a/start", "/b/start", "/b/fail"]
-    assert "TimeoutError" in server.requests[2].body
+    assert sorted(server.paths()) == ["/a/fail", "/a/start", "/b/fail", "/b/start"]
+    bodies = {each.path: each.body for each in server.requests}
+    assert bodies["/a/fail"] == "The run was cancelled."
+    assert "TimeoutError" in bodies["/b/fail"]
+
+
+def test_a_run_that_is_cancelled_before_it_starts_sends_nothing(place, clock, server):
+    scheduler = place.started()
+    scheduler.task("mail", ping_url=server.url)(nothing)
+    scheduler.cancel(scheduler.enqueue("mail", at="1m").id)
+    clock.advance("2m")
+    assert server.paths() == []
+
+
+@in_memory
+@pytest.mark.parametrize(("headers", "pause"), [({}, 60), ({"Retry-After": "20"}, 20)])
+def test_a_limited_url_rests_and_then_gets_only_the_latest(place, clock, server, caplog, headers, pause):
+    server.statuses, server.headers = [429], headers
+    tick = Switch()
+    place.started().add("1,8,15 0 0 * * *", tick, ping_url=server.url, error_handler=ignore)
+    clock.advance("2s")
+    tick.is_broken = False
+    clock.advance(seconds=pause - 2)
+    assert server.paths() == ["/start"]
+    clock.advance("1s")
+    assert server.paths() == ["/start", "/"]
+    assert "pings more often than its monitor allows" in caplog.text
+
+
+@in_memory
+@pytest.mark.parametrize("status", [301, 302, 303, 307, 308])
+@pytest.mark.parametrize(("host", "keeps_password"), [("127.0.0.1", True), ("localhost", False)])
+def test_a_redirect_keeps_the_post_and_its_password_stays_with_its_host(
+    place, clock, server, status, host, keeps_password
+):
+    server.statuses = [200, status]
+    server.headers = {"Location": f"http://{host}:{server.server_port}/moved"}
+    url = f"http://me:secret@{server.address}"
+    place.started().add(EACH_MINUTE, Switch(), ping_url=url, error_handler=ignore)
+    clock.advance("1m")
+    _, refused, moved = server.requests
+    assert (moved.path, moved.body) == ("/moved", refused.body)
+    assert moved.body.endswith("ValueError: boom")
+    assert ("Authorization" in moved.headers) == keeps_password
+
+
+@in_memory
+def test_a_redirect_to_another_protocol_is_not_followed(place, clock, server, caplog):
+    server.statuses, server.headers = [302], {"Location": f"ftp://{server.address}/"}
+    place.started().add(EACH_MINUTE, nothing, ping_url=server.url)
+    clock.advance("1m")
+    assert "the server redirects from http to ftp" in caplog.text
 
 
 def test_a_body_is_the_masked_end_of_the_output_and_the_error(place, clock, server):
