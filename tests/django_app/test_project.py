@@ -167,6 +167,28 @@ def test_the_ontick_command_sets_django_up(project):
     assert [run["outcome"] for run in history(project)] == ["succeeded"]
 
 
+@pytest.mark.parametrize("debug", [True, False])
+def test_each_record_is_logged_once(project, debug):
+    project.configure(DEBUG=debug, ALLOWED_HOSTS=["*"])
+    project.manage("migrate")
+    printed = project.script("""
+        import logging, os
+        os.dup2(1, 2)
+        say = lambda: logging.getLogger("django.db").warning("a word from Django")
+        scheduler.add("@yearly", say, name="say", run_on_init=True)
+        django.core.management.call_command("ontick", "run", "--for", "2s")
+    """)
+    assert printed.count("a word from Django") == 1
+
+
+def test_the_shell_has_the_projects_own_job_model(project):
+    with (project.directory / "shop" / "models.py").open("a") as models:
+        models.write("class Job(models.Model): pass\n")
+    # Before 5.2, Django's shell imports no model.
+    code = "from shop import models; print(globals().get('Job', models.Job) is models.Job)"
+    assert project.manage("shell", "-v0", "-c", code) == "True\n"
+
+
 def test_a_data_migration_can_register_a_job(any_project):
     (any_project.directory / "shop" / "migrations" / "0002_weekly.py").write_text(DATA_MIGRATION)
     any_project.manage("migrate")

@@ -42,3 +42,25 @@ def test_connections_last_as_long_as_the_settings_say(tmp_path, tick, max_age, o
         cwd=tmp_path,
     )
     assert (result.stdout, result.stderr) == (f"{opened}\n", "")
+
+
+def test_the_log_of_queries_starts_empty_for_each_run(project):
+    project.configure(DEBUG=True)
+    project.manage("migrate")
+    printed = project.script("""
+        import time
+        from django.db import connection
+
+        @scheduler.task
+        def query():
+            connection.cursor().execute("select 1")
+            return len(connection.queries)
+
+        scheduler.configure(worker_count=1)
+        scheduler.enqueue_many(query, [{}] * 3)
+        with scheduler:
+            while len(scheduler.history()) < 3:
+                time.sleep(0.01)
+        print([run.result for run in scheduler.history()])
+    """)
+    assert printed == "[1, 1, 1]\n"

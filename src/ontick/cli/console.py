@@ -98,6 +98,8 @@ class Console(logging.Handler):
             self._write(job, mask(message), level="info", **fields)
 
     def emit(self, record: logging.LogRecord) -> None:
+        if self._is_printed_elsewhere(record):
+            return
         try:
             run = current_run()
             job = getattr(record, "job", None) if record.name == "ontick" else None
@@ -112,6 +114,15 @@ class Console(logging.Handler):
             self._write(job or (run.job if run else None), message, level=record.levelname.lower(), **fields)
         except Exception:
             self.handleError(record)
+
+    def _is_printed_elsewhere(self, record: logging.LogRecord) -> bool:
+        """Whether one of the application's handlers also writes it to our streams, as Django's does."""
+        streams = (*self._streams.values(), sys.stdout, sys.stderr)
+        for handler in _handlers_of(logging.getLogger(record.name)):
+            shares_stream = isinstance(handler, logging.StreamHandler) and handler.stream in streams
+            if shares_stream and record.levelno >= handler.level and handler.filter(record):
+                return True
+        return False
 
     def _printed(self, stream: str, data: bytes) -> None:
         run = current_run()
@@ -181,6 +192,12 @@ class _Tap(io.RawIOBase):
         if data:
             self._receive(bytes(data))
         return len(data)
+
+
+def _handlers_of(logger: logging.Logger) -> Iterator[logging.Handler]:
+    yield from logger.handlers
+    if logger.propagate and logger.parent:
+        yield from _handlers_of(logger.parent)
 
 
 def _is_logging() -> bool:

@@ -19,3 +19,7 @@ class Job(models.Model):
         managed = False
         default_permissions = ("view", "change")
         base_manager_name = "objects"
+
+
+# `manage.py shell` imports each model that has a module, and this one would hide a project's own `Job`.
+Job.__module__ = ""

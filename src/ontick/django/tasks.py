@@ -4,6 +4,7 @@ from __future__ import annotations  # Task and TaskResult are generic only to a 
 
 import inspect
 import json
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -20,6 +21,7 @@ from django.tasks.backends.base import BaseTaskBackend
 from django.tasks.base import TaskError
 from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist
 from django.tasks.signals import task_enqueued, task_finished, task_started
+from django.utils import timezone
 from django.utils.json import normalize_json
 
 from ontick import clock
@@ -32,6 +34,8 @@ from ontick.run import Run, current_run
 from ontick.runtime import policy
 
 __all__ = ["Backend"]
+
+log = logging.getLogger("ontick")
 
 _Call: TypeAlias = dict[str, Any]
 
@@ -101,7 +105,7 @@ class Backend(BaseTaskBackend):
         self.validate_task(task)
         call = _call_of(task, args, kwargs, self.alias)
         name = task.module_path if task.module_path in _named else _ANY_TASK
-        run = get_scheduler().enqueue(name, call, at=task.run_after, **self._options_of(task))
+        run = get_scheduler().enqueue(name, call, at=_due_at(task), **self._options_of(task))
         result = result_of([run], call, task)
         task_enqueued.send(type(self), task_result=result)
         return result
@@ -117,6 +121,13 @@ class Backend(BaseTaskBackend):
         own = {name: value for name in _OPTIONS if (value := getattr(task, name, None)) is not None}
         priority = policy.DEFAULT.priority - int(task.priority)  # Django runs higher ones first
         return {**self.options, **own, "queue": task.queue_name, "priority": priority}
+
+
+def _due_at(task: Task[..., Any]) -> datetime | None:
+    """Without USE_TZ, Django's times are naive and in its TIME_ZONE, which need not be the scheduler's."""
+    if task.run_after is None or timezone.is_aware(task.run_after):
+        return task.run_after
+    return timezone.make_aware(task.run_after, timezone.get_default_timezone())
 
 
 def _call_of(task: Task[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], alias: str) -> _Call:
@@ -199,7 +210,12 @@ def _finish(result: TaskResult[..., Any], value: object, error: BaseException | 
         finished_at=for_django(datetime.fromtimestamp(clock.now(), UTC)),
         _return_value=value,
     )
-    task_finished.send(type(result.task.get_backend()), task_result=result)
+    # A receiver's error must not fail work that is done, or have it done again. Django logs that error,
+    # but in doing so raises another if the receiver is an object or a partial, which has no name.
+    try:
+        task_finished.send_robust(type(result.task.get_backend()), task_result=result)
+    except Exception:
+        log.exception("A receiver of task_finished met an error")
 
 
 def _as_json(value: object) -> Any:

@@ -1,6 +1,7 @@
 """The backend for `django.tasks`. Run inside the project, on Django 6."""
 
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import django
 from asgiref.sync import sync_to_async
@@ -161,6 +162,27 @@ class Tasks(TestCase):
         echo.enqueue()
         run_enqueued()
         assert heard == [(Backend, "READY"), (Backend, "RUNNING"), (Backend, "SUCCESSFUL")]
+
+    @with_options(retries=2)
+    def test_an_error_in_a_receiver_neither_fails_nor_repeats_the_work(self):
+        def fail(**_):
+            raise OutOfTea
+
+        for receiver in (fail, partial(fail)):
+            signals.task_finished.connect(receiver)
+            with self.assertLogs(level="ERROR"), virtual_clock() as clock:
+                results = [place.enqueue("ada"), count_orders.enqueue()]
+                clock.advance(minutes=5)
+            signals.task_finished.disconnect(receiver)
+            for result in results:
+                result.refresh()
+                assert (result.status, result.attempts) == ("SUCCESSFUL", 1)
+        assert Order.objects.count() == 2
+
+    @override_settings(USE_TZ=False, TIME_ZONE="Asia/Tokyo")
+    def test_a_naive_run_after_is_in_djangos_zone_and_not_the_schedulers(self):
+        result = echo.using(run_after=datetime(2130, 1, 1, 9)).enqueue()
+        assert scheduler.get_run(result.id).scheduled_at == NEW_YEAR.replace(year=2130)
 
     def test_a_row_can_name_only_a_task(self):
         scheduler.enqueue(
