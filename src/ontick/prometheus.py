@@ -2,12 +2,14 @@
 
 import logging
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from threading import Lock
 from typing import NamedTuple, get_args
 
 from ontick.errors import CronError, needs_extra, summarise
+from ontick.job import CronJob
 from ontick.monitoring.problems import Kind
 from ontick.run import Outcome, Reason, Run, record_of
 from ontick.scheduler import Scheduler
@@ -33,15 +35,18 @@ class _Histogram:
     __slots__ = ("bounds", "counts", "total")
 
     def __init__(self, bounds: Sequence[float]) -> None:
-        self.bounds, self.counts, self.total = bounds, [0] * (len(bounds) + 1), 0.0
+        self.bounds = bounds
+        self.counts = [0] * (len(bounds) + 1)
+        self.total = 0.0
 
     def add(self, seconds: float) -> None:
-        if seconds > 0:  # the clock may have been set back
+        if seconds > 0:  # The clock may have been set back.
             self.total += seconds
         self.counts[bisect_left(self.bounds, seconds)] += 1
 
     def add_to(self, family: HistogramMetricFamily, *labels: str) -> None:
-        buckets = zip([*map(str, self.bounds), "+Inf"], accumulate(self.counts[:]), strict=True)
+        bounds = [*map(str, self.bounds), "+Inf"]
+        buckets = zip(bounds, accumulate(self.counts.copy()), strict=True)
         family.add_metric(labels, list(buckets), self.total)
 
 
@@ -97,11 +102,13 @@ class SchedulerCollector(Collector):
     def __init__(self, scheduler: Scheduler, *, names: Iterable[str] | None = None) -> None:
         if isinstance(names, str):
             raise CronError("names must be a list of the names of jobs and tasks")
-        self._scheduler, self._is_fixed = scheduler, names is not None
+        self._scheduler = scheduler
+        self._has_fixed_names = names is not None
         self._tallies = {name: _Tally() for name in names or () if name != OTHERS}
-        self._admitting = Lock()  # for the keys of `_tallies`. Only the listeners' thread changes a tally.
-        self._others, self._lateness = _Tally(), _Histogram(_DELAYS)
-        self._is_blind = False
+        self._names_lock = Lock()  # for the keys of `_tallies`. Only the listeners' thread changes a tally.
+        self._others = _Tally()
+        self._lateness = _Histogram(_DELAYS)
+        self._is_store_away = False
         scheduler.add_listener(self._count)
 
     def describe(self) -> Iterable[Metric]:
@@ -112,14 +119,15 @@ class SchedulerCollector(Collector):
         """The metrics. While a store is away, those that come from it are left out."""
         families = _families()
         try:
-            self._read_ledger(families)
-            self._is_blind = False
+            self._read_gauges(families)
+            self._read_last_successes(families.last_success)
+            self._is_store_away = False
         except (CronError, OSError) as error:
-            if not self._is_blind:
+            if not self._is_store_away:
                 log.warning("Some metrics cannot be read: %s", summarise(error))
-            self._is_blind = True
+            self._is_store_away = True
         families.healthy.add_metric([], self._scheduler.status().healthy)
-        for name, tally in [*self._tallies.copy().items(), (OTHERS, self._others)]:
+        for name, tally in (self._tallies | {OTHERS: self._others}).items():
             for outcome, count in tally.outcomes.items():
                 families.runs.add_metric([name, str(outcome)], count)
             tally.durations.add_to(families.duration, name)
@@ -128,44 +136,63 @@ class SchedulerCollector(Collector):
 
     def _count(self, run: Run) -> None:
         record = record_of(run)
-        name, outcome, started, finished = record.job, record.outcome, record.started, record.finished
-        tally = self._tallies.get(name) or self._admit(name)
-        tally.outcomes[outcome] += 1
-        if started is not None and finished is not None:
-            tally.durations.add(finished - started)
-            if outcome == "succeeded":
-                tally.last_success = finished
-            if record.attempt == 1 and record.reason in _TIMELY:
-                self._lateness.add(started - record.scheduled)
+        tally = self._tallies.get(record.job) or self._admit(record.job)
+        tally.outcomes[record.outcome] += 1
+        if record.started is None or record.finished is None:
+            return
+        tally.durations.add(record.finished - record.started)
+        if record.outcome == "succeeded":
+            tally.last_success = record.finished
+        if record.attempt == 1 and record.reason in _TIMELY:
+            self._lateness.add(record.started - record.scheduled)
 
     def _admit(self, name: str) -> _Tally:
-        if self._is_fixed or len(self._tallies) >= MOST_NAMES or name == OTHERS:
+        """Give a name series of its own, if there is room. Returns the tally that counts it."""
+        if self._has_fixed_names or name == OTHERS:
             return self._others
-        with self._admitting:
-            has_room = len(self._tallies) < MOST_NAMES
-            return self._tallies.setdefault(name, _Tally()) if has_room else self._others
+        with self._names_lock:
+            if len(self._tallies) >= MOST_NAMES:
+                return self._others
+            return self._tallies.setdefault(name, _Tally())
 
-    def _read_ledger(self, families: _Families) -> None:
-        scheduler, counted = self._scheduler, self._tallies.copy()
-        running, waiting = scheduler.count_in_progress()
+    def _read_gauges(self, families: _Families) -> None:
+        running, waiting = self._scheduler.count_in_progress()
         families.running.add_metric([], running)
         families.waiting.add_metric([], waiting)
-        kinds = [problem.kind for problem in scheduler.problems()]
+        counts = Counter(problem.kind for problem in self._scheduler.problems())
         for kind in get_args(Kind):
-            families.problems.add_metric([kind], kinds.count(kind))
+            families.problems.add_metric([kind], counts[kind])
 
-        tasks = scheduler.task_names
-        listed = scheduler.find_jobs(limit=MOST_NAMES) if scheduler.count_jobs() <= MOST_NAMES else []
-        jobs = {job.name: job for job in listed if job.name}
-        for name in counted.keys() - jobs.keys():
-            if job := scheduler.get(name):
-                jobs[name] = job
-            elif not (self._is_fixed or name in tasks):  # a removed job must not look like one that is late
-                with self._admitting:
-                    self._tallies.pop(name, None)
-        for name in (*jobs, *tasks):
-            self._admit(name)
+    def _read_last_successes(self, family: GaugeMetricFamily) -> None:
+        """A job's is that of any host, and a task's that of this process."""
+        counted = set(self._tallies.copy())
+        jobs = self._find_jobs(counted)
+        self._update_names(counted, [*jobs, *self._scheduler.task_names])
         for name, tally in self._tallies.copy().items():
+            finished = tally.last_success
             run = jobs[name].last_success if name in jobs else None
-            if finished := record_of(run).finished if run else tally.last_success:
-                families.last_success.add_metric([name], finished)
+            if run:
+                finished = record_of(run).finished
+            if finished:
+                family.add_metric([name], finished)
+
+    def _find_jobs(self, counted: set[str]) -> dict[str, CronJob]:
+        """All jobs if they are few, and otherwise those that have series."""
+        jobs = {}
+        if self._scheduler.count_jobs() <= MOST_NAMES:
+            jobs = {job.name: job for job in self._scheduler.find_jobs(limit=MOST_NAMES) if job.name}
+        for name in counted - jobs.keys():
+            job = self._scheduler.get(name)
+            if job:
+                jobs[name] = job
+        return jobs
+
+    def _update_names(self, counted: set[str], known: list[str]) -> None:
+        """Give series to names that have yet to run. Drop those of a removed job, which would look late."""
+        if self._has_fixed_names:
+            return
+        with self._names_lock:
+            for name in counted.difference(known):
+                self._tallies.pop(name, None)
+        for name in known:
+            self._admit(name)
