@@ -34,10 +34,11 @@ _DRIVERS = ("psycopg", "sqlalchemy", "sqlite3")
 
 def _without_passwords(message: str) -> str:
     """A URL that is given in the wrong place is quoted back as if it were a name."""
-    for url in (argument for argument in sys.argv if "://" in argument and argument in message):
-        from ontick.database_url import redact
+    for argument in sys.argv:
+        if "://" in argument and argument in message:
+            from ontick.database_url import redact
 
-        message = message.replace(url, redact(url))
+            message = message.replace(argument, redact(argument))
     return message
 
 

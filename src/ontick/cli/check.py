@@ -1,7 +1,7 @@
 """`ontick check`."""
 
 import re
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import click
 
@@ -40,30 +40,37 @@ def check(targets: tuple[str, ...], dialect: str | None, user_column: bool | Non
       crontab -l | ontick check - --dialect cron
       ontick check "0 0 9 ? * 2-6" --dialect quartz
     """
-    checked = [_check(target, dialect, user_column) for target in targets]
-    is_valid = not any(listing.errors for listing, _ in checked)
+    results = [_check(target, dialect, user_column) for target in targets]
+    is_valid = not any(result.listing.errors for result in results)
     if as_json:
-        remarks = [_as_data(remark) for listing, _ in checked for remark in listing.remarks]
+        remarks = [_as_data(remark) for result in results for remark in result.listing.remarks]
         data = {"valid": is_valid, "remarks": remarks}
         if dialect in SYSTEMS:
-            data["translations"] = [translated and translation_data(translated) for _, translated in checked]
+            data["translations"] = [each.translated and translation_data(each.translated) for each in results]
         print_json(data)
     else:
-        for target, (listing, translated) in zip(targets, checked, strict=True):
-            spelling = [translation_text(translated)] if translated else []
-            click.echo("\n".join([*map(_as_text, listing.remarks), _summary(target, listing), *spelling]))
+        for target, result in zip(targets, results, strict=True):
+            for remark in result.listing.remarks:
+                click.echo(_as_text(remark))
+            click.echo(_summary(target, result.listing))
+            if result.translated:
+                click.echo(translation_text(result.translated))
     if not is_valid:
         raise SystemExit(Exit.FOUND_FAULTS)
 
 
-def _check(target: str, dialect: str | None, user_column: bool | None) -> tuple["Listing", CronTime | None]:
-    """The remarks on a target, and its translation if it is another system's schedule."""
+class _Result(NamedTuple):
+    listing: "Listing"
+    translated: CronTime | None = None  # for another system's schedule that is valid
+
+
+def _check(target: str, dialect: str | None, user_column: bool | None) -> _Result:
     from ontick.config.listing import Listing, check_expression, schedule_hints
 
     if dialect not in SYSTEMS:
         if _is_file(target):
-            return open_provider(target, dialect=dialect, user_column=user_column).check(), None
-        return check_expression(target, dialect), None
+            return _Result(open_provider(target, dialect=dialect, user_column=user_column).check())
+        return _Result(check_expression(target, dialect))
     if exists(target):
         raise click.UsageError(f"--dialect {dialect} is for an expression, and {target} is a file")
     listing = Listing(None)
@@ -71,10 +78,10 @@ def _check(target: str, dialect: str | None, user_column: bool | None) -> tuple[
         cron_time = CronTime.from_dialect(target, cast("Dialect", dialect))
     except ExpressionError as error:
         listing.error(None, str(error))
-        return listing, None
+        return _Result(listing)
     for hint in schedule_hints(cron_time):
         listing.hint(None, hint)
-    return listing, cron_time
+    return _Result(listing, cron_time)
 
 
 def _is_file(target: str) -> bool:
@@ -87,8 +94,10 @@ def _as_text(remark: "Remark") -> str:
     kind = paint("error", "red") if remark.is_error else paint("hint", "yellow")
     text = ": ".join(filter(None, [paint(remark.place, "bold"), kind, printable(remark.message)]))
     if remark.excerpt and remark.span:
-        excerpt, (start, end) = printable(remark.excerpt), remark.span
-        pointer = " " * width_of(excerpt[:start]) + paint("^" * max(width_of(excerpt[start:end]), 1), "red")
+        excerpt = printable(remark.excerpt)
+        start, end = remark.span
+        carets = "^" * max(width_of(excerpt[start:end]), 1)
+        pointer = " " * width_of(excerpt[:start]) + paint(carets, "red")
         text += f"\n    {excerpt}\n    {pointer}"
     return text
 

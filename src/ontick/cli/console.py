@@ -12,6 +12,7 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 from threading import RLock
+from types import TracebackType
 from typing import Any, TextIO
 
 import ontick
@@ -23,7 +24,6 @@ from ontick.ticks.process.output import Lines, output_to
 from ontick.ticks.sql.result import SqlResult
 from ontick.words import plural
 
-_STREAMS = ("stdout", "stderr")
 _COLOURS = {"info": "dim", "warning": "yellow", "error": "red", "critical": "red"}
 _RUN_FIELDS = ("outcome", "scheduled_at", "attempt", "duration")
 _RECORD_FIELDS = ("run_id", *_RUN_FIELDS, "repeats", "error")
@@ -36,7 +36,8 @@ class Console(logging.Handler):
 
     def __init__(self, *, as_json: bool, quiet: bool) -> None:
         super().__init__()
-        self._as_json, self._quiet = as_json, quiet
+        self._as_json = as_json
+        self._quiet = quiet
         self._streams: dict[str, TextIO] = {"stdout": sys.stdout, "stderr": sys.stderr}
         self._terminals = {stream for stream in self._streams.values() if stream.isatty()}
         self._writing = RLock()
@@ -47,28 +48,22 @@ class Console(logging.Handler):
     @contextmanager
     def capturing(self) -> Iterator[None]:
         """Take over `sys.stdout` and `sys.stderr`, to show and keep a function's prints as its run's."""
-        sys.stdout, sys.stderr = (
-            io.TextIOWrapper(
-                _Tap(partial(self._printed, name), self._streams[name]),
-                encoding="utf-8",
-                errors="backslashreplace",
-                write_through=True,
-            )
-            for name in _STREAMS
-        )
+        sys.stdout = self._tap("stdout")
+        sys.stderr = self._tap("stderr")
         try:
             yield
         finally:
-            sys.stdout, sys.stderr = self._streams.values()
+            sys.stdout = self._streams["stdout"]
+            sys.stderr = self._streams["stderr"]
             _finish(self._unfinished[None])
 
     def make_room_for(self, names: list[str]) -> None:
         self._width = min(max([self._width, *map(len, names)]), _WIDEST_NAME)
 
     def around(self, run: Run) -> AbstractContextManager[None]:
-        cutters: dict[str, Lines] = {}
-        is_new = self._unfinished.setdefault(run, cutters) is cutters  # an awaited result is wrapped again
-        if is_new and not self._quiet:
+        """Announce a run, and show what its commands write. One that gives an awaitable comes twice."""
+        if run not in self._unfinished:
+            self._unfinished[run] = {}
             self.progress(
                 run.job, "started", run_id=run.id, scheduled_at=run.scheduled_at, attempt=run.attempt
             )
@@ -76,22 +71,16 @@ class Console(logging.Handler):
 
     def finished(self, run: Run) -> None:
         """Give each start its end. The library logs why a run failed, but only counts the repeats."""
-        if (cutters := self._unfinished.pop(run, None)) is None:
+        if run not in self._unfinished:
             return
-        if cutters:
-            with self._writing:
-                _finish(cutters)
+        with self._writing:
+            _finish(self._unfinished.pop(run))
         if self._quiet:
             return
         fields = {"run_id": run.id} | {field: getattr(run, field) for field in _RUN_FIELDS}
-        if run.outcome is Outcome.succeeded:
-            count = run.result.row_count if isinstance(run.result, SqlResult) else None
-            rows = "" if count is None or count < 0 else f", {plural(count, 'row')}"
-            self.progress(run.job, f"succeeded in {to_cell(run.duration)}{rows}", **fields)
-        else:
-            if run.error is not None:
-                fields["error"] = summarise(run.error)
-            self.progress(run.job, f"ended in {to_cell(run.duration)}: {run.outcome}", **fields)
+        if run.error is not None:
+            fields["error"] = summarise(run.error)
+        self.progress(run.job, _ending_of(run), **fields)
 
     def progress(self, job: str | None, message: str, **fields: object) -> None:
         if not self._quiet:
@@ -101,19 +90,21 @@ class Console(logging.Handler):
         if self._is_printed_elsewhere(record):
             return
         try:
-            run = current_run()
-            job = getattr(record, "job", None) if record.name == "ontick" else None
-            message = mask(record.getMessage().removeprefix(f"Job {job!r} "))
-            fields = {
-                field: getattr(record, field) for field in _RECORD_FIELDS if job and hasattr(record, field)
-            }
-            if record.exc_info and (error := record.exc_info[1]):
-                fields["error"] = summarise(error)
-                if trace := _users_traceback(error):
-                    fields["traceback"] = mask(trace)
-            self._write(job or (run.job if run else None), message, level=record.levelname.lower(), **fields)
+            self._log(record)
         except Exception:
             self.handleError(record)
+
+    def _log(self, record: logging.LogRecord) -> None:
+        job = _job_of(current_run())
+        message = record.getMessage()
+        fields: dict[str, object] = {"level": record.levelname.lower()}
+        if record.name == "ontick" and hasattr(record, "job"):
+            job = record.job
+            message = message.removeprefix(f"Job {job!r} ")
+            fields |= {field: getattr(record, field) for field in _RECORD_FIELDS if hasattr(record, field)}
+        if record.exc_info:
+            fields |= _error_fields(record.exc_info[1])
+        self._write(job, mask(message), **fields)
 
     def _is_printed_elsewhere(self, record: logging.LogRecord) -> bool:
         """Whether one of the application's handlers also writes it to our streams, as Django's does."""
@@ -124,20 +115,26 @@ class Console(logging.Handler):
                 return True
         return False
 
+    def _tap(self, stream: str) -> TextIO:
+        tap = _Tap(partial(self._printed, stream), self._streams[stream])
+        return io.TextIOWrapper(tap, encoding="utf-8", errors="backslashreplace", write_through=True)
+
     def _printed(self, stream: str, data: bytes) -> None:
         run = current_run()
-        if (keep := output_writer()) and not _is_logging():
+        keep = output_writer()
+        if keep and not _is_logging():
             keep(data.decode(errors="replace"))
+        show = partial(self._output, _job_of(run))
         with self._writing:
-            cutters = self._unfinished.get(run)
-            cutter = (cutters or {}).get(stream) or Lines(
-                stream, partial(self._output, run.job if run else None)
-            )
-            if cutters is None:  # a thread that has outlived its run
-                cutter(data.removesuffix(b"\n"))
-                cutter(b"")
-            else:
-                cutters.setdefault(stream, cutter)(data)
+            if run in self._unfinished:
+                streams = self._unfinished[run]
+                if stream not in streams:
+                    streams[stream] = Lines(stream, show)
+                streams[stream](data)
+            else:  # This thread has outlived its run, so nothing would finish a partial line later.
+                lines = Lines(stream, show)
+                lines(data.removesuffix(b"\n"))
+                lines(b"")
 
     def _output(self, job: str | None, stream: str, line: str) -> None:
         self._write(job, mask(line), stream=stream)
@@ -146,10 +143,8 @@ class Console(logging.Handler):
         now = datetime.now().astimezone()
         if self._as_json:
             stream = self._streams["stdout"]
-            time = now.isoformat(timespec="milliseconds")
-            text = (
-                json.dumps({"time": time, "job": job, "message": message, **fields}, default=to_json) + "\n"
-            )
+            line = {"time": now.isoformat(timespec="milliseconds"), "job": job, "message": message, **fields}
+            text = json.dumps(line, default=to_json) + "\n"
         else:
             stream = self._streams[fields.get("stream", "stderr")]
             text = self._as_text(now, job or "ontick", message, fields, stream in self._terminals)
@@ -158,7 +153,8 @@ class Console(logging.Handler):
             stream.flush()
 
     def _as_text(self, now: datetime, job: str, message: str, fields: dict[str, Any], in_colour: bool) -> str:
-        time, name = now.isoformat(" ", "seconds")[:19], job.ljust(self._width)
+        time = f"{now:%Y-%m-%d %H:%M:%S}"
+        name = job.ljust(self._width)
         level = fields.get("level")
         if level not in (None, "info"):
             message = f"{level}: {message}"
@@ -168,9 +164,11 @@ class Console(logging.Handler):
             message += f": {fields['error']}"
         lines = message.splitlines() or [""]
         if in_colour:
-            time, name = paint(time, "dim"), paint(name, "cyan")
+            time = paint(time, "dim")
+            name = paint(name, "cyan")
             lines = [paint(line, _COLOURS.get(level or "")) for line in lines]
-        return "".join(f"{time} {name} {':' if level else '|'} {line}\n" for line in lines)
+        separator = ":" if level else "|"
+        return "".join(f"{time} {name} {separator} {line}\n" for line in lines)
 
 
 class _Tap(io.RawIOBase):
@@ -180,7 +178,8 @@ class _Tap(io.RawIOBase):
     keeps_output = True  # so that a tick which keeps its own need not
 
     def __init__(self, receive: Callable[[bytes], None], real: TextIO) -> None:
-        self._receive, self._real = receive, real
+        self._receive = receive
+        self._real = real
 
     def writable(self) -> bool:
         return True
@@ -208,15 +207,43 @@ def _is_logging() -> bool:
     return frame is not None
 
 
-def _finish(cutters: dict[str, Lines]) -> None:
-    for cutter in cutters.values():
-        cutter(b"")
+def _finish(streams: dict[str, Lines]) -> None:
+    """Show what was printed with no newline after it."""
+    for lines in streams.values():
+        lines(b"")
 
 
-def _users_traceback(error: BaseException) -> str | None:
-    """None unless the error came through the user's own Python code."""
+def _job_of(run: Run | None) -> str | None:
+    return None if run is None else run.job
+
+
+def _ending_of(run: Run) -> str:
+    duration = to_cell(run.duration)
+    if run.outcome is not Outcome.succeeded:
+        return f"ended in {duration}: {run.outcome}"
+    if isinstance(run.result, SqlResult) and run.result.row_count is not None and run.result.row_count >= 0:
+        return f"succeeded in {duration}, {plural(run.result.row_count, 'row')}"
+    return f"succeeded in {duration}"
+
+
+def _error_fields(error: BaseException | None) -> dict[str, str]:
+    """An error's summary, with its traceback if it came through the user's own Python code."""
+    if error is None:
+        return {}
+    fields = {"error": summarise(error)}
+    trace = _first_frame_of_user(error)
+    if trace:
+        fields["traceback"] = mask("".join(traceback.format_exception(type(error), error, trace)).rstrip())
+    return fields
+
+
+def _first_frame_of_user(error: BaseException) -> TracebackType | None:
     trace = error.__traceback__
-    while trace and (path := Path(trace.tb_frame.f_code.co_filename)).is_relative_to(_PACKAGE):
-        is_ours = path.parent.name == "sql" or path.name == "shell.py"
-        trace = None if is_ours else trace.tb_next
-    return "".join(traceback.format_exception(type(error), error, trace)).rstrip() if trace else None
+    while trace:
+        path = Path(trace.tb_frame.f_code.co_filename)
+        if not path.is_relative_to(_PACKAGE):
+            return trace
+        if path.parent.name == "sql" or path.name == "shell.py":  # What lies below is a driver's or Python's.
+            return None
+        trace = trace.tb_next
+    return None

@@ -18,7 +18,8 @@ def read_date(text: str | None, zone: tzinfo) -> datetime:
     if text is None or text.strip().lower() == "now":
         return now
     try:
-        if (date := _parse(text.strip(), now)).year == MAXYEAR:
+        date = _parse(text.strip(), now)
+        if date.year == MAXYEAR:
             raise CronError(f"the date {text!r} must be before the year {MAXYEAR}")
         return datetime.fromtimestamp(to_timestamp(date, zone), zone)
     except CronError:
@@ -34,11 +35,14 @@ def _parse(text: str, now: datetime) -> datetime:
 
     # dateutil follows POSIX, where UTC+3 is three hours behind UTC.
     parse = partial(parser.parse, re.sub(r"(?i)(?:utc|gmt)(?=[+-])", "", text), tzinfos=_offset)
-    one, other = parse(default=datetime(2000, 1, 1)), parse(default=datetime(2004, 3, 3))
-    has_year, has_month = one.year == other.year, one.month == other.month
-    default = datetime(now.year, 1, 1) if has_year or has_month else datetime(now.year, now.month, now.day)
+    # A part that the text gives comes out the same whatever the default is.
+    one = parse(default=datetime(2000, 1, 1))
+    other = parse(default=datetime(2004, 3, 3))
+    default = datetime(now.year, now.month, now.day)
+    if one.year == other.year or one.month == other.month:
+        default = datetime(now.year, 1, 1)
     readings = {parse(default=default)}
-    if not re.search(r"(?<![\d:./-])\d{4}[./ -]\d", text) or re.search(r"\d[./ -]\d\d?[./ -]\d{4}", text):
+    if not _starts_with_year(text):
         for order in ({"dayfirst": True}, {"yearfirst": True}):
             with suppress(ValueError):
                 readings.add(parse(default=default, **order))
@@ -46,6 +50,13 @@ def _parse(text: str, now: datetime) -> datetime:
         choices = " or ".join(sorted(f"{reading:%Y-%m-%d}" for reading in readings))
         raise CronError(f"the date {text!r} is ambiguous: it could be {choices}; write the one you mean")
     return readings.pop()
+
+
+def _starts_with_year(text: str) -> bool:
+    """Whether the date's numbers begin with a four-digit year, after which the month always comes first."""
+    has_year_first = re.search(r"(?<![\d:./-])\d{4}[./ -]\d", text)
+    has_year_last = re.search(r"\d[./ -]\d\d?[./ -]\d{4}", text)
+    return bool(has_year_first and not has_year_last)
 
 
 def _offset(name: str | None, seconds: int | None) -> int | None:

@@ -1,10 +1,12 @@
 """`ontick health`."""
 
-import click
-from click.core import ParameterSource
+from typing import Any, NamedTuple
 
+import click
+
+from ontick.cli.heartbeat import problems_as_data, read_reports
 from ontick.cli.output import Exit, json_option, paint, print_json, to_cell
-from ontick.cli.store_options import given_scheduler, open_store, store_options
+from ontick.cli.store_options import given_scheduler, open_store, store_options, was_typed
 from ontick.words import plural
 
 _MOST_PRINTED = 20
@@ -26,33 +28,53 @@ def health(ctx: click.Context, alive: bool, store: str | None, namespace: str | 
       ontick health
       ontick health --store postgresql://localhost/app --json
     """
-    if alive and ctx.get_parameter_source("store") is ParameterSource.COMMANDLINE:
+    if alive and was_typed("store"):
         raise click.UsageError("--alive checks this host alone, so it takes no --store")
     if not alive and (store or given_scheduler()):
-        scheduler = open_store(store, namespace)
-        processes, problems = len(scheduler.processes()), [each._asdict() for each in scheduler.problems()]
-        troubles = [] if processes else ["No process is alive on the store"]
+        findings = _check_store(store, namespace)
     else:
-        from ontick.cli.heartbeat import read_reports
-
-        reports = read_reports()
-        processes, problems = len(reports), [] if alive else [p for each in reports for p in each.problems]
-        troubles = [
-            f"Process {each.pid} cannot start ticks: {each.trouble}" for each in reports if each.trouble
-        ]
-        if not reports:
-            troubles = [
-                "No `ontick run` is alive on this host" + ("" if alive else "; for a store, give --store")
-            ]
-    faults = [*troubles, *(problem["message"] for problem in problems)]
+        findings = _check_host(with_problems=not alive)
+    faults = findings.troubles + [problem["message"] for problem in findings.problems]
     if as_json:
-        shown = [{key: each[key] for key in ("kind", "job", "since", "message")} for each in problems]
-        print_json({"healthy": not faults, "processes": processes, "troubles": troubles, "problems": shown})
+        print_json({"healthy": not faults, **findings._asdict()})
     elif faults:
-        click.echo("\n".join(paint(to_cell(fault), "red") for fault in faults[:_MOST_PRINTED]))
-        if len(faults) > _MOST_PRINTED:
-            click.echo(f"and {plural(len(faults) - _MOST_PRINTED, 'more problem')}; --json lists them all")
+        _print_faults(faults)
     else:
-        count = "1 process is" if processes == 1 else f"{processes:,} processes are"
+        count = "1 process is" if findings.processes == 1 else f"{findings.processes:,} processes are"
         click.echo(f"Healthy: {count} alive" + ("" if alive else ", and no job has a problem"))
-    ctx.exit(Exit.FOUND_FAULTS if faults else 0)
+    if faults:
+        ctx.exit(Exit.FOUND_FAULTS)
+
+
+class _Findings(NamedTuple):
+    processes: int
+    troubles: list[str]
+    problems: list[dict[str, Any]]
+
+
+def _check_store(store: str | None, namespace: str | None) -> _Findings:
+    scheduler = open_store(store, namespace)
+    processes = len(scheduler.processes())
+    troubles = [] if processes else ["No process is alive on the store"]
+    return _Findings(processes, troubles, problems_as_data(scheduler))
+
+
+def _check_host(*, with_problems: bool) -> _Findings:
+    reports = read_reports()
+    if not reports:
+        hint = "; for a store, give --store" if with_problems else ""
+        return _Findings(0, [f"No `ontick run` is alive on this host{hint}"], [])
+    findings = _Findings(len(reports), [], [])
+    for report in reports:
+        if report.trouble:
+            findings.troubles.append(f"Process {report.pid} cannot start ticks: {report.trouble}")
+        if with_problems:
+            findings.problems.extend(report.problems)
+    return findings
+
+
+def _print_faults(faults: list[str]) -> None:
+    for fault in faults[:_MOST_PRINTED]:
+        click.echo(paint(to_cell(fault), "red"))
+    if len(faults) > _MOST_PRINTED:
+        click.echo(f"and {plural(len(faults) - _MOST_PRINTED, 'more problem')}; --json lists them all")

@@ -21,8 +21,13 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("ontick")
 
-_PREFIX, _FILE = "ontick-health-", "report.json"
-_EVERY, _AT_LEAST_EVERY, _STALE_AFTER, _LITTER_AFTER = 2.0, 10.0, 30.0, 3600.0
+_PREFIX = "ontick-health-"
+_FILE = "report.json"
+# In seconds: how often a report is renewed, how long it is believed, and when it is deleted as litter.
+_EVERY = 2.0
+_AT_LEAST_EVERY = 10.0
+_STALE_AFTER = 30.0
+_LITTER_AFTER = 3600.0
 
 
 class Report(NamedTuple):
@@ -59,49 +64,71 @@ def read_reports() -> list[Report]:
     """Those of this user's live processes; for root, everyone's."""
     reports = []
     for file, age in _files():
-        with suppress(OSError, ValueError, TypeError):  # its process has just left, or is of another version
-            if abs(age) < _STALE_AFTER and _exists((report := Report(**json.loads(file.read_bytes()))).pid):
+        with suppress(OSError, ValueError, TypeError):  # Its process has just left, or is of another version.
+            report = Report(**json.loads(file.read_bytes()))
+            if abs(age) < _STALE_AFTER and _exists(report.pid):
                 reports.append(report)
     return sorted(reports, key=lambda report: report.pid)
 
 
+def problems_as_data(scheduler: "Scheduler") -> list[dict[str, Any]]:
+    """A scheduler's problems as `ontick health --json` gives them."""
+    problems = [problem._asdict() for problem in scheduler.problems()]
+    for problem in problems:
+        del problem["ended_at"]  # Only an alert has one.
+    return problems
+
+
 def _beat(scheduler: "Scheduler", directory: Path, is_over: Event) -> None:
-    for file, age in _files():
-        with suppress(OSError):
-            if age > _LITTER_AFTER and _is_own(file.parent):  # left by a process that was killed
-                file.unlink()
-                file.parent.rmdir()
+    _delete_litter()
     wait = 0.02  # until the scheduler has started
     while not is_over.wait(wait):
         if not scheduler.status().running:
             continue
         began = time.thread_time()
         text = json.dumps(_report(scheduler)._asdict(), default=to_json)
-        with suppress(OSError):  # a full disk; the report goes stale, and so the check fails
-            if not (directory.is_dir() or is_over.is_set()):  # something has tidied the temporary directory
-                directory.mkdir(0o700)
-            if _is_own(directory):
-                (directory / "new").write_text(text)
-                (directory / "new").replace(directory / _FILE)
-        wait = min(max(_EVERY, 100 * (time.thread_time() - began)), _AT_LEAST_EVERY)
+        if is_over.is_set():
+            return
+        with suppress(OSError):  # On a full disk the report goes stale, and so the check fails.
+            _save(text, directory)
+        # With thousands of problems, it rests longer so as to take a hundredth of the processor.
+        cost = time.thread_time() - began
+        wait = min(max(_EVERY, 100 * cost), _AT_LEAST_EVERY)
+
+
+def _delete_litter() -> None:
+    """Delete the reports of processes that were killed."""
+    for file, age in _files():
+        with suppress(OSError):
+            if age > _LITTER_AFTER and _is_own(file.parent):
+                file.unlink()
+                file.parent.rmdir()
+
+
+def _save(text: str, directory: Path) -> None:
+    directory.mkdir(0o700, exist_ok=True)  # Something may have tidied the temporary directory.
+    if _is_own(directory):
+        (directory / "new").write_text(text)
+        (directory / "new").replace(directory / _FILE)
 
 
 def _report(scheduler: "Scheduler") -> Report:
     status = scheduler.status()
-    trouble = None if status.healthy or not status.running else status.trouble or "its timer has stalled"
+    if status.running and not status.healthy:
+        return Report(os.getpid(), status.trouble or "its timer has stalled", [])
     try:
-        problems = [] if trouble else [problem._asdict() for problem in scheduler.problems()]
+        return Report(os.getpid(), None, problems_as_data(scheduler))
     except (CronError, OSError) as error:
         return Report(os.getpid(), summarise(error), [])
-    return Report(os.getpid(), trouble, problems)
 
 
 def _files() -> Iterator[tuple[Path, float]]:
     """Each report, with its age."""
-    with suppress(FileNotFoundError):  # there is no temporary directory
+    is_root = sys.platform != "win32" and os.getuid() == 0
+    with suppress(FileNotFoundError):  # There is no temporary directory.
         for directory in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+            file = directory / _FILE
             with suppress(OSError):
-                file, is_root = directory / _FILE, sys.platform != "win32" and os.getuid() == 0
                 if (is_root or _is_own(directory)) and file.is_file():
                     yield file, time.time() - file.stat().st_mtime
 

@@ -4,6 +4,8 @@ import os
 import signal
 import sys
 
+from ontick.cli.output import as_shell_reports
+
 
 def serve_as_init() -> None:
     """As process 1, fork. This returns in the child; the parent passes signals on and buries orphans.
@@ -21,9 +23,17 @@ def serve_as_init() -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         return
     while True:
-        if (number := signal.sigwait(watched)) != signal.SIGCHLD:
+        number = signal.sigwait(watched)
+        if number != signal.SIGCHLD:
             os.kill(child, number)
-        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            if ended[0] == child:
-                code = os.waitstatus_to_exitcode(ended[1])
-                os._exit(code if code >= 0 else 128 - code)
+        _reap(child)
+
+
+def _reap(child: int) -> None:
+    """Collect every process that has ended. If `child` is among them, exit as it did."""
+    while True:
+        pid, status = os.waitpid(-1, os.WNOHANG)
+        if not pid:
+            return
+        if pid == child:
+            os._exit(as_shell_reports(os.waitstatus_to_exitcode(status)))

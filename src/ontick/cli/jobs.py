@@ -1,6 +1,6 @@
 """`ontick jobs`: listing and changing the jobs in a store."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -9,6 +9,9 @@ from ontick.cli.output import Coloured, json_option, note, print_json, print_tab
 from ontick.cli.run_text import outcome_cell
 from ontick.cli.store_options import check_name, open_store, store_options
 from ontick.errors import CronError
+
+if TYPE_CHECKING:
+    from ontick.job import CronJob
 
 _STATE_COLOURS = {"active": "green", "paused": "yellow", "finished": None, "orphaned": "red"}
 
@@ -40,13 +43,8 @@ def list_jobs(
 
     An orphaned job is one that no live process can run.
     """
-    from ontick.summary import summary_of
-
     found = open_store(store, namespace).find_jobs(search, limit=limit + 1, **page)
-    listed: list[dict[str, Any]] = [
-        summary_of(job)._asdict() | {"last_outcome": last.outcome if (last := job.last_run) else None}
-        for job in found[:limit]
-    ]
+    listed = [_fields_of(job) for job in found[:limit]]
     if as_json:
         print_json(listed)
     elif listed:
@@ -58,6 +56,13 @@ def list_jobs(
         note("No job matches." if search or any(page.values()) else "The store has no jobs.")
     if len(found) > limit:
         note(f"There are more. For the next page, add: --offset {page['offset'] + limit}")
+
+
+def _fields_of(job: "CronJob") -> dict[str, Any]:
+    from ontick.summary import summary_of
+
+    last_run = job.last_run
+    return summary_of(job)._asdict() | {"last_outcome": last_run.outcome if last_run else None}
 
 
 @jobs.command()
@@ -91,16 +96,8 @@ def add(schedule: str, store: str | None, namespace: str | None, replace: bool, 
     """
     from ontick import JobConfig
 
-    shell, database = options.pop("shell"), options.pop("database")
-    tick = {key: value for key in ("function", "command", "sql") if (value := options.pop(key)) is not None}
-    if len(tick) + (options["task"] is not None) != 1:
-        raise click.UsageError("give one of --task, --function, --command and --sql")
-    if ("sql" in tick) != (database is not None):
-        raise click.UsageError("--sql and --database go together")
-    if shell and "command" not in tick:
-        raise click.UsageError("--shell goes with --command")
-    tick |= {"options": {"shell": True}} if shell else {"database": database} if "sql" in tick else {}
-    config = JobConfig.from_dict({"cron_time": schedule, "on_tick": tick or None, **options})
+    tick = _take_tick(options)
+    config = JobConfig.from_dict({"cron_time": schedule, "on_tick": tick, **options})
     scheduler = open_store(store, namespace, may_create=True, allow_stored_commands=True)
     if not replace and scheduler.get(config.name):
         raise CronError(f"there is already a job named {config.name!r}; pass --replace to replace it")
@@ -108,6 +105,28 @@ def add(schedule: str, store: str | None, namespace: str | None, replace: bool, 
     click.echo(f"Saved {config.name}; next due {to_cell(job and job.next_date())}")
     if config.needs_trust and job and job.is_orphaned:
         note("No live process can run it yet. Start one with: ontick run --allow-stored-commands")
+
+
+def _take_tick(options: dict[str, Any]) -> dict[str, Any] | None:
+    """Remove the options that make up `on_tick`, and return it as a job file has it. A task needs none."""
+    function, command, shell, sql, database = map(
+        options.pop, ("function", "command", "shell", "sql", "database")
+    )
+    if sum(each is not None for each in (options["task"], function, command, sql)) != 1:
+        raise click.UsageError("give one of --task, --function, --command and --sql")
+    if (sql is None) != (database is None):
+        raise click.UsageError("--sql and --database go together")
+    if shell and command is None:
+        raise click.UsageError("--shell goes with --command")
+    if function is not None:
+        return {"function": function}
+    if shell:
+        return {"command": command, "options": {"shell": True}}
+    if command is not None:
+        return {"command": command}
+    if sql is not None:
+        return {"sql": sql, "database": database}
+    return None
 
 
 @jobs.command()

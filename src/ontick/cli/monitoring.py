@@ -1,29 +1,29 @@
 """How `ontick run` is watched: `--alert`, `--on-failure`, `--metrics`, and its report to `ontick health`."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING
 
 import click
 
+from ontick.cli.store_options import Command
 from ontick.errors import CronError
 
 if TYPE_CHECKING:
     from ontick.scheduler import Scheduler
 
-Command = TypeVar("Command", bound=Callable[..., Any])
-
 MONITORING = ("alerts", "on_failure", "metrics")  # the parameters that `monitoring_options` gives
+_ADDRESS = re.compile(r"(?:(?P<host>[\w.-]+):|\[(?P<ipv6>[\w:.%]+)\]:)?(?P<port>[0-9]{1,5})", re.ASCII)
 
 
 def _address(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[str, int] | None:
     if text is None:
         return None
-    found = re.fullmatch(r"(?:([\w.-]+):|\[([\w:.%]+)\]:)?([0-9]{1,5})", text, re.ASCII)
-    if not (found and 0 < int(found[3]) < 65536):
+    found = _ADDRESS.fullmatch(text)
+    if not (found and 0 < int(found["port"]) < 65536):
         raise click.BadParameter(f"{text!r} is not a port or an address, such as 9090 or 0.0.0.0:9090")
-    return found[1] or found[2] or "127.0.0.1", int(found[3])
+    return found["host"] or found["ipv6"] or "127.0.0.1", int(found["port"])
 
 
 def monitoring_options(command: Command) -> Command:

@@ -40,7 +40,8 @@ def report_new(scheduler: "Scheduler", run: Run, verb: str, *, wait: bool, as_js
         print_json([fields_of(run)])
     elif not run.is_final:
         click.echo(f"{verb} {to_cell(run.job)} as run {run.id}")
-        if (now := scheduler.get_run(run.id)) and now.waits_for not in (None, "a worker"):
+        now = scheduler.get_run(run.id)
+        if now and now.waits_for not in (None, "a worker"):
             note(to_cell(f"It waits for {waiting_for(now)}."))
     if run.outcome is Outcome.overlapped:
         note(f"{to_cell(run.job)} was not run, as an earlier run of it is in progress; see: ontick ps")
@@ -62,7 +63,9 @@ def rerun(id: str, wait: bool, store: str | None, namespace: str | None, as_json
       ontick rerun 1042 --wait
     """
     scheduler = open_store(store, namespace)
-    if (old := scheduler.get_run(id)) and (rest := rest_of_stretch(old)):
+    old = scheduler.get_run(id)
+    rest = rest_of_stretch(old) if old else None
+    if rest:
         note(f"This runs one tick, which was missed along {rest}; for the others, use: ontick backfill")
     report_new(scheduler, scheduler.rerun(id), "Rerunning", wait=wait, as_json=as_json)
 
@@ -96,7 +99,10 @@ def backfill(
     """
     scheduler = open_store(store, namespace)
     ticks = scheduler.backfill(name, start, datetime.now(UTC) if end is None else end, **how)
-    print_json(ticks) if as_json else print_table(None, zip(ticks))
+    if as_json:
+        print_json(ticks)
+    else:
+        print_table(None, [[tick] for tick in ticks])
     if not ticks:
         passed_over = "are in progress" if how["rerun"] else "have succeeded or are in progress"
         note(f"There is nothing to run in that range. Ticks that {passed_over} are passed over.")
@@ -104,7 +110,8 @@ def backfill(
         note(f"{plural(len(ticks), 'tick')} would be run.")
     else:
         note(f"Added {plural(len(ticks), 'run')}; to watch, use: ontick ps")
-    if (job := scheduler.get(name)) and job.is_orphaned and not job.is_paused:
+    job = scheduler.get(name)
+    if job and job.is_orphaned and not job.is_paused:
         note(
             f"No live process can run {name}. The ticks since one last could are left to its `missed` "
             "option, so start one and backfill again."

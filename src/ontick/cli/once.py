@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from ontick.cli.output import Exit
+from ontick.cli.output import Exit, as_shell_reports
 from ontick.cli.targets import is_import_path, open_provider
 from ontick.errors import CronError, did_you_mean
 
@@ -62,6 +62,6 @@ def _exit_code(run: "Run") -> int:
         return _TIMED_OUT
     if run.outcome is Outcome.cancelled:
         return Exit.INTERRUPTED
-    if isinstance(run.error, CommandError) and (code := run.error.exit_code):
-        return code if code > 0 else 128 - code  # as a shell reports a signal
+    if isinstance(run.error, CommandError) and run.error.exit_code:
+        return as_shell_reports(run.error.exit_code)
     return 1

@@ -21,6 +21,11 @@ class Exit(IntEnum):
     INTERRUPTED = 130
 
 
+def as_shell_reports(exit_code: int) -> int:
+    """Python gives a process that a signal has killed minus the signal's number, and a shell 128 plus it."""
+    return exit_code if exit_code >= 0 else 128 - exit_code
+
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
@@ -35,8 +40,10 @@ def paint(text: str, colour: str | None) -> str:
     """`colour` is one of click's, or "bold" or "dim"."""
     if not (text and colour) or os.environ.get("NO_COLOR"):
         return text
-    if colour in ("bold", "dim"):
-        return click.style(text, bold=colour == "bold" or None, dim=colour == "dim" or None)
+    if colour == "bold":
+        return click.style(text, bold=True)
+    if colour == "dim":
+        return click.style(text, dim=True)
     return click.style(text, fg=colour)
 
 
@@ -55,25 +62,36 @@ def print_json(data: object) -> None:
 def to_json(value: object) -> object:
     if isinstance(value, datetime):
         return value.isoformat()
-    return value.total_seconds() if isinstance(value, timedelta) else str(value)
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    return str(value)
 
 
 def print_table(headings: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
     """Print aligned columns. A cell is any value, or a `Coloured`; None is a dash."""
-    table = [[cell if isinstance(cell, Coloured) else Coloured(cell, None) for cell in row] for row in rows]
     if headings:
-        table.insert(0, [Coloured(heading.upper(), "bold") for heading in headings])
-    texts = [[to_cell(cell.value) for cell in row] for row in table]
-    widths = [max(map(width_of, column)) for column in zip(*texts, strict=True)]
-    lines = (
-        "  ".join(
-            paint(text, cell.colour) + " " * (width - width_of(text))
-            for cell, text, width in zip(*row, widths, strict=True)
-        ).rstrip()
-        for row in zip(table, texts, strict=True)
-    )
-    if table:
+        rows = [[Coloured(heading.upper(), "bold") for heading in headings], *rows]
+    table = [[_cell_of(value) for value in row] for row in rows]
+    widths = [max(cell.width for cell in column) for column in zip(*table, strict=True)]
+    lines = []
+    for row in table:
+        padded = [cell.text + " " * (width - cell.width) for cell, width in zip(row, widths, strict=True)]
+        lines.append("  ".join(padded).rstrip())
+    if lines:
         click.echo("\n".join(lines))
+
+
+class _Cell(NamedTuple):
+    text: str  # with the codes for its colour
+    width: int
+
+
+def _cell_of(value: object) -> _Cell:
+    colour = None
+    if isinstance(value, Coloured):
+        value, colour = value
+    text = to_cell(value)
+    return _Cell(paint(text, colour), width_of(text))
 
 
 def to_cell(value: object) -> str:
@@ -105,4 +123,6 @@ def width_of(text: str) -> int:
         return len(text)
     from unicodedata import combining, east_asian_width
 
-    return sum(0 if combining(each) else 2 if east_asian_width(each) in "WF" else 1 for each in text)
+    spacing = [each for each in text if not combining(each)]
+    wide = [each for each in spacing if east_asian_width(each) in ("W", "F")]
+    return len(spacing) + len(wide)

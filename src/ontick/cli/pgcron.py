@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
-from click.core import ParameterSource
 
 from ontick.cli.output import Coloured, Exit, json_option, note, paint, print_json, print_table, printable
+from ontick.cli.store_options import was_typed
 from ontick.errors import CronError, did_you_mean, needs_extra
 
 if TYPE_CHECKING:
@@ -56,10 +56,6 @@ def _framework(alembic: bool, alembic_config: str | None, django: str | None) ->
     return {"alembic": alembic_config or ("alembic.ini" if alembic else None), "django": django}
 
 
-def _database_was_typed() -> bool:
-    return click.get_current_context().get_parameter_source("database") is ParameterSource.COMMANDLINE
-
-
 def _live_jobs(database: str) -> list["Job"]:
     """The server's jobs. A server that only the environment names need not be there, or have pg_cron."""
     with needs_extra("pgcron"):
@@ -68,7 +64,7 @@ def _live_jobs(database: str) -> list["Job"]:
     try:
         return _open(database).jobs()
     except (CronError, psycopg.Error) as error:
-        if _database_was_typed():
+        if was_typed("database"):
             raise
         note(f"warning: no live job was looked for in $DATABASE_URL: {str(error).splitlines()[0]}")
         return []
@@ -132,7 +128,7 @@ def import_(paths: tuple[str, ...], database: str | None, directory: str | None,
     """
     from ontick.pgcron import import_jobs, import_sql
 
-    if paths and not _database_was_typed():
+    if paths and not was_typed("database"):
         imported = import_sql(paths, directory, **_framework(**migration))
     elif database and not paths:
         imported = import_jobs(_open(database).jobs(all_roles=True), directory, **_framework(**migration))
@@ -231,7 +227,9 @@ def runs(name: str | None, database: str, limit: int, failed: bool, since: str |
         ]
         print_table(("job", "started", "duration", "status", "message"), rows)
     else:
-        note(f"No {'failed ' if failed else ''}runs{f' of a job named {name!r}' if name else ''}.")
+        which = "failed runs" if failed else "runs"
+        whose = f" of a job named {name!r}" if name else ""
+        note(f"No {which}{whose}.")
     if failed and found:
         sys.exit(Exit.FOUND_FAULTS)
 

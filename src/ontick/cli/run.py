@@ -2,18 +2,18 @@
 
 import signal
 import time
+from functools import partial
 from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
-from click.core import ParameterSource
 
 from ontick.cli.dashboard import DASHBOARD, dashboard_options, serving
 from ontick.cli.init import serve_as_init
 from ontick.cli.monitoring import MONITORING, monitored, monitoring_options
 from ontick.cli.once import run_once
-from ontick.cli.store_options import given_scheduler, store_options
+from ontick.cli.store_options import given_scheduler, store_options, was_typed
 from ontick.cli.targets import (
     dialect_option,
     import_scheduler,
@@ -114,72 +114,93 @@ def run(
         logger.setLevel(logging.WARNING if quiet else logging.INFO)
         logger.addHandler(console)
         if once is not None:
-            raise SystemExit(run_once(target, once, console, **{key: options[key] for key in _FOR_READING}))
-        scheduler, names = _scheduler(target, console, **options)
+            raise SystemExit(run_once(target, once, console, **_pick(options, *_FOR_READING)))
+        scheduler, names = _load(target, options)
+        scheduler.configure(
+            queues=options["queues"] or None,
+            around=[console.around],
+            **_pick(options, "worker_count", "worker_priorities", "grace"),
+        )
         # Only now, so as not to forestall an application that sets up logging as it is imported.
         logger.removeHandler(console)
         logging.basicConfig(handlers=[console])
         console.make_room_for(names)
         scheduler.add_listener(console.finished)
         with (
-            monitored(scheduler, *(options[key] for key in MONITORING)),
-            serving(scheduler, *(options[key] for key in DASHBOARD)),
+            monitored(scheduler, **_pick(options, *MONITORING)),
+            serving(scheduler, *_pick(options, *DASHBOARD).values()),
         ):
             console.progress(None, f"starting with {plural(len(names), 'job')} from {target or 'the store'}")
-            watched = scheduler, scheduler.status(), console, seconds
-            Thread(target=_watch, args=watched, name="ontick-run", daemon=True).start()
+            watch = partial(_watch, scheduler, scheduler.status(), console, seconds)
+            Thread(target=watch, name="ontick-run", daemon=True).start()
             scheduler.run()
         console.progress(None, "stopped")
 
 
 def _refuse(names: tuple[str, ...], where: str) -> None:
     """Refuse any of these options that was typed. One from the environment is passed over."""
-    ctx = click.get_current_context()
-    for option in ctx.command.params:
-        if option.name in names and ctx.get_parameter_source(option.name) is ParameterSource.COMMANDLINE:
+    for option in click.get_current_context().command.params:
+        if option.name in names and was_typed(option.name):
             raise click.UsageError(f"{option.opts[0]} cannot be given {where}")
 
 
-def _scheduler(target: str | None, console: "Console", **options: Any) -> tuple["Scheduler", list[str]]:
-    """The scheduler, and the names of its jobs."""
+def _pick(options: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: options[name] for name in names}
+
+
+def _load(target: str | None, options: dict[str, Any]) -> tuple["Scheduler", list[str]]:
+    """The scheduler to run, and the names of its jobs."""
     from ontick.scheduler import Scheduler
 
-    provider = None
-    if target and is_import_path(target):
-        _refuse(_SET_IN_CODE, "to a Scheduler made in code")
-        scheduler = import_scheduler(target)
-    elif not target and (given := given_scheduler()):
-        _refuse(_SET_IN_CODE, "to the app's own scheduler")
-        scheduler = given
-    else:
-        if target:
-            provider = open_provider(target, **{key: options[key] for key in _FOR_READING})
-        if options["database"] and not (target and Path(target).is_dir()):
-            raise click.UsageError(
-                "--database is for a directory of pg_cron definitions; did you mean --store?"
-            )
-        if not (target or options["store"]):
-            raise click.UsageError("give a TARGET, or a --store whose jobs to run")
-        settings = {key: options[key] for key in ("store", "namespace", "time_zone", "allow_stored_commands")}
-        scheduler = Scheduler(config_provider=provider, **settings)
-    workers = {key: options[key] for key in ("worker_count", "worker_priorities", "grace")}
+    scheduler = _scheduler_from_code(target)
+    if scheduler:
+        return scheduler, _job_names(scheduler)
+    provider = open_provider(target, **_pick(options, *_FOR_READING)) if target else None
+    if options["database"] and not (target and Path(target).is_dir()):
+        raise click.UsageError("--database is for a directory of pg_cron definitions; did you mean --store?")
+    if not (target or options["store"]):
+        raise click.UsageError("give a TARGET, or a --store whose jobs to run")
+    settings = _pick(options, "store", "namespace", "time_zone", "allow_stored_commands")
+    scheduler = Scheduler(config_provider=provider, **settings)
+    if provider is None:
+        return scheduler, _job_names(scheduler)
     # Read here, a broken file ends the command; the scheduler would log it and wait for a better one.
-    configs = provider.get_configs() if provider else None
-    if provider:
-        scheduler.reload()  # so that `configure` has the file's jobs to check the workers against
-    scheduler.configure(queues=options["queues"] or None, around=[console.around], **workers)
-    return scheduler, [job.name or "" for job in (scheduler.jobs if configs is None else configs)]
+    configs = provider.get_configs()
+    scheduler.reload()  # so that `configure` has the file's jobs to check the workers against
+    return scheduler, [config.name for config in configs]
+
+
+def _scheduler_from_code(target: str | None) -> "Scheduler | None":
+    """The one that the target names, or with no target, that of the program that embeds the command."""
+    if target:
+        if not is_import_path(target):
+            return None
+        _refuse(_SET_IN_CODE, "to a Scheduler made in code")
+        return import_scheduler(target)
+    scheduler = given_scheduler()
+    if scheduler:
+        _refuse(_SET_IN_CODE, "to the app's own scheduler")
+    return scheduler
+
+
+def _job_names(scheduler: "Scheduler") -> list[str]:
+    return [job.name or "" for job in scheduler.jobs]
 
 
 def _watch(scheduler: "Scheduler", before: "Status", console: "Console", seconds: float) -> None:
     """Stop the scheduler when it has run for long enough, and say so when a signal stops it first."""
-    # A signal can stop it before this has seen it running, but its timer's last wake then shows that it did.
-    while not (status := scheduler.status()).running and status.last_timer_wake == before.last_timer_wake:
+    while not _has_started(scheduler.status(), before):
         time.sleep(0.01)
     deadline = time.monotonic() + seconds
     while scheduler.status().running:
-        if (left := deadline - time.monotonic()) <= 0:
+        left = deadline - time.monotonic()
+        if left <= 0:
             scheduler.stop()
             return
         time.sleep(min(left, 0.5))
     console.progress(None, "stopping when running ticks end; signal again to cancel them")
+
+
+def _has_started(status: "Status", before: "Status") -> bool:
+    """A signal can stop it before it is seen running, but its timer's last wake then shows that it ran."""
+    return status.running or status.last_timer_wake != before.last_timer_wake

@@ -12,7 +12,7 @@ from ontick.cli.output import json_option, note, plain_text, print_json, print_t
 from ontick.cli.run_text import error_of, fields_of, outcome_cell, rest_of_stretch, waiting_for
 from ontick.cli.store_options import check_name, open_store, store_options
 from ontick.durations import is_duration
-from ontick.errors import CronError, UnknownRunError, unknown_job
+from ontick.errors import CronError, unknown_job
 from ontick.run import Outcome, Run, State
 
 if TYPE_CHECKING:
@@ -102,7 +102,8 @@ def history(
 
 def _finished_row(run: Run) -> list[object]:
     error = plain_text(error_of(run) or rest_of_stretch(run) or "-").partition("\n")[0]
-    error = error if len(error) <= _WIDEST_ERROR else f"{error[: _WIDEST_ERROR - 3]}..."
+    if len(error) > _WIDEST_ERROR:
+        error = f"{error[: _WIDEST_ERROR - 3]}..."
     return [run.id, run.job, run.scheduled_at, outcome_cell(run.outcome), run.duration, run.attempt, error]
 
 
@@ -125,28 +126,36 @@ def logs(
       ontick logs backup --follow
     """
     scheduler = open_store(store, namespace)
-    run = None if is_id is False else scheduler.get_run(name_or_id)
-    if run and is_id is None and _is_known(scheduler, name_or_id):
-        raise click.UsageError(f"{name_or_id} is both a run's id and a job's name; add --id or --name")
-    if not (run or is_id):
-        run = _latest_of(scheduler, name_or_id, follow=follow)
-    if run:
-        transcript.show(scheduler, run.id, follow=follow, as_json=as_json)
+    if is_id is None:
+        is_id = _is_id(scheduler, name_or_id)
+    id = name_or_id if is_id else _latest_id(scheduler, name_or_id, follow=follow)
+    if id is not None:
+        transcript.show(scheduler, id, follow=follow, as_json=as_json)
         return
-    looks_like_id = name_or_id.removeprefix("r").isdigit() and not _is_known(scheduler, name_or_id)
-    if is_id or (is_id is None and looks_like_id):
-        raise UnknownRunError(name_or_id)
     _refuse_unknown(scheduler, name_or_id)
-    print_json([]) if as_json else note(f"{name_or_id} has not run yet.")
+    if as_json:
+        print_json([])
+    else:
+        note(f"{name_or_id} has not run yet.")
 
 
-def _latest_of(scheduler: "Scheduler", name: str, *, follow: bool) -> Run | None:
-    """A waiting run has nothing to show yet, and nor has a tick that was skipped."""
+def _is_id(scheduler: "Scheduler", text: str) -> bool:
+    is_name = _is_known(scheduler, text)
+    if scheduler.get_run(text) is None:  # A mistyped id is still to be refused as an id.
+        return not is_name and text.removeprefix("r").isdigit()
+    if is_name:
+        raise click.UsageError(f"{text} is both a run's id and a job's name; add --id or --name")
+    return True
+
+
+def _latest_id(scheduler: "Scheduler", name: str, *, follow: bool) -> str | None:
+    """A waiting run has nothing to show yet, and nor has a tick that was skipped, so those come last."""
     current = scheduler.in_progress(name, 1)
     if current and (follow or current[0].state is State.running):
-        return current[0]
+        return current[0].id
     finished = scheduler.history(name)
-    return next(iter([run for run in finished if run.started_at] or finished or current), None)
+    candidates = [run for run in finished if run.started_at] or finished or current
+    return candidates[0].id if candidates else None
 
 
 def _is_known(scheduler: "Scheduler", name: str) -> bool:

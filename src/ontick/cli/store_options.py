@@ -39,15 +39,19 @@ def check_name(ctx: click.Context, param: click.Parameter, text: str | None) -> 
     return text and identifier(text, param.human_readable_name)
 
 
+def was_typed(parameter: str) -> bool:
+    """Whether it was on the command line, and did not come from the environment or a default."""
+    return click.get_current_context().get_parameter_source(parameter) is ParameterSource.COMMANDLINE
+
+
 def given_scheduler() -> "Scheduler | None":
     """That of the program that embeds the command, unless `--store` was typed."""
     from ontick.scheduler import Scheduler
 
-    ctx = click.get_current_context()
-    scheduler = ctx.find_object(Scheduler)
-    if scheduler is None or ctx.get_parameter_source("store") is ParameterSource.COMMANDLINE:
+    scheduler = click.get_current_context().find_object(Scheduler)
+    if scheduler is None or was_typed("store"):
         return None
-    if ctx.get_parameter_source("namespace") is ParameterSource.COMMANDLINE:
+    if was_typed("namespace"):
         raise click.UsageError("--namespace goes with --store here, as the app's scheduler has its own")
     return scheduler
 
@@ -68,17 +72,16 @@ def open_store(
     """
     from ontick.scheduler import Scheduler
 
-    if scheduler := given_scheduler():
+    scheduler = given_scheduler()
+    if scheduler:
         return scheduler
     url = need_store(store)
     from ontick.store import LATEST, db_version
 
     version = db_version(url, namespace=namespace)
     if not (version or may_create):
-        what, typed = ("", "URL") if not namespace else (f" for {namespace!r}", "URL and the namespace")
-        raise CronError(
-            f"that database has no ontick store in it{what}; check the {typed}, or run: ontick migrate"
-        )
+        advice = f" for {namespace!r}; check the URL and the namespace" if namespace else "; check the URL"
+        raise CronError(f"that database has no ontick store in it{advice}, or run: ontick migrate")
     if 0 < version < LATEST:
         raise CronError(
             "that store is from an older ontick, whose processes may still be running on it; "

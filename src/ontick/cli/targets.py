@@ -44,31 +44,47 @@ def open_provider(
 ) -> "FileProvider":
     """The provider for a crontab, a job file, or a directory of crontabs or of pg_cron definitions."""
     from ontick.config.crontab import CrontabProvider
-    from ontick.config.job_file import SUFFIXES, JobFileProvider
+    from ontick.config.job_file import JobFileProvider
 
     if "://" in target:
         raise CronError(
             "that is a URL, not a file of jobs; `ontick run` takes one after --store or --database"
         )
     path = Path("/dev/stdin" if target == "-" else target)
-    suffix = path.suffix.lower()
-    if _is_cron_directory(path, user_column or dialect) or not (path.is_dir() or suffix in SUFFIXES):
-        if suffix == ".py":
-            raise CronError(
-                f"name the Scheduler in {path} as module:attribute, such as {path.stem}:scheduler"
-            )
-        if suffix == ".sql":
-            raise CronError(f"name the directory of pg_cron definitions, {path.parent}, and not a file in it")
-        if suffix in (".yaml", ".yml"):
-            raise CronError(f"{path} is not a crontab, a .toml or .json file, or a directory of definitions")
+    if _is_crontab(path, has_crontab_option=bool(user_column or dialect)):
+        _refuse_other_formats(path)
         _import_from(Path())
         chosen = to_dialect(dialect) if dialect else None
         return CrontabProvider(path, dialect=chosen, user_column=user_column, overlap=overlap)
     if overlap:
         raise click.UsageError("--overlap is for a crontab; a job file says wait_for_completion = false")
+    if path.is_dir():
+        return _open_definitions(path, database, time_zone)
+    _import_from(path.parent, Path())
+    return JobFileProvider(path, tasks=False)
+
+
+def _is_crontab(path: Path, *, has_crontab_option: bool) -> bool:
+    """A directory must be named cron.d or come with a crontab's option, so a mistyped path runs nothing."""
+    from ontick.config.job_file import SUFFIXES
+
     if not path.is_dir():
-        _import_from(path.parent, Path())
-        return JobFileProvider(path, tasks=False)
+        return path.suffix.lower() not in SUFFIXES
+    return path.absolute().name == "cron.d" or (has_crontab_option and not _has_sql(path))
+
+
+def _refuse_other_formats(path: Path) -> None:
+    """Read as a crontab, these would give an error on each line and no word of the cause."""
+    suffix = path.suffix.lower()
+    if suffix == ".py":
+        raise CronError(f"name the Scheduler in {path} as module:attribute, such as {path.stem}:scheduler")
+    if suffix == ".sql":
+        raise CronError(f"name the directory of pg_cron definitions, {path.parent}, and not a file in it")
+    if suffix in (".yaml", ".yml"):
+        raise CronError(f"{path} is not a crontab, a .toml or .json file, or a directory of definitions")
+
+
+def _open_definitions(path: Path, database: str | None, time_zone: str | None) -> "FileProvider":
     if not _has_sql(path):
         raise CronError(
             f"{path} is a directory with no pg_cron definitions (<job>_v01.sql) in it; "
@@ -79,13 +95,6 @@ def open_provider(
     from ontick.pgcron.provider import DefinitionsProvider
 
     return DefinitionsProvider(path, database, time_zone=time_zone or "UTC")
-
-
-def _is_cron_directory(path: Path, has_crontab_option: object) -> bool:
-    """It must be named cron.d or come with a crontab's option, so that a mistyped path runs nothing."""
-    return path.is_dir() and (
-        path.absolute().name == "cron.d" or (bool(has_crontab_option) and not _has_sql(path))
-    )
 
 
 def _has_sql(directory: Path) -> bool:

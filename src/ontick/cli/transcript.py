@@ -20,7 +20,10 @@ _POLL_EVERY = 0.25
 def show(scheduler: "Scheduler", id: str, *, follow: bool, as_json: bool) -> Run:
     """Print a run, and return its last attempt. As JSON, one that is followed is printed when it ends."""
     transcript = _Transcript()
-    while attempts := scheduler.attempts(id):
+    while True:
+        attempts = scheduler.attempts(id)
+        if not attempts:
+            raise UnknownRunError(id)
         is_last_look = attempts[-1].is_final or not follow
         if not as_json:
             for run in attempts[transcript.ended :]:
@@ -30,7 +33,6 @@ def show(scheduler: "Scheduler", id: str, *, follow: bool, as_json: bool) -> Run
                 print_json([all_fields_of(run) for run in attempts])
             return attempts[-1]
         time.sleep(_POLL_EVERY)
-    raise UnknownRunError(id)
 
 
 class _Transcript:
@@ -46,7 +48,9 @@ class _Transcript:
         if not (has_ended and self._output):
             self._head(run)
         # A line that is still being written may change, once all of a secret in it is there to be masked.
-        output = run.output if has_ended or is_last_look else run.output[: run.output.rfind("\n") + 1]
+        output = run.output
+        if not (has_ended or is_last_look):
+            output = output[: output.rfind("\n") + 1]
         if output:
             seen = overlap(self._output, output)
             if self._output and not seen:
@@ -56,10 +60,12 @@ class _Transcript:
         if has_ended:
             self._head(run)
             _print(run.traceback or error_of(run) or "")
-            self.ended, self._output = self.ended + 1, ""
+            self.ended += 1
+            self._output = ""
 
     def _head(self, run: Run) -> None:
-        if (heading := describe(run)) != self._heading:
+        heading = describe(run)
+        if heading != self._heading:
             note(paint(heading, "bold"))
             self._heading = heading
 

@@ -27,7 +27,9 @@ class ManagementCommand:
         if apps.apps_ready and name not in get_commands():
             hint = "; give its arguments apart" if " " in name else did_you_mean(name, get_commands())
             raise CronError(f"there is no management command named {name!r}{hint}")
-        self.name, self._args, self._options = name, args, options
+        self.name = name
+        self._args = args
+        self._options = options
 
     def __call__(self) -> None:
         options: dict[str, Any] = {"stdout": _Kept(sys.stdout), "stderr": _Kept(sys.stderr), **self._options}
@@ -45,8 +47,10 @@ class _Kept(io.TextIOBase):
     """A stream whose text is also added to the current run's output."""
 
     def __init__(self, stream: TextIO) -> None:
-        is_kept_there = getattr(getattr(stream, "buffer", None), "keeps_output", False)  # by `ontick run`
-        self._stream, self._keep = stream, None if is_kept_there else output_writer()
+        self._stream = stream
+        self._keep = output_writer()
+        if getattr(getattr(stream, "buffer", None), "keeps_output", False):  # `ontick run` keeps it already.
+            self._keep = None
 
     def write(self, text: str) -> int:
         if self._keep:

@@ -78,9 +78,9 @@ def get_scheduler() -> DjangoScheduler:
         raise ImproperlyConfigured(f"ONTICK must be a dict, not {type(given).__name__}")
     for key in given:
         if key not in _KEYS:
-            hint = (
-                "; name one of DATABASES in 'DATABASE'" if key == "STORE" else did_you_mean(str(key), _KEYS)
-            )
+            hint = did_you_mean(str(key), _KEYS)
+            if key == "STORE":
+                hint = "; name one of DATABASES in 'DATABASE'"
             raise ImproperlyConfigured(f"ONTICK has no key {key!r}{hint}")
     try:
         return DjangoScheduler(**{key.lower(): value for key, value in given.items()})

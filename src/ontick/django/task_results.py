@@ -29,17 +29,12 @@ def result_of(
     attempts: Sequence[Run], call: Mapping[str, Any], task: Task[..., Any] | None = None
 ) -> TaskResult[..., Any]:
     """`call` is the runs' payload."""
-    last, begun = attempts[-1], [run for run in attempts if run.started_at]
-    if last.outcome is Outcome.succeeded:
-        status = TaskResultStatus.SUCCESSFUL
-    elif last.is_final:
-        status = TaskResultStatus.FAILED
-    else:
-        status = TaskResultStatus.RUNNING if last.state is State.running else TaskResultStatus.READY
+    last = attempts[-1]
+    begun = [run for run in attempts if run.started_at]
     result = TaskResult(
         task=task or _task_as_enqueued(call),
         id=last.id,
-        status=status,
+        status=_status_of(last),
         enqueued_at=for_django(datetime.fromtimestamp(call["enqueued_at"], UTC)),
         started_at=for_django(begun[0].started_at) if begun else None,
         last_attempted_at=for_django(begun[-1].started_at) if begun else None,
@@ -54,6 +49,16 @@ def result_of(
     return result
 
 
+def _status_of(run: Run) -> TaskResultStatus:
+    if run.outcome is Outcome.succeeded:
+        return TaskResultStatus.SUCCESSFUL
+    if run.is_final:
+        return TaskResultStatus.FAILED
+    if run.state is State.running:
+        return TaskResultStatus.RUNNING
+    return TaskResultStatus.READY
+
+
 def amend(result: TaskResult[..., Any], **fields: object) -> None:
     """A result is frozen, and this is how Django's own backends fill one in."""
     for name, value in fields.items():
@@ -64,11 +69,9 @@ def for_django(moment: datetime | None) -> datetime | None:
     """As `timezone.now()` would give it."""
     if moment is None:
         return None
-    return (
-        moment.astimezone(UTC)
-        if settings.USE_TZ
-        else timezone.make_naive(moment, timezone.get_default_timezone())
-    )
+    if settings.USE_TZ:
+        return moment.astimezone(UTC)
+    return timezone.make_naive(moment, timezone.get_default_timezone())
 
 
 def _task_as_enqueued(call: Mapping[str, Any]) -> Task[..., Any]:
@@ -86,7 +89,9 @@ def _error_of(run: Run) -> TaskError:
         return TaskError(
             exception_class_path="ontick.store.RecordedError", traceback=f"The run was {run.outcome}."
         )
-    text, name = run.traceback or str(run.error), str(run.error).partition(":")[0]
+    text = run.traceback or str(run.error)
+    name = str(run.error).partition(":")[0]
+    # An error's own line begins with its path, which in an exception group comes after a bar.
     paths = re.findall(rf"^(?:  \| )?((?:[\w<>]+\.)*{re.escape(name)})(?::|$)", text, re.MULTILINE)
     path = paths[-1] if paths else name
     return TaskError(exception_class_path=path if "." in path else f"builtins.{path}", traceback=text)

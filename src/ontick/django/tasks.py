@@ -75,8 +75,9 @@ class Backend(BaseTaskBackend):
     def __init__(self, alias: str, params: dict[str, Any]) -> None:
         super().__init__(alias, params)
         try:
-            for name in self.options.keys() - _OPTIONS:
-                raise CronError(f"unknown option {name!r}{did_you_mean(name, _OPTIONS)}")
+            for name in self.options:
+                if name not in _OPTIONS:
+                    raise CronError(f"unknown option {name!r}{did_you_mean(name, _OPTIONS)}")
             policy.check_options(self.options)
         except CronError as error:
             raise ImproperlyConfigured(f"TASKS[{alias!r}]['OPTIONS']: {error}") from None
@@ -118,7 +119,7 @@ class Backend(BaseTaskBackend):
         return result_of(attempts, call)
 
     def _options_of(self, task: Task[..., Any]) -> dict[str, Any]:
-        own = {name: value for name in _OPTIONS if (value := getattr(task, name, None)) is not None}
+        own = {name: getattr(task, name) for name in _OPTIONS if getattr(task, name, None) is not None}
         priority = policy.DEFAULT.priority - int(task.priority)  # Django runs higher ones first
         return {**self.options, **own, "queue": task.queue_name, "priority": priority}
 
@@ -166,7 +167,8 @@ def _executor_for(task: Task[..., Any]) -> Callable[..., object]:
 
 def _execute_any(**payload: Any) -> object:
     run = current_run()
-    if not (run and (call := _enqueued_call(run))):
+    call = _enqueued_call(run) if run else None
+    if run is None or call is None:
         raise CronError(f"{_ANY_TASK!r} runs only what Django's backend enqueues; name the task itself")
     return _execute(run, call)
 

@@ -75,8 +75,9 @@ def _scope(request: HttpRequest, page: str) -> dict[str, Any]:
 
 async def _call(application: Any, scope: dict[str, Any], body: bytes) -> HttpResponse:
     """What the application raises comes through, so Django reports it as it does any view's error."""
-    response, received = HttpResponse(), asyncio.Queue[dict[str, Any]]()
+    response = HttpResponse()
     del response["Content-Type"]
+    received = asyncio.Queue[dict[str, Any]]()
     received.put_nowait({"type": "http.request", "body": body})
 
     async def send(message: dict[str, Any]) -> None:
