@@ -8,6 +8,12 @@ from datetime import date, datetime, time
 
 from ontick.errors import CronError, did_you_mean
 
+_WITHIN_EMOJI = r"""(?x)
+    (?<=[^\x00-\x7f]) [\u200c\u200d] (?=[^\x00-\x7f])  # joiners, which Persian and Indic words also have
+    | \U0001f3f4 [\U000e0020-\U000e007f]+  # the flag of a region, such as Scotland
+    | [\U0001f000-\U0001faff]  # an emoji that is newer than this Python
+"""
+
 
 def flag(value: object, name: str) -> bool:
     if value not in (True, False, None):
@@ -21,8 +27,13 @@ def whole_number(value: object, name: str, least: int = -(10**9)) -> int:
     return int(value)
 
 
+def is_name_text(text: str) -> bool:
+    """Whether text can be a name: it is printable, apart from the invisible characters that emoji need."""
+    return text.isprintable() or re.sub(_WITHIN_EMOJI, "", text).isprintable()
+
+
 def identifier(value: object, name: str) -> str:
-    if not (isinstance(value, str) and 0 < len(value) <= 500 and value.isprintable()):
+    if not (isinstance(value, str) and 0 < len(value) <= 500 and is_name_text(value)):
         raise CronError(f"{name} must be text of 1 to 500 printable characters, not {value!r:.80}")
     return value
 

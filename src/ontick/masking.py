@@ -2,7 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+from ontick.spellings import replace_spellings
 
 MASK = "***"
 
@@ -13,6 +16,13 @@ _LONGEST_USER_NAME = 20  # a longer one is a token
 
 # These stay text, so that `re` compiles each on first use and not at import.
 _SECRET_NAME = r"(?i)pass|pw|secret|token|key|credential"
+_SECRET_KEY = r"""(?ix)
+    (?: password s? | passwd | passphrase | (?<![a-z]) (?:pass|pwd) | secret s? | token | credential s?
+      | authorization | (?:api|access|private|secret) .? key
+    ) \d* (?:"|\Z)"""  # the quote lets it find a key in JSON text as well
+# A word stands alone after a flag such as -p, an escape such as \n or %20, or a terminal's colour code.
+_WORD_START = r"(?:(?<![^\W_])|(?<=-\w)|(?<=\\[nrt])|(?<=%[0-9A-F]{2})|(?<=[\[\d]m))"
+_WORD_END = r"(?![^\W_])"
 _VARIABLE = r"\$\{\w+\}"
 _ASSIGNMENT = r"""(?<![\w-])([A-Z_][A-Z0-9_]*+)=(?:'([^']*+)'|"([^"$]*+)"|([^\s'"$;&|`]++))"""
 _URL = r"://(?:[^\s\"<>:]++|:(?!//))*+"  # it ends where the next begins, which keeps the search linear
@@ -30,12 +40,18 @@ _SETTING = r"""(?ix)
 
 # Only ever added to or copied, each in one step, so threads, signal handlers and forks need no lock.
 _remembered: set[str] = set()
+_from_variables: set[str] = set()  # those of them that came from the environment
 
 
-def mask(text: str) -> str:
-    """The text without its URLs' credentials, settings such as `password=...`, or any remembered value."""
-    if _remembered:
-        text = hide(text, _remembered.copy())
+def mask(text: str, also: Collection[str] = ()) -> str:
+    """The text without its URLs' credentials, settings such as `password=...`, or any remembered value.
+
+    Args:
+        text: What is about to be shown or kept.
+        also: More values to hide, such as those that `secrets_in` finds in a run's payload.
+    """
+    if _remembered or also:
+        text = hide(text, _remembered.copy().union(also))
     if "@" in text:
         text = re.sub(_URL, _without_credentials, text)
     if "=" in text:
@@ -43,29 +59,70 @@ def mask(text: str) -> str:
     return text
 
 
-def remember(value: str, name: str = "") -> None:
-    """Have `mask` hide a value from now on, also where it is percent-encoded or escaped.
+def masked_data(value: Any, also: Collection[str] = ()) -> Any:
+    """JSON data for display, in the same shape, with its text masked and `***` under secret-named keys.
 
     Args:
-        value: What a `${NAME}` stood for. If it is a URL, its password is also hidden wherever that is alone.
-        name: The variable's name. Unless it is one like `DB_PASSWORD`, a directory or a value of under six
-            characters is taken for an ordinary setting, and stays visible.
+        value: A payload, `meta` or a result.
+        also: As for `mask`.
     """
-    if value in _remembered:
+    secrets = {*also, *_secrets_of(value)}
+
+    def masked(leaf: object, is_secret: bool) -> object:
+        if leaf is None or leaf == "" or isinstance(leaf, bool):
+            return leaf
+        if is_secret:
+            return MASK
+        text = mask(str(leaf), secrets)
+        if text == str(leaf):
+            return leaf
+        return text
+
+    return _map_leaves(value, masked)
+
+
+def hide_variables(value: Any) -> Any:
+    """JSON data with `***` for each known `${NAME}` value in its strings, and nothing else changed."""
+    if not _from_variables:
+        return value
+    secrets = _from_variables.copy()
+
+    def hidden(leaf: object, is_secret: bool) -> object:
+        if isinstance(leaf, str):
+            return hide(leaf, secrets)
+        return leaf
+
+    return _map_leaves(value, hidden)
+
+
+def secrets_in(*json_texts: str | None) -> Collection[str]:
+    """The values under secret-named keys, such as `password`, at any depth of some JSON texts."""
+    secrets: set[str] = set()
+    for text in json_texts:
+        if text and re.search(_SECRET_KEY, text):
+            import json
+
+            secrets.update(_secrets_of(json.loads(text)))
+    return secrets
+
+
+def remember(value: str, name: str = "") -> None:
+    """Have `mask` hide a value from now on, however it is quoted or escaped.
+
+    Args:
+        value: A secret. If it is a URL, its password is also hidden wherever that is alone.
+        name: The variable that it came from, if any. Unless it is one like `DB_PASSWORD`, a directory or a
+            value of under six characters is taken for an ordinary setting, and stays visible.
+    """
+    if value in _from_variables:
         return
     is_setting = len(value) < _SHORTEST_VALUE or (os.path.isabs(value) and os.path.isdir(value))  # noqa: PTH112, PTH117
     if is_setting and not re.search(_SECRET_NAME, name):
         return
-    from urllib.parse import quote, quote_plus, unquote
-
-    found = re.match(_USER_AND_PASSWORD, "".join(value.partition("://")[1:]))
-    password = (found and found[2]) or ""
-    # Output is shown a line at a time, so each long line of a value such as a private key is a secret too.
-    lines = [line.strip() for line in value.splitlines() if len(line.strip()) > _LONGEST_WORD]
-    for secret in {value, value.strip(), password, unquote(password), *lines}:
-        if len(secret) >= _SHORTEST_SECRET:
-            raw = os.fsencode(secret)
-            _remembered.update([secret, repr(secret)[1:-1], quote(raw), quote(raw, safe=""), quote_plus(raw)])
+    secrets = _secret_parts(value)
+    _remembered.update(secrets)
+    if name:
+        _from_variables.update(secrets)
 
 
 def remember_variables(words: Iterable[str], env: Mapping[str, str | None]) -> None:
@@ -84,13 +141,59 @@ def hide(text: str, values: Iterable[str]) -> str:
     A plain word or number is hidden only where it stands alone or follows a flag, as in `-pswordfish`. So the
     password `postgres` leaves `postgresql://` as it is.
     """
-    found = [value for value in values if value in text and len(value) >= _SHORTEST_SECRET]
-    for value in sorted(found, key=len, reverse=True):
+    for value in sorted(values, key=len, reverse=True):
+        if len(value) < _SHORTEST_SECRET:
+            break
         if len(value) <= _LONGEST_WORD and (value.isalpha() or value.isdigit()):
-            text = re.sub(rf"(?:(?<![^\W_])|(?<=-\w)){value}(?![^\W_])", MASK, text)
+            text = replace_spellings(text, value, MASK, _WORD_START, _WORD_END)
         else:
-            text = text.replace(value, MASK)
+            text = replace_spellings(text, value, MASK)
     return text
+
+
+def _secret_parts(value: str) -> set[str]:
+    """A secret, and each part of it that may be shown without the rest."""
+    parts = {value, value.strip()}
+    # Output is shown a line at a time, so each long line of a value such as a private key is a secret too.
+    parts.update(line.strip() for line in value.splitlines() if len(line.strip()) > _LONGEST_WORD)
+    url = re.match(_USER_AND_PASSWORD, "".join(value.partition("://")[1:]))
+    if url and url[2]:
+        from urllib.parse import unquote
+
+        parts.update([url[2], unquote(url[2])])
+    return {part for part in parts if len(part) >= _SHORTEST_SECRET}
+
+
+def _is_secret_key(key: object) -> bool:
+    return isinstance(key, str) and bool(re.search(_SECRET_KEY, key))
+
+
+def _secrets_of(data: object) -> Iterator[str]:
+    """The text and the numbers that are under secret-named keys in JSON data."""
+    unread = [(data, False)]
+    while unread:
+        part, is_secret = unread.pop()
+        if isinstance(part, dict):
+            unread += [(item, is_secret or _is_secret_key(key)) for key, item in part.items()]
+        elif isinstance(part, list | tuple):
+            unread += [(item, is_secret) for item in part]
+        elif is_secret and part is not None and not isinstance(part, bool):
+            yield from _secret_parts(str(part))
+
+
+def _map_leaves(data: object, change: Callable[[object, bool], object], is_secret: bool = False) -> object:
+    """JSON data with `change(leaf, is_under_a_secret_key)` in place of each key and each plain value."""
+    if isinstance(data, list | tuple):
+        return [_map_leaves(item, change, is_secret) for item in data]
+    if not isinstance(data, dict):
+        return change(data, is_secret)
+    changed: dict[object, object] = {}
+    for key, item in data.items():
+        new_key = change(key, False)
+        if new_key in changed:  # two keys differ only in a secret
+            new_key = f"{new_key} ({len(changed) + 1})"
+        changed[new_key] = _map_leaves(item, change, is_secret or _is_secret_key(key))
+    return changed
 
 
 def _without_credentials(url: re.Match[str]) -> str:

@@ -49,6 +49,14 @@ def test_a_zone_with_two_readings_needs_a_dialect(crontab):
     assert crontab(f"# ontick: time_zone=UTC\n{text}").get_configs()[0].time_zone == "UTC"
 
 
+@posix
+def test_a_variable_that_is_set_again_between_jobs_is_read_as_by_cron(crontab):
+    provider = crontab("A=1\nCRON_TZ=UTC\n@daily echo $A\nA=2\nCRON_TZ=Asia/Tokyo\n@hourly echo $A\n")
+    assert provider.check().remarks == []
+    read = [(config.time_zone, output_of(config)) for config in provider.get_configs()]
+    assert read == [("UTC", ["1"]), ("Asia/Tokyo", ["2"])]
+
+
 def test_settings_that_change_no_command_draw_no_remark(crontab):
     assert crontab("CRON_TZ=UTC\n@daily echo a\nCRON_TZ=UTC\nMAILTO=\n@daily echo b\n").check().remarks == []
 

@@ -87,6 +87,20 @@ def test_parameters_reach_every_statement_as_data(database):
     assert database.committed("b") == [awkward, "é"]
 
 
+def test_a_runs_date_is_that_of_its_zone(database):
+    evening = datetime(2030, 1, 1, 21, tzinfo=ZoneInfo("America/New_York"))
+    with testing.running(scheduled_at=evening):
+        rows = database.run(f"SELECT {database.named('scheduled_date')}").rows
+    assert rows == [("2030-01-01" if database.engine == "sqlite" else evening.date(),)]
+
+
+def test_sql_that_takes_the_previous_instant_uses_its_window(database):
+    since = database.named("previous_scheduled_at")
+    assert SqlCommand(f"SELECT {since}", database.given).uses_window
+    assert not SqlCommand(f"SELECT previous_scheduled_at, '{since}' -- {since}", database.given).uses_window
+    assert not SqlCommand(f"SELECT {since}", database.given, {"previous_scheduled_at": 1}).uses_window
+
+
 def test_a_runs_times_are_parameters(database):
     since, until, n = map(database.named, ["previous_scheduled_at", "scheduled_at", "n"])
     kind, utc = ("text", "") if database.engine == "sqlite" else ("timestamptz", "+00")

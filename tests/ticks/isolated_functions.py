@@ -80,6 +80,15 @@ def hold_the_gil(ignore_term=False):
     ctypes.PyDLL(None).sleep(600)
 
 
+def die_of(number):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a test run in the background ignores it
+    signal.raise_signal(number)
+
+
+def print_pid():
+    print(os.getpid())
+
+
 def leave_a_thread():
     threading.Thread(target=time.sleep, args=(600,)).start()
     return os.getpid()

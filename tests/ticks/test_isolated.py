@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -16,6 +17,8 @@ import pytest
 from ontick import CronError
 from ontick.testing import running
 from ontick.ticks import isolated
+from ontick.ticks.base import TickTerminatedError
+from ontick.ticks.function import to_callable
 from ontick.ticks.isolated import IsolatedError, check_sendable, run_isolated
 from ontick.ticks.process import family
 from ontick.ticks.shell import output_to
@@ -128,7 +131,32 @@ def test_cancelling_kills_a_function_that_holds_the_gil(monkeypatch, ignore_term
 
 def test_a_thread_left_behind_does_not_hold_the_result(monkeypatch):
     monkeypatch.setattr(isolated, "EXIT_WITHIN", 0.1)
-    assert is_gone(run_isolated(functions.leave_a_thread))
+    pid = run_isolated(functions.leave_a_thread)
+    wait_until(lambda: is_gone(pid))
+
+
+def test_a_thread_left_behind_does_not_count_against_the_time_limit(monkeypatch):
+    monkeypatch.setattr(isolated, "EXIT_WITHIN", 600)
+    process = psutil.Process(run_isolated(functions.leave_a_thread))
+    assert process.status() != psutil.STATUS_ZOMBIE
+    process.kill()
+    wait_until(lambda: not process.is_running())
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_death_by_a_signal_to_stop_is_told_apart(number):
+    failure_of(partial(functions.die_of, number), TickTerminatedError, number.name)
+
+
+def test_each_function_among_steps_has_a_process_of_its_own(capfd):
+    steps = to_callable([functions.print_pid, "echo between", functions.print_pid], "on_tick")
+    check_sendable(steps, "on_tick")
+    run_isolated(steps)
+    first, between, last = capfd.readouterr().out.split()
+    assert between == "between"
+    assert len({int(first), int(last), os.getpid()}) == 3
+    with pytest.raises(CronError, match="it is a lambda"):
+        check_sendable(to_callable(["echo a", lambda: None], "on_tick"), "on_tick")
 
 
 def test_a_function_can_have_processes_of_its_own():

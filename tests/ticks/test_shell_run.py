@@ -1,5 +1,6 @@
 """What a command learns from its run, and what the run keeps of it."""
 
+import signal
 import sys
 import traceback
 from datetime import UTC, datetime
@@ -10,6 +11,8 @@ import pytest
 from ontick import ShellCommand
 from ontick.masking import remember
 from ontick.testing import running
+from ontick.ticks.base import TickTerminatedError
+from ontick.ticks.process import output
 from ontick.ticks.process.tail import TAIL_CHARACTERS
 from ontick.ticks.shell import CommandError, output_to
 from tests.support import start_python
@@ -37,6 +40,64 @@ def test_a_command_is_told_about_its_run():
         "2030-01-02T03:00:00+01:00",
         "2030-01-01T03:00:00+01:00",
     ]
+
+
+def test_the_date_is_that_of_the_jobs_zone():
+    with running(datetime(2030, 1, 1, 21, tzinfo=ZoneInfo("America/New_York"))):
+        assert printed("printenv ONTICK_SCHEDULED_DATE") == ["2030-01-01"]
+
+
+@pytest.mark.parametrize(
+    ("command", "uses_window"),
+    [
+        (sh('load --since "${ONTICK_PREVIOUS_SCHEDULED_AT}"'), True),
+        (ShellCommand("printenv", ["ONTICK_PREVIOUS_SCHEDULED_AT"]), True),
+        (ShellCommand("load", env={"SINCE": "$ONTICK_PREVIOUS_SCHEDULED_AT"}), True),
+        (ShellCommand("sh", input="echo $ONTICK_PREVIOUS_SCHEDULED_AT"), True),
+        (sh("load --until $ONTICK_SCHEDULED_AT"), False),
+    ],
+)
+def test_a_command_that_names_the_previous_instant_uses_its_window(command, uses_window):
+    assert command.uses_window is uses_window
+
+
+@pytest.mark.parametrize(
+    ("script", "is_terminated"),
+    [
+        ("kill -TERM $$", True),
+        ("kill -HUP $$", True),
+        ("exit 130", True),
+        ("kill -KILL $$", False),
+        ("exit 1", False),
+    ],
+)
+def test_death_by_a_signal_to_stop_is_told_apart(script, is_terminated):
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # as under nohup, which commands inherit
+        script = script.replace("kill -HUP $$", "exit 129")
+    assert isinstance(failure_of(sh(script)), TickTerminatedError) is is_terminated
+
+
+def test_a_commands_own_timeout_is_not_such_a_death():
+    assert not isinstance(failure_of(sh("sleep 9", timeout="50ms")), TickTerminatedError)
+
+
+def test_relayed_output_is_masked_with_or_without_a_run(capfd):
+    command = sh(
+        'echo "using $DB_PASSWORD"; printf %s "$DB_PASSWORD" >&2', env={"DB_PASSWORD": "relayed-hunter2"}
+    )
+    command()
+    with running():
+        command()
+    assert capfd.readouterr() == ("using ***\n" * 2, "***" * 2)
+
+
+@pytest.mark.parametrize("padding", [0, 2 * output.LONGEST_LINE - 9, 100_000])
+def test_a_secret_that_arrives_in_pieces_is_masked(padding, capfd):
+    remember("piecemeal-hunter2")
+    receive = output.receiver("stdout", lambda: False)
+    for chunk in (b"." * padding, b"piece", b"meal-hun", b"ter2 50%\r"):
+        receive(chunk)
+    assert capfd.readouterr().out == "." * padding + "*** 50%\r"
 
 
 def test_a_run_with_no_previous_instant_does_not_inherit_one(monkeypatch):

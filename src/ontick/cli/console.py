@@ -6,7 +6,7 @@ import json
 import logging
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import datetime
 from functools import partial
@@ -18,9 +18,9 @@ from typing import Any, TextIO
 import ontick
 from ontick.cli.output import paint, to_cell, to_json
 from ontick.errors import summarise
-from ontick.masking import mask
-from ontick.run import Outcome, Run, current_run, output_writer
-from ontick.ticks.process.output import Lines, output_to
+from ontick.masking import mask, secrets_in
+from ontick.run import Outcome, Run, current_run, output_writer, record_of
+from ontick.ticks.process.output import Lines, current_secrets, output_to
 from ontick.ticks.sql.result import SqlResult
 from ontick.words import plural
 
@@ -67,7 +67,7 @@ class Console(logging.Handler):
             self.progress(
                 run.job, "started", run_id=run.id, scheduled_at=run.scheduled_at, attempt=run.attempt
             )
-        return output_to(partial(self._output, run.job))
+        return output_to(partial(self._output, run.job, ()))
 
     def finished(self, run: Run) -> None:
         """Give each start its end. The library logs why a run failed, but only counts the repeats."""
@@ -79,7 +79,7 @@ class Console(logging.Handler):
             return
         fields = {"run_id": run.id} | {field: getattr(run, field) for field in _RUN_FIELDS}
         if run.error is not None:
-            fields["error"] = summarise(run.error)
+            fields["error"] = mask(summarise(run.error), secrets_in(record_of(run).payload))
         self.progress(run.job, _ending_of(run), **fields)
 
     def progress(self, job: str | None, message: str, **fields: object) -> None:
@@ -124,7 +124,7 @@ class Console(logging.Handler):
         keep = output_writer()
         if keep and not _is_logging():
             keep(data.decode(errors="replace"))
-        show = partial(self._output, _job_of(run))
+        show = partial(self._output, _job_of(run), current_secrets())
         with self._writing:
             if run in self._unfinished:
                 streams = self._unfinished[run]
@@ -136,8 +136,8 @@ class Console(logging.Handler):
                 lines(data.removesuffix(b"\n"))
                 lines(b"")
 
-    def _output(self, job: str | None, stream: str, line: str) -> None:
-        self._write(job, mask(line), stream=stream)
+    def _output(self, job: str | None, secrets: Collection[str], stream: str, line: str) -> None:
+        self._write(job, mask(line, secrets), stream=stream)
 
     def _write(self, job: str | None, message: str, **fields: Any) -> None:
         now = datetime.now().astimezone()

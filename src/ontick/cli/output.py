@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import click
 
+from ontick.checks import is_name_text
 from ontick.durations import to_text
 
 
@@ -103,7 +104,7 @@ def to_cell(value: object) -> str:
     if isinstance(value, timedelta):
         return to_text(max(value.total_seconds(), 0))
     text = str(value)
-    return text if text.isprintable() else printable(" ".join(text.split()))
+    return text if is_name_text(text) else printable(" ".join(text.split()))
 
 
 def plain_text(text: str) -> str:

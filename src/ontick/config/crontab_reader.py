@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from ontick.config.at_start import AT_START
@@ -41,6 +42,11 @@ class _Entry(NamedTuple):
     env: dict[str, str]
 
 
+def _changes_a_variable(entries: list[_Entry]) -> bool:
+    """Whether two jobs are given different values of one variable, which has a point only under cron."""
+    return any(not above.env.items() <= below.env.items() for above, below in pairwise(entries))
+
+
 class CrontabReader:
     """Reads one file into a listing.
 
@@ -68,6 +74,7 @@ class CrontabReader:
         self._defaults = {"wait_for_completion": not overlap, "on_crash": "skip"}  # cron reruns nothing
         self._env: dict[str, str] = {}  # replaced at each setting, so that the lines above keep theirs
         self._set_on_line: dict[str, int] = {}
+        self._changes_a_variable = False
 
     def read(self, content: bytes) -> None:
         """Add the file's jobs and remarks to the listing."""
@@ -87,7 +94,9 @@ class CrontabReader:
             self._user_column = True
         if self._user_column:  # supercronic has no such column
             self._dialect = self._dialect or "cron"
-        for entry in self._listing.until_full(self._read_lines(lines, comments)):
+        entries = self._read_lines(lines, comments)
+        self._changes_a_variable = _changes_a_variable(entries)
+        for entry in self._listing.until_full(entries):
             try:
                 self._add_job(entry)
             except CronError as error:
@@ -270,7 +279,7 @@ class CrontabReader:
         """Refuse a line whose command or zone depends on the dialect, and hint if only its variables do."""
         if "%" in entry.command and (difference := percent_difference(entry.command)):
             raise CronError(f"{difference}; {_HOW_TO_CHOOSE}")
-        if entry.env is self._env:
+        if entry.env is self._env or self._changes_a_variable:
             return
         later = [name for name, value in self._env.items() if entry.env.get(name, "") != value]
         if "CRON_TZ" in later and not entry.options.keys() & {"time_zone", "utc_offset"}:

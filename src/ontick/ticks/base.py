@@ -1,6 +1,7 @@
 """What ontick's own kinds of tick have in common."""
 
-from collections.abc import Hashable
+from collections.abc import Awaitable, Hashable
+from typing import TypeGuard
 
 
 class Tick:
@@ -15,8 +16,30 @@ class Tick:
         """What its runs use up, such as a database. Runs with equal resources share one limit."""
         return None
 
+    @property
+    def uses_window(self) -> bool:
+        """Whether it works on the time since the tick before, so that a skipped tick would leave a hole."""
+        return False
+
+    def __call__(self) -> object:
+        raise NotImplementedError
+
 
 class TickTimeoutError(TimeoutError):
     """A tick ran past a timeout of its own, so its run is `timed_out` rather than `failed`."""
 
     __slots__ = ()
+
+
+class TickTerminatedError(Exception):
+    """A tick's process died of SIGTERM, SIGINT or SIGHUP, which ontick did not send.
+
+    A service manager signals every process of a service at once. So if this process begins to shut down at
+    the same moment, the run was cut short and did not fail.
+    """
+
+    __slots__ = ()
+
+
+def is_awaitable(value: object) -> TypeGuard[Awaitable[object]]:
+    return hasattr(type(value), "__await__")

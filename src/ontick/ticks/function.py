@@ -1,19 +1,22 @@
 """Turning what users pass as a callback into something that is called with no arguments."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from os.path import basename
-from sys import intern
 from types import CodeType, FunctionType
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ontick.errors import CronError
 from ontick.ticks.base import Tick
+from ontick.ticks.base import is_awaitable as is_awaitable
+from ontick.ticks.steps import Step, Steps
 
 if TYPE_CHECKING:
     from inspect import Signature
 
-Callback: TypeAlias = Callable[..., object] | str | Mapping[str, Any]
+OneCallback: TypeAlias = Callable[..., object] | str | Mapping[str, Any]
+Callback: TypeAlias = OneCallback | Sequence[OneCallback]
 Call: TypeAlias = Callable[[], object]
 
 # The CO_ flags of `inspect`, which is slow to import.
@@ -25,7 +28,7 @@ def do_nothing() -> None:
 
 
 def to_callable(callback: Callback, role: str) -> Callable[..., object]:
-    """Read the text and mapping forms of a callback. `role` is the argument's name, for errors."""
+    """Read the text, mapping and list forms of a callback. `role` is the argument's name, for errors."""
     if callable(callback):
         return callback
     if isinstance(callback, Mapping) and "sql" in callback:
@@ -36,16 +39,60 @@ def to_callable(callback: Callback, role: str) -> Callable[..., object]:
         from ontick.ticks.shell import ShellCommand
 
         return ShellCommand.parse(callback)
+    if isinstance(callback, list | tuple):
+        return to_steps(callback, role, to_callable)
     was_called = callback is None or is_awaitable(callback)
     hint = "; pass the function itself, without calling it" if was_called else ""
     raise CronError(f"{role} must be a function, a command or SQL, not {type(callback).__name__}{hint}")
+
+
+def to_steps(items: Sequence[Any], role: str, read: Callable[[Any, str], Callable[..., object]]) -> Steps:
+    """Read a list as steps. `read(item, role)` reads each of them."""
+    if not items:
+        raise CronError(f"{role} is an empty list, and needs at least one step")
+    if _may_be_one_command(items):
+        raise CronError(
+            f"{role} is a list of steps, but looks like the words of one command; write one command as "
+            "{'command': program, 'args': [...]}, or the first of several as {'command': program}"
+        )
+    calls = [read(item, f"step {number} of {role}") for number, item in enumerate(items, 1)]
+    return Steps(step for call in calls for step in _steps_of(call))
+
+
+def _may_be_one_command(items: Sequence[object]) -> bool:
+    """Whether a list could be a program and its arguments, as `subprocess` takes them."""
+    if len(items) < 2 or not all(isinstance(item, str | int | float | os.PathLike) for item in items):
+        return False
+    starts_with_program = len(str(items[0]).split()) == 1
+    return starts_with_program or any(str(item).startswith("-") for item in items)
+
+
+def in_turn_after(earlier: Call, later: Call) -> Steps:
+    """The steps of one tick, and then those of another."""
+    return Steps([*_steps_of(earlier), *_steps_of(later)])
+
+
+def _steps_of(function: Callable[..., object]) -> Sequence[Step]:
+    if isinstance(function, Steps):
+        return function.steps
+    return [Step(label(function), function)]
+
+
+def uses_window(function: Callable[..., object]) -> bool:
+    """Whether a tick is, or has among its steps, SQL or a command that names `previous_scheduled_at`."""
+    return isinstance(function, Tick | Steps) and function.uses_window
+
+
+def waits_for_completion(function: Callable[..., object]) -> bool:
+    """Whether a tick is SQL, or has SQL among its steps, and so by default never overlaps itself."""
+    return isinstance(function, Tick | Steps) and function.wait_for_completion
 
 
 def count_parameters(function: Callable[..., object], role: str, offered: Sequence[str]) -> int:
     """How many of the `offered` arguments a function requires."""
     if _takes_nothing(function):  # as most ticks do, and reading a signature costs as much as making a job
         return 0
-    parameters = signature.parameters.values() if (signature := _signature(function)) else ()
+    parameters = signature.parameters.values() if (signature := signature_of(function)) else ()
     required = [
         p for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
     ]
@@ -63,7 +110,7 @@ def check_takes(function: Callable[..., object], role: str, argument: str) -> No
         raise CronError(f"{role} must be a function, not {type(function).__name__}")
     refuse_generator(function, role)
     try:
-        if signature := _signature(function):
+        if signature := signature_of(function):
             signature.bind(None)
     except TypeError:
         raise CronError(f"{role} {label(function)} must take one argument, the {argument}") from None
@@ -75,20 +122,29 @@ def _takes_nothing(function: object) -> bool:
     return is_command(function)
 
 
-def _signature(function: Callable[..., object]) -> "Signature | None":
+def signature_of(function: Callable[..., object]) -> "Signature | None":
+    """A function's parameters, or None if it does not say. Its annotations need not be defined."""
     import inspect
 
     # A decorator's wrapper has the last word, unless it passes on whatever it is given.
     code = getattr(function, "__code__", None)
     passes_on = not isinstance(code, CodeType) or bool(code.co_flags & _VARARGS)
+    options: dict[str, Any] = {"follow_wrapped": passes_on}
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        # An annotation is evaluated only now, and may name what was imported only for a type checker.
+        options["annotation_format"] = Format.FORWARDREF
     try:
-        return inspect.signature(function, follow_wrapped=passes_on)
+        return inspect.signature(function, **options)
     except (ValueError, TypeError):  # some built-ins and mocks do not say
         return None
 
 
 def bind(function: Callable[..., object], role: str, context: object, on_complete: Call | None) -> Call:
     """Give a callback as many of (context, on_complete) as it requires."""
+    if isinstance(function, Steps):
+        return function.wrap_functions(lambda step: bind(step, role, context, on_complete))
     refuse_generator(function, role)
     count = count_parameters(function, role, ("context", "on_complete"))
     return partial(function, *(context, on_complete)[:count]) if count else function
@@ -130,16 +186,14 @@ def source_of(function: object) -> str:
             break
         function = inner
     if code := code_of(function):
-        return intern(f"{getattr(function, '__module__', '')}.{code.co_qualname}:{code.co_firstlineno}")
+        return sys.intern(f"{getattr(function, '__module__', '')}.{code.co_qualname}:{code.co_firstlineno}")
     return str(getattr(function, "__qualname__", type(function).__qualname__))
 
 
-def is_awaitable(value: object) -> TypeGuard[Awaitable[object]]:
-    return hasattr(type(value), "__await__")
-
-
 def is_command(function: object) -> bool:
-    """Whether this is one of ontick's own ticks, such as a `ShellCommand`."""
+    """Whether this is one of ontick's own ticks, such as a `ShellCommand`, or has one among its steps."""
+    if isinstance(function, Steps):
+        return bool(function.ticks)
     return isinstance(function, Tick)
 
 
@@ -148,28 +202,8 @@ def label(function: Callable[..., object]) -> str:
     if isinstance(function, partial):
         return label(function.func)
     if isinstance(function, FunctionType) and function.__name__ == "<lambda>":
-        return f"<lambda {basename(function.__code__.co_filename)}:{function.__code__.co_firstlineno}>"  # noqa: PTH119
-    return str(function) if is_command(function) else getattr(function, "__name__", type(function).__name__)
-
-
-def in_turn_after(earlier: Call, call: Call) -> Call:
-    calls = earlier.args if isinstance(earlier, partial) and earlier.func is in_turn else [earlier]
-    return partial(in_turn, *calls, call)
-
-
-def in_turn(*calls: Call) -> object:
-    """Call each when the one before has ended. From the first coroutine on, the result is a coroutine."""
-    result = None
-    for index, call in enumerate(calls, 1):
-        result = call()
-        if is_awaitable(result) and calls[index:]:
-            return _then(result, calls[index:])
-    return result
-
-
-async def _then(first: Awaitable[object], rest: Sequence[Call]) -> object:
-    import asyncio
-
-    await first
-    result = await asyncio.to_thread(in_turn, *rest)
-    return await result if is_awaitable(result) else result
+        file = os.path.basename(function.__code__.co_filename)  # noqa: PTH119
+        return f"<lambda {file}:{function.__code__.co_firstlineno}>"
+    if isinstance(function, Tick | Steps):
+        return str(function)
+    return getattr(function, "__name__", type(function).__name__)

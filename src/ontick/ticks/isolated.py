@@ -10,19 +10,24 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from contextvars import copy_context
+from functools import partial
 from multiprocessing.connection import Connection
+from threading import Thread
+from typing import NamedTuple
 
 from ontick.clock import SYSTEM
 from ontick.errors import CronError, summarise
 from ontick.run import CURRENT, current_run, on_cancel, output_writer
+from ontick.ticks.base import TickTerminatedError
 from ontick.ticks.function import label
 from ontick.ticks.isolation import child
 from ontick.ticks.isolation.guard import PROCESS_NAME, is_suspended, refuse_in_isolated_process
 from ontick.ticks.isolation.sending import check_sendable, dumps, main_script
 from ontick.ticks.isolation.spawning import EXIT_CODE_LOST, Process
 from ontick.ticks.process import output
-from ontick.ticks.process.family import GLANCE, Family, describe_exit
+from ontick.ticks.process.family import GLANCE, Family, describe_exit, was_terminated
 from ontick.ticks.process.watchdog import WATCHDOG
+from ontick.ticks.steps import Steps
 
 __all__ = ["IsolatedError", "check_sendable", "run_isolated"]
 
@@ -33,6 +38,10 @@ _LOG_FORMAT = logging.Formatter("%(levelname)s %(name)s: %(message)s")
 
 class IsolatedError(Exception):
     """An isolated function's process died, or the function raised an error that cannot be pickled."""
+
+
+class IsolatedTerminatedError(IsolatedError, TickTerminatedError):
+    """An isolated function's process died of a signal to stop that came from outside ontick."""
 
 
 class ChildTraceback(Exception):
@@ -46,10 +55,13 @@ def run_isolated(call: Callable[[], object]) -> object:
 
     Args:
         call: A function or coroutine function that has passed `check_sendable`, or a partial of one.
+            Of `Steps`, each function gets a process of its own.
     """
     refuse_in_isolated_process()
     if is_suspended():
         return call()
+    if isinstance(call, Steps):
+        return call.wrap_functions(lambda function: partial(run_isolated, function))()
     name, run = label(call), current_run()
     if run and run.is_cancelled:
         raise IsolatedError(f"{name} was cancelled before it started")
@@ -58,24 +70,51 @@ def run_isolated(call: Callable[[], object]) -> object:
     except Exception as error:
         raise CronError(f"{name} cannot be sent to another process: {summarise(error)}") from None
     relay = _Relay(child.Work(pickled, pickle.dumps(run), main_script(), _log_levels(), _django_databases()))
-    code, was_interrupted, stack = _supervise(relay)
+    exit = _supervise(relay)
+    if relay.ended:
+        return _result_of(name, relay.ended)
+    death = _error_for_death(name, exit, relay.is_ready)
+    if exit.stack:
+        raise death from ChildTraceback(f"\n{exit.stack}")
+    raise death
 
-    if ended := relay.ended:
-        value: object = IsolatedError(ended.text) if ended.traceback else ended.text
-        with suppress(Exception):
-            value = pickle.loads(ended.pickled)
-        if ended.traceback is None:
-            return value
-        raised = value if isinstance(value, BaseException) else IsolatedError(ended.text)
-        raise raised from ChildTraceback(f"\n{ended.traceback}")
-    how = "ended" if code == EXIT_CODE_LOST else describe_exit(code)
-    if was_interrupted:
-        how = f"was cancelled and {how}"
-    elif not relay.is_ready:
+
+class _Exit(NamedTuple):
+    """How a process ended."""
+
+    code: int | None = None
+    was_interrupted: bool = False  # ontick told it to end
+    stack: str = ""  # where it was when it crashed or was told to end
+
+
+def _result_of(name: str, ended: child.Ended) -> object:
+    """Return what the function returned, or raise what it raised."""
+    value: object = ended.text
+    with suppress(Exception):
+        value = pickle.loads(ended.pickled)
+    if ended.traceback is None:
+        return value
+    if isinstance(value, KeyboardInterrupt):  # as which Python reports SIGINT
+        value = IsolatedTerminatedError(f"the process of {name} was interrupted by SIGINT")
+    if not isinstance(value, BaseException):
+        value = IsolatedError(ended.text)
+    raise value from ChildTraceback(f"\n{ended.traceback}")
+
+
+def _error_for_death(name: str, exit: _Exit, was_ready: bool) -> IsolatedError:
+    """The error for a process that ended before its function did."""
+    subject, how = f"the process of {name}", "ended"
+    if exit.code != EXIT_CODE_LOST:
+        how = describe_exit(exit.code)
+    if exit.was_interrupted:
+        return IsolatedError(f"{subject} was cancelled and {how}")
+    if was_terminated(exit.code):
+        return IsolatedTerminatedError(f"{subject} {how}")
+    if not was_ready:
         how += " while importing the main script, which must start no jobs on import; see stderr"
-    elif sys.platform != "win32" and code == -signal.SIGKILL:
+    elif sys.platform != "win32" and exit.code == -signal.SIGKILL:
         how += ", as happens when memory runs out"
-    raise IsolatedError(f"the process of {name} {how}") from ChildTraceback(f"\n{stack}") if stack else None
+    return IsolatedError(f"{subject} {how}")
 
 
 class _Relay:
@@ -127,8 +166,8 @@ class _Relay:
         logger.handle(record)
 
 
-def _supervise(relay: _Relay) -> tuple[int | None, bool, str]:
-    """Run a process to its end. Returns its exit code, whether it was told to end, and its last stack."""
+def _supervise(relay: _Relay) -> _Exit:
+    """Run a process to its end, or until its function has ended if that leaves threads running."""
     family: Family | None = None
     with on_cancel(lambda: family.interrupt() if family else None), ExitStack() as cleanup:
         WATCHDOG.start()
@@ -152,20 +191,47 @@ def _supervise(relay: _Relay) -> tuple[int | None, bool, str]:
         try:
             while not relay.ended and process.exitcode is None and not relay.is_cancelled():
                 receive(GLANCE)
-            deadline = SYSTEM.monotonic() + EXIT_WITHIN
-            while relay.ended and process.exitcode is None and SYSTEM.monotonic() < deadline:
-                receive(GLANCE)
             while process.exitcode is not None and receive(0):  # its outcome may be among the last messages
                 pass
         finally:
-            if not relay.ended or process.exitcode is None:
+            if not relay.ended:
                 family.end(receive)
+
+        if relay.ended:
+            remaining_cleanup = cleanup.pop_all()
+            see_out = partial(_see_out, process, family, receive, remaining_cleanup)
+            # Waiting here for the function's threads would count against its time limit.
+            if not (relay.ended.leaves_threads and _start_thread(see_out)):
+                see_out()
+            return _Exit()
         while receive(0):
             pass
         stack = b""
         if sys.platform != "win32" and stack_reader.poll():
             stack = os.read(stack_reader.fileno(), 65536)
-        return process.exitcode, family.was_interrupted, stack.decode(errors="replace").strip()
+        return _Exit(process.exitcode, family.was_interrupted, stack.decode(errors="replace").strip())
+
+
+def _see_out(process: Process, family: Family, receive: Callable[[float], bool], cleanup: ExitStack) -> None:
+    """Give a process whose function has ended a few seconds to exit, and then end it."""
+    deadline = SYSTEM.monotonic() + EXIT_WITHIN
+    with cleanup:
+        try:
+            while process.exitcode is None and SYSTEM.monotonic() < deadline:
+                receive(GLANCE)
+        finally:
+            if process.exitcode is None:
+                family.end(receive)
+        while receive(0):
+            pass
+
+
+def _start_thread(work: Callable[[], None]) -> bool:
+    try:
+        Thread(target=work, name="ontick-isolated-exit", daemon=False).start()
+    except RuntimeError:  # early Python 3.12, once the main script has ended
+        return False
+    return True
 
 
 def _log_levels() -> dict[str, int]:

@@ -123,6 +123,13 @@ class ShellCommand(Tick):
             raise CronError("a command's mapping needs the key 'command'")
         return cls(value["command"], value.get("args"), **_spawn_options(value.get("options")))
 
+    @property
+    def uses_window(self) -> bool:
+        """Whether its words, its variables or its input name `ONTICK_PREVIOUS_SCHEDULED_AT`."""
+        command = self._command
+        written = f"{command.argv} {list(command.env.values())} {command.input!r}"
+        return "ONTICK_PREVIOUS_SCHEDULED_AT" in written.upper()  # Windows ignores a variable's case
+
     def __call__(self) -> CommandResult:
         """Run the command. Raises `CommandError` unless it exits with code 0."""
         argv = self._command.argv

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ontick.errors import CronError, summarise
 from ontick.run import CURRENT
-from ontick.ticks.function import is_awaitable
+from ontick.ticks.base import is_awaitable
 from ontick.ticks.process.output import output_to
 
 _PLAIN = (str, int, float, bool, type(None))
@@ -56,6 +56,7 @@ class Ended(NamedTuple):
     pickled: bytes
     text: str
     traceback: str | None
+    leaves_threads: bool  # the process cannot end until they have
 
 
 Send: TypeAlias = Callable[[Ready | Printed | Logged | Ended], bool]
@@ -87,9 +88,10 @@ def main(from_parent: Connection, to_parent: Connection, stacks: Connection) -> 
         with output_to(lambda stream, line: print(line, file=getattr(sys, stream))):
             result = _finish(call())
     except BaseException as error:
-        send(Ended(_pickled(error), summarise(error), "".join(traceback.format_exception(error)).rstrip()))
+        trace = "".join(traceback.format_exception(error)).rstrip()
+        send(Ended(_pickled(error), summarise(error), trace, _has_other_threads()))
     else:
-        send(Ended(_pickled(result), object.__repr__(result), None))
+        send(Ended(_pickled(result), object.__repr__(result), None, _has_other_threads()))
 
 
 def _load(work: Work) -> Any:
@@ -118,6 +120,12 @@ def _finish(result: object) -> object:
     if isinstance(result, GeneratorType | AsyncGeneratorType):
         raise CronError("the function returned a generator, so none of that code ran")
     return result
+
+
+def _has_other_threads() -> bool:
+    return any(
+        not thread.daemon and thread is not threading.main_thread() for thread in threading.enumerate()
+    )
 
 
 def _pickled(value: object) -> bytes:

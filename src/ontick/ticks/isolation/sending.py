@@ -14,8 +14,10 @@ from types import FunctionType
 from typing import Any
 
 from ontick.errors import CronError, summarise
+from ontick.ticks.base import Tick
 from ontick.ticks.function import label
 from ontick.ticks.isolation.guard import in_isolated_process
+from ontick.ticks.steps import Steps
 
 _TOP_LEVEL = "define it with def at the top level of a module, and bind any values with functools.partial"
 
@@ -24,12 +26,16 @@ def check_sendable(function: Callable[..., object], what: str) -> None:
     """Raise `CronError` unless another process could call this function, even before its name is bound.
 
     Args:
-        function: A function, a `functools.partial` of one, or another callable that pickles.
+        function: A function, a `functools.partial` of one, another callable that pickles, or `Steps`.
         what: The subject of the error's message, such as "on_tick".
     """
     if in_isolated_process():  # its parent has checked the same declarations
         return
-    if problem := _problem_with(function) or _problem_with_script():
+    if isinstance(function, Steps):
+        for step in function.steps:
+            if not isinstance(step.call, Tick):
+                check_sendable(step.call, what)
+    elif problem := _problem_with(function) or _problem_with_script():
         raise CronError(f"{what} {label(function)} cannot be isolated: {problem}")
 
 

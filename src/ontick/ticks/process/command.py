@@ -14,10 +14,10 @@ from ontick.durations import to_text
 from ontick.masking import mask
 from ontick.run import Run, current_run, on_cancel
 from ontick.ticks import command_line
-from ontick.ticks.base import TickTimeoutError
+from ontick.ticks.base import TickTerminatedError, TickTimeoutError
 from ontick.ticks.process import output
 from ontick.ticks.process.account import look_up
-from ontick.ticks.process.family import GLANCE, Family, describe_exit
+from ontick.ticks.process.family import GLANCE, Family, describe_exit, was_terminated
 from ontick.ticks.process.tail import Tail
 from ontick.ticks.process.watchdog import WATCHDOG
 
@@ -67,6 +67,10 @@ class CommandTimeoutError(CommandError, TickTimeoutError):
     """A command was ended because it ran for longer than its `timeout`."""
 
 
+class CommandTerminatedError(CommandError, TickTerminatedError):
+    """A command died of a signal to stop that came from outside ontick."""
+
+
 def run(command: Command) -> CommandResult:
     """Run a command on this thread until it exits, times out or is cancelled."""
     this_run = current_run()
@@ -113,6 +117,8 @@ def run(command: Command) -> CommandResult:
         kind, how = CommandTimeoutError, f"timed out after {to_text(command.timeout)} and {how}"
     elif family.was_interrupted:
         how = f"was cancelled and {how}"
+    elif was_terminated(code):
+        kind = CommandTerminatedError
     cause = "\n".join(stderr.last_words() + stdout.last_words())
     raise kind(f"{command.label} {how}{cause and ': '}{cause}", code, stderr.text())
 
@@ -135,7 +141,7 @@ def _start(command: Command, run_variables: dict[str, str]) -> "subprocess.Popen
             cwd=cwd,
             env=env,
             stdin=subprocess.PIPE if command.input else subprocess.DEVNULL,
-            stdout=subprocess.PIPE if output.is_wanted() else None,
+            stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             start_new_session=True,
             creationflags=system.CREATION_FLAGS,
@@ -154,6 +160,7 @@ def _variables_of(run: Run) -> dict[str, str]:
         "ONTICK_RUN_ID": run.id,
         "ONTICK_ATTEMPT": str(run.attempt),
         "ONTICK_SCHEDULED_AT": run.scheduled_at.isoformat(),
+        "ONTICK_SCHEDULED_DATE": run.scheduled_at.date().isoformat(),
         "ONTICK_PREVIOUS_SCHEDULED_AT": previous.isoformat() if previous else "",
     }
 

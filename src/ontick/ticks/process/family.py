@@ -107,6 +107,11 @@ def _groups_in_session(session: int) -> set[int]:
     return groups
 
 
+def was_terminated(code: int | None) -> bool:
+    """Whether a process ended of SIGHUP, SIGINT or SIGTERM. A shell reports one as 128 plus its number."""
+    return code in (-1, -2, -15, 128 + 1, 128 + 2, 128 + 15)
+
+
 def describe_exit(code: int | None) -> str:
     """How a process ended, as the rest of a sentence about it."""
     if code is None:

@@ -4,13 +4,14 @@ import codecs
 import os
 import select
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from io import FileIO
 from typing import TypeAlias
 
-from ontick.run import output_writer
+from ontick.masking import mask
+from ontick.run import current_control, output_writer
 
 Sink: TypeAlias = Callable[[str, str], object]
 Receiver: TypeAlias = Callable[[bytes], None]  # is given each chunk of a stream, and then empty bytes
@@ -25,8 +26,8 @@ def output_to(sink: Sink) -> Iterator[None]:
     """Make the commands run in this block call `sink("stdout" or "stderr", line)` for each line they print.
 
     Args:
-        sink: Takes the place of this process's stdout and stderr. A line comes without its ending, and in
-            pieces if it is longer than `LONGEST_LINE` characters.
+        sink: Takes the place of this process's stdout and stderr. A line comes masked and without its
+            ending, and in pieces if it is longer than `LONGEST_LINE` characters.
     """
     token = SINK.set(sink)
     try:
@@ -62,15 +63,45 @@ class Lines:
         return line[last:]
 
 
-def is_wanted() -> bool:
-    """Whether the current run or a sink takes output. If not, a child can write straight to our streams."""
-    return SINK.get() is not None or output_writer() is not None
+class _Masking:
+    """Passes a stream on with its secrets masked, and every other byte as it was.
+
+    A secret can arrive in two chunks, so the last line is held back until it ends.
+    """
+
+    def __init__(self, forward: Receiver) -> None:
+        self._forward = forward
+        self._secrets = current_secrets()
+        self._held = b""
+
+    def __call__(self, data: bytes) -> None:
+        unsent = self._held + data
+        end = len(unsent)
+        if data:
+            end = max(unsent.rfind(b"\n"), unsent.rfind(b"\r")) + 1
+        ready, self._held = self._masked(unsent[:end]), unsent[end:]
+        if len(self._held) > 2 * LONGEST_LINE:
+            # Its end may be the start of a secret, so that stays, to be masked again with what follows.
+            masked = self._masked(self._held)
+            ready, self._held = ready + masked[:-LONGEST_LINE], masked[-LONGEST_LINE:]
+        if ready:
+            self._forward(ready)
+        if not data:
+            self._forward(b"")
+
+    def _masked(self, data: bytes) -> bytes:
+        return mask(data.decode(errors="surrogateescape"), self._secrets).encode(errors="surrogateescape")
+
+
+def current_secrets() -> Collection[str]:
+    """The values under the secret-named keys of the current run's payload and `meta`."""
+    return getattr(current_control(), "secrets", ())
 
 
 def receiver(stream: str, give_up: Callable[[], bool]) -> Receiver:
     """What takes a child's "stdout" or "stderr". If nobody reads ours, it waits only until `give_up()`."""
     sink, keep = SINK.get(), output_writer()
-    pass_on = _to_own_stream(stream, give_up) if sink is None else Lines(stream, sink)
+    pass_on = _Masking(_to_own_stream(stream, give_up) if sink is None else Lines(stream, sink))
     if keep is None:
         return pass_on
     decode = codecs.getincrementaldecoder("utf-8")("replace").decode

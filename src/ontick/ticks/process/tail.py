@@ -3,7 +3,7 @@
 import re
 
 from ontick.masking import mask
-from ontick.ticks.process.output import Receiver
+from ontick.ticks.process.output import Receiver, current_secrets
 
 TAIL_CHARACTERS = 2048
 _KEPT_BYTES = 8 * TAIL_CHARACTERS  # more than is shown, so that a secret is masked before it is cut in two
@@ -24,7 +24,9 @@ class Tail:
 
     def text(self) -> str:
         """The end of the stream, masked."""
-        return mask(self._kept.decode(errors="replace"))[-TAIL_CHARACTERS:].strip() if self._kept else ""
+        if not self._kept:
+            return ""
+        return mask(self._kept.decode(errors="replace"), current_secrets())[-TAIL_CHARACTERS:].strip()
 
     def last_words(self) -> list[str]:
         """The last few lines, leaving out warnings and the indented lines that continue them."""

@@ -12,7 +12,7 @@ from ontick.ticks.base import Tick
 from ontick.ticks.sql.databases import runner_for, unwrap
 from ontick.ticks.sql.identity import identify
 from ontick.ticks.sql.result import SqlResult
-from ontick.ticks.sql.script import POSTGRES_TEXT, Params, blank
+from ontick.ticks.sql.script import POSTGRES_TEXT, Params, blank, names_parameter
 from ontick.ticks.sql.session import Script
 
 _KEYS = ("sql", "database", "params")
@@ -26,8 +26,8 @@ class SqlCommand(Tick):
     A script commits whole or not at all, unless it manages its own transactions.
 
     Args:
-        sql: One statement or several. It can name the parameters `scheduled_at` and `previous_scheduled_at`,
-            which each run supplies.
+        sql: One statement or several. It can name the parameters `scheduled_at`, `previous_scheduled_at`
+            and `scheduled_date`, which each run supplies.
         database: A URL, in which `${NAME}` is read from the environment at each tick; a DuckDB or psycopg
             connection; a psycopg pool; a SQLAlchemy engine; or a function that opens a connection.
         params: Values for the placeholders, in the driver's style: a list, or a mapping for named ones.
@@ -102,6 +102,14 @@ class SqlCommand(Tick):
     def resource(self) -> str:
         """Which database this runs on, without any credentials. Its ticks share one limit."""
         return self._identify()
+
+    @property
+    def uses_window(self) -> bool:
+        """Whether the SQL takes `previous_scheduled_at` from its run."""
+        params = self._script.params
+        if isinstance(params, Mapping) and "previous_scheduled_at" in params:
+            return False
+        return names_parameter(self.sql, "previous_scheduled_at")
 
     def __call__(self) -> SqlResult:
         """Run the SQL now. A failure is the driver's own error, without the parameters' values."""

@@ -41,7 +41,7 @@ class DuckDbSession(Session):
         text=POSTGRES_TEXT,
         placeholder=r"\?(?![0-9])|(?<![\w$])(?:[?$](?P<number>[0-9]{1,5})|\$(?P<name>\w+))",
         alone=r"(?:(?:FORCE )?CHECKPOINT|CALL (?:FORCE_)?CHECKPOINT|DETACH)\b",
-        time_cast="::TIMESTAMPTZ",
+        casts_times=True,
     )
 
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:

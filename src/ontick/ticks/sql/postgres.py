@@ -24,7 +24,7 @@ class PostgresSession(Session):
         r"|(?:CREATE|DROP) (?:UNIQUE )?INDEX CONCURRENTLY|ALTER TABLE .* DETACH PARTITION .* CONCURRENTLY"
         r"|REINDEX ?(?:\([^)]*\) ?)?(?:SCHEMA|DATABASE|SYSTEM)|REINDEX\b.*\bCONCURRENTLY"
         r"|ALTER DATABASE \S+ SET TABLESPACE|CLUSTER(?: VERBOSE)?$)\b",
-        time_cast="::timestamptz",
+        casts_times=True,
         needs_client=r"COPY\b.*\b(?:FROM|TO) STD(?:IN|OUT)\b",
         opens_block=r"CREATE (?:OR REPLACE )?(?:FUNCTION|PROCEDURE)\b.*\bBEGIN ATOMIC\b(?! END$)",
     )

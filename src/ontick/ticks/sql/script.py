@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
 from ontick.errors import CronError
 
 Params: TypeAlias = Sequence[Any] | Mapping[str, Any]
 
-RUN_TIMES = ("scheduled_at", "previous_scheduled_at")
-"""Attributes of the current run, which SQL can name as parameters without their being in `params`."""
+RUN_TIMES = {"scheduled_at": "timestamptz", "previous_scheduled_at": "timestamptz", "scheduled_date": "date"}
+"""The parameters that each run fills in without their being in `params`, and the type of each."""
 
 _ONLY_ROWS = {"SELECT", "WITH", "FROM", "VALUES", "INSERT", "UPDATE", "DELETE", "MERGE"}
 _BEGINS = re.compile(r"BEGIN\b|START TRANSACTION\b")
@@ -38,8 +38,8 @@ class Dialect(NamedTuple):
     """The start of a statement whose body holds statements of its own, up to an END."""
     needs_client: str = "(?!)"
     """The start of a statement that would wait for the client to send or take data."""
-    time_cast: str = ""
-    """What to write after the placeholder of one of the `RUN_TIMES`, so that even a NULL has a type."""
+    casts_times: bool = False
+    """Whether each of the `RUN_TIMES` is cast to its type, so that even a NULL has one."""
 
 
 class Statement(NamedTuple):
@@ -143,6 +143,15 @@ def blank(sql: str, text: str) -> str:
     return "".join([*pieces, sql[position:]])
 
 
+def names_parameter(sql: str, name: str) -> bool:
+    """Whether SQL has a placeholder with this name, as any of the engines writes one."""
+    if name not in sql:
+        return False
+    with suppress(CronError):  # only SQLite can read it, and there comments do not nest
+        sql = blank(sql, POSTGRES_TEXT)
+    return bool(re.search(rf"(?:%\(|[$:@]){name}\b", sql))
+
+
 def unquoted(string: str) -> str:
     """What a PostgreSQL string holds, such as the body of a DO."""
     if tag := re.match(r"\$\w*\$", string):
@@ -189,11 +198,20 @@ def _bind(statements: list[Statement], params: Params | None, dialect: Dialect) 
         else:
             share = params[used : used + len(places)]
             used += len(places)
-        ends = [0, *[place.end() for place in places if place["name"] in run_times], None]
-        text, code = (
-            dialect.time_cast.join([whole[start:end] for start, end in pairwise(ends)])
-            for whole in (statement.text, statement.code)
-        )
-        yield statement._replace(text=text, code=code, params=share or None, run_times=run_times)
+        bound = statement._replace(params=share or None, run_times=run_times)
+        if dialect.casts_times:
+            bound = _with_casts(bound, places)
+        yield bound
     if not isinstance(params, Mapping) and used != len(params):
         raise CronError(f"the SQL has placeholders for {used} values, but params has {len(params)}")
+
+
+def _with_casts(statement: Statement, places: list[re.Match[str]]) -> Statement:
+    """The statement with a cast after each placeholder of one of its `run_times`."""
+    text, code = statement.text, statement.code
+    for place in reversed(places):
+        if place["name"] in statement.run_times:
+            cast, end = f"::{RUN_TIMES[place['name']]}", place.end()
+            text = text[:end] + cast + text[end:]
+            code = code[:end] + cast + code[end:]
+    return statement._replace(text=text, code=code)

@@ -117,8 +117,11 @@ class Session(ABC):
             )
         params = dict(statement.params or {})
         for name in statement.run_times:
-            moment = getattr(run, name)
-            params[name] = moment and self.as_parameter(moment)
+            if name == "scheduled_date":
+                params[name] = run.scheduled_at.date().isoformat()
+            else:
+                moment = getattr(run, name)
+                params[name] = moment and self.as_parameter(moment)
         return statement._replace(params=params)
 
     def _cancel(self) -> None:
@@ -139,8 +142,9 @@ def _texts_in(value: object) -> list[str]:
         return [text for item in value for text in _texts_in(item)]
     if value is None or isinstance(value, bool):
         return []
-    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-    return [text, text.replace("'", "''")]
+    if isinstance(value, bytes):
+        return [value.decode(errors="replace")]
+    return [str(value)]
 
 
 def wait_out(is_busy: Callable[[Exception], object], attempt: Callable[[], T]) -> T:
