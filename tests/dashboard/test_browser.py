@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import sqlite3
 import subprocess
 import sys
@@ -11,20 +10,9 @@ from contextlib import closing
 import pytest
 
 from tests.cli.support import EXAMPLES
-from tests.dashboard.support import need_dashboard
+from tests.dashboard.support import SAME_ORIGIN, need_dashboard
 
-playwright = pytest.importorskip("playwright.sync_api")
-expect = playwright.expect
-expect.set_options(timeout=30_000)
-
-OFFLINE = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
+expect = pytest.importorskip("playwright.sync_api").expect
 
 
 @pytest.fixture(scope="module")
@@ -45,14 +33,6 @@ def addresses(database):
             process.kill()
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("Chromium is not on PATH; on Debian: apt-get install chromium")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium, args=OFFLINE)
-
-
 @pytest.fixture
 def page(browser, addresses, request):
     """The overview. The test fails if a script fails, the policy blocks something, or a request leaves."""
@@ -61,7 +41,8 @@ def page(browser, addresses, request):
         page = context.new_page()
         page.on("pageerror", faults.append)
         page.on(
-            "console", lambda line: re.search("status of (422|503)", line.text) or faults.append(line.text)
+            "console",
+            lambda line: re.search("status of (400|422|503)", line.text) or faults.append(line.text),
         )
         page.on("request", lambda sent: sent.url.startswith(address) or faults.append(sent.url))
         page.clock.install()
@@ -138,10 +119,10 @@ def test_a_link_keeps_the_focus_when_a_row_above_it_goes(page):
     page.goto(f"{base}jobs?q=filler&state=active")
     first, second = page.locator("tbody td.name a").all_inner_texts()[:2]
     page.get_by_role("link", name=second, exact=True).focus()
-    page.request.post(f"{base}pause", form={"name": first}, headers={"Sec-Fetch-Site": "same-origin"})
+    page.request.post(f"{base}pause", form={"name": first}, headers=SAME_ORIGIN)
     expect(page.get_by_role("link", name=first, exact=True)).to_have_count(0)
     assert page.evaluate("document.activeElement.textContent") == second
-    page.request.post(f"{base}resume", form={"name": first}, headers={"Sec-Fetch-Site": "same-origin"})
+    page.request.post(f"{base}resume", form={"name": first}, headers=SAME_ORIGIN)
 
 
 def test_a_refresh_keeps_scroll_focus_and_typed_text(page):
@@ -155,7 +136,7 @@ def test_a_refresh_keeps_scroll_focus_and_typed_text(page):
     page.request.post(
         page.url.partition("jobs?")[0] + "pause",
         form={"name": name},
-        headers={"Sec-Fetch-Site": "same-origin"},
+        headers=SAME_ORIGIN,
     )
     refreshed(page, page.locator("tbody"), "Paused")
     expect(search).to_be_focused()
@@ -166,14 +147,14 @@ def test_a_page_stays_and_says_so_while_the_database_is_away(page, database):
     with closing(sqlite3.connect(database, timeout=30, isolation_level=None)) as connection:
         connection.execute("ALTER TABLE ontick_runs RENAME TO away")
         try:
-            refreshed(page, page.get_by_role("alert"), "The database is away")
+            refreshed(page, page.locator("#stale"), "The database is away")
             expect(page.locator("#timeline")).to_be_visible()
             page.reload()
             expect(page.locator("h1")).to_have_text("The database is away")
         finally:
             connection.execute("ALTER TABLE away RENAME TO ontick_runs")
     refreshed(page, page.locator("h2"), "Timeline")
-    expect(page.get_by_role("alert")).to_be_hidden()
+    expect(page.locator("#stale")).to_be_hidden()
 
 
 def test_it_is_used_by_keyboard(page):
@@ -194,3 +175,94 @@ def test_no_page_is_wider_than_a_phone(page):
         page.goto(f"{root}{path}?name={name}")
         widths = "[document.documentElement, ...document.querySelectorAll('.card')]"
         assert page.evaluate(f"{widths}.every(each => each.scrollWidth <= each.clientWidth)"), path
+
+
+def test_on_a_phone_a_forms_preview_and_error_are_in_view(page):
+    page.set_viewport_size({"width": 360, "height": 640})
+    page.goto(f"{page.url}new")
+    page.get_by_label("Name").fill("chatty/../one")
+    page.get_by_label("Schedule").fill("5 4 * * *")
+    expect(page.locator("#preview h2", has_text="At 04:05")).to_be_in_viewport()
+    press(page, "Create job")
+    expect(page.get_by_label("Name")).to_be_focused()
+    expect(page.get_by_text("there is already a job")).to_be_in_viewport()
+
+
+def test_nothing_typed_is_lost_while_the_database_is_away(page, database):
+    page.goto(f"{page.url}new")
+    page.get_by_label("Name").fill("typed")
+    page.get_by_label("Payload").fill('{"tenant": "acme"}')
+    with closing(sqlite3.connect(database, timeout=30, isolation_level=None)) as connection:
+        connection.execute("ALTER TABLE ontick_jobs RENAME TO away")
+        try:
+            press(page, "Create job")
+            expect(page.locator("#refusal")).to_contain_text("The database is away")
+        finally:
+            connection.execute("ALTER TABLE away RENAME TO ontick_jobs")
+    press(page, "Create job")
+    expect(page.locator("#about")).to_contain_text('{"tenant": "acme"}')
+    press(page, "Delete…", "link")
+    press(page, "Delete job")
+    expect(page.get_by_role("status")).to_have_text("Deleted.")
+
+
+def test_a_backfill_cannot_be_run_until_its_fields_are_previewed(page):
+    page.goto(f"{page.url}backfill?name=chatty/../one&start=2015-01-01T00:00&end=2025-01-01T00:00")
+    held = []
+    page.route(re.compile(r"backfill\?"), lambda route: held.append(route))
+    page.get_by_label("From").fill("2023-01-01T00:00")
+    expect(page.get_by_role("button", name="Run 3 ticks")).to_be_disabled()
+    while not held:
+        page.wait_for_timeout(50)
+    held[0].continue_()
+    expect(page.get_by_role("button", name="Run 1 tick")).to_be_enabled()
+    page.unroute_all()
+    page.get_by_label("From").fill("")
+    expect(page.locator("#end-help")).to_contain_text("give both dates")
+    expect(page.locator("#preview button")).to_have_count(0)
+
+
+def test_back_returns_to_the_earlier_search(page):
+    press(page, "Jobs", "link")
+    search = page.get_by_label("Search by name")
+    for text, count in (("chatty ", 1), ("filler", 28)):
+        search.fill(text)
+        search.press("Enter")
+        expect(page.locator("tbody tr")).to_have_count(count)
+    page.go_back()
+    expect(page.locator("tbody tr")).to_have_count(1)
+    expect(search).to_have_value(re.compile("^chatty ?$"))
+    expect(page).to_have_url(re.compile(r"q=chatty"))
+
+
+def test_refreshes_go_on_after_an_answer_that_was_slow(page):
+    held = []
+    page.route(page.url, lambda route: held.append(route), times=1)
+    while not held:
+        page.clock.fast_forward(2000)
+        page.wait_for_timeout(50)
+    page.clock.fast_forward(8000)
+    expect(page.locator("#live")).to_have_text("Stale")
+    held[0].continue_()
+    expect(page.locator("#live")).to_have_text("Live")
+    with page.expect_request(page.url, timeout=5000):
+        page.clock.fast_forward(10_000)
+
+
+def test_a_notice_goes_with_its_state_and_selected_output_stays(page):
+    press(page, "chatty/../one", "link")
+    press(page, "Run now")
+    output = page.get_by_label("Output")
+    refreshed(page, output, "line 1 of")
+    output.evaluate("pre => getSelection().setBaseAndExtent(pre.firstChild, 0, pre.firstChild, 8)")
+    refreshed(page, output, f"line {output.inner_text().count('line') + 1} of")
+    assert page.evaluate("getSelection().toString()") == "INFO app"
+    press(page, "Cancel run")
+    refreshed(page, page.locator("h1"), "Cancelled")
+    page.locator("h1 a").click()
+    press(page, "Pause")
+    expect(page.get_by_role("status")).to_contain_text("Paused")
+    address = page.url.partition("job?")[0]
+    page.request.post(f"{address}resume", form={"name": "chatty/../one"}, headers=SAME_ORIGIN)
+    refreshed(page, page.locator("h1"), "Active")
+    expect(page.get_by_role("status")).to_have_count(0)

@@ -64,7 +64,12 @@ def test_a_job_is_made_for_a_known_task(scheduler, web, report):
         ("payload", "[" * 5000, "not JSON"),
         ("payload", "[1]", "must be an object"),
         ("payload", '{"too": 1}', "does not fit"),
-        ("payload", '{"to": "***"}', "type the whole value"),
+        ("name", " \N{NO-BREAK SPACE} ", "1 to 500"),
+        ("name", "job ", "already a job"),
+        ("name", "a\tb", "printable"),
+        ("schedule", "Mon *-*-1..7 09:30", "Days set to “both”"),
+        ("payload", '{"to": "a", "api_key": "***"}', "type the whole value"),
+        ("payload", '{"to": "postgresql://app:***@db/app"}', "type the whole value"),
     ],
     ids=lambda text: text[:12],
 )
@@ -113,11 +118,46 @@ def test_a_masked_value_is_never_saved(scheduler, web, report):
     for change in ({"to": "postgresql://app:***@other/app"}, {"more": shown["more"][1:]}, {"to": "***"}):
         assert "type the whole value" in errors(edit(web, payload=json.dumps(shown | change)))["payload"]
     assert scheduler.get("job").config.payload == SECRETS
-    edit(web, payload=json.dumps(shown | {"api_key": "new", "more": ["plain", "password=***"]}))
-    assert scheduler.get("job").config.payload == SECRETS | {
-        "api_key": "new",
-        "more": ["plain", "password=xyz"],
-    }
+    edit(web, payload=json.dumps(shown | {"api_key": "new"}))
+    assert scheduler.get("job").config.payload == SECRETS | {"api_key": "new"}
+
+
+A, B = {"host": "a", "password": "of-a"}, {"host": "b", "password": "of-b"}
+SHOWN_A, SHOWN_B = A | {"password": "***"}, B | {"password": "***"}
+
+
+@in_memory
+@pytest.mark.parametrize(
+    ("saved", "typed", "expected"),
+    [
+        ([A, B], [SHOWN_B, SHOWN_A], [B, A]),
+        ([A, B], [SHOWN_B], [B]),
+        ([A, B], [{"host": "c", "password": "new"}, SHOWN_A], [{"host": "c", "password": "new"}, A]),
+        ([A, B], [SHOWN_A | {"host": "c"}, SHOWN_B], None),
+        ([A, A | {"password": "other"}], [SHOWN_A], None),
+        ({"first": A, "second": B}, {"first": SHOWN_B, "second": SHOWN_A}, None),
+        (A, SHOWN_B, None),
+        ([A], [SHOWN_A, "*** as typed ***"], [A, "*** as typed ***"]),
+    ],
+)
+def test_a_secret_stays_with_what_is_around_it(scheduler, web, report, saved, typed, expected):
+    scheduler.register(JobConfig(NEVER, name="job", task="report", payload={"to": saved}))
+    page = edit(web, payload=json.dumps({"to": typed}))
+    assert page.status_code == (200 if expected else 422)
+    assert scheduler.get("job").config.payload == {"to": expected or saved}
+
+
+@in_memory
+def test_stars_can_be_typed_and_a_new_name_is_trimmed(scheduler, web, report):
+    web.post("/new", data=NEW | {"name": " daily ", "payload": '{"to": "***"}', "days": "both"})
+    config = scheduler.get("daily").config
+    assert (config.payload, config.days) == ({"to": "***"}, "both")
+
+
+def test_the_forms_say_what_a_restart_undoes(place, web, report):
+    saying = "the next start undoes this change" if place.url else "lost when its process ends"
+    assert saying in words(web.get("/edit?name=job"))
+    assert "will be back at the next start" in words(web.get("/delete?name=job"))
 
 
 def test_an_edit_does_not_undo_someone_elses(scheduler, web, report):

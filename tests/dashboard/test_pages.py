@@ -8,7 +8,7 @@ import pytest
 from ontick import JobConfig, Scheduler, current_run
 from ontick.testing import VirtualClock
 from tests.contract.support import EVERY_10S, NEVER, at, fail, ignore, in_memory, nothing, story
-from tests.dashboard.support import client_of, values, words
+from tests.dashboard.support import client_of, form_of, values, words
 
 
 def marks(page, tone):
@@ -53,7 +53,7 @@ def test_the_timeline_draws_runs_where_and_as_long_as_they_were(scheduler, web, 
 
 
 @in_memory
-@pytest.mark.parametrize(("span", "past", "coming"), [("hour", 67, 93), ("day", 79, 80), ("week", 80, 80)])
+@pytest.mark.parametrize(("span", "past", "coming"), [("hour", 67, 93), ("day", 79, 81), ("week", 80, 80)])
 def test_a_per_second_job_is_a_band_that_ends_with_the_job(scheduler, web, clock, span, past, coming):
     scheduler.add("* * * * * *", nothing, name="often", end_at=at(minutes=20))
     clock.advance("10m")
@@ -135,6 +135,63 @@ def test_a_backfill_is_previewed_and_then_run(scheduler, web, clock):
     assert story(scheduler) == [(-3 * 86400, "succeeded"), (-2 * 86400, "succeeded")]
     assert "No ticks to run" in words(web.get("/backfill", params=fields))
     assert "2 ticks to run" in words(web.get("/backfill", params=fields | {"rerun": "1"}))
+
+
+@in_memory
+def test_a_backfill_runs_what_was_previewed_and_an_emptied_field_is_an_error(scheduler, web, clock):
+    scheduler.add("0 * * * *", nothing, name="job")
+    fields = {"name": "job", "start": "2029-12-31T22:30", "end": "2031-01-01T00:00"}
+    emptied = words(web.get("/backfill", params=fields | {"start": ""}))
+    assert ("give both dates" in emptied, "No ticks to run" in emptied) == (True, True)
+    scheduler.pause("job")
+    clock.advance("1m")
+    previewed = form_of(web.get("/backfill", params=fields))
+    clock.advance("2h")
+    assert "Queued 2 runs" in words(web.post("/backfill", data=previewed))
+
+
+@in_memory
+def test_the_time_before_the_oldest_kept_run_does_not_look_like_an_outage(scheduler, web, clock):
+    scheduler.add("* * * * *", nothing, name="job")
+    clock.advance("34h")
+    assert "no older runs are kept" in words(web.get("/?span=day"))
+    assert "older runs" not in words(web.get("/?span=hour"))
+    scheduler.pause("job")
+    clock.advance("2h")
+    scheduler.resume("job")
+    clock.advance("10m")
+    assert "older runs" not in words(web.get("/?span=hour"))
+
+
+def test_no_live_scheduler_is_said_first_and_no_tick_is_drawn(scheduler, web, clock):
+    scheduler.add("*/5 * * * *", fail, name="broken", error_handler=ignore)
+    clock.advance("5m")
+    scheduler.stop()
+    assert values(web.get("/"), r"<h1>.*?</svg>(.*?)</h1>") == ["No scheduler is running"]
+    assert marks(web.get("/"), "coming") == []
+    for path in ("/jobs", "/job?name=broken", "/runs", "/tasks", "/problems"):
+        assert "No scheduler is running" in words(web.get(path))
+
+
+@in_memory
+def test_the_newest_problems_are_in_view(scheduler, web, clock):
+    for minute in range(1, 7):
+        scheduler.add(f"{minute} * * * *", fail, name=f"job-{minute}", error_handler=ignore)
+    clock.advance("7m")
+    assert values(web.get("/"), r'href="go\?name=job-(\d)"') == ["6", "5", "4", "3", "2"]
+
+
+@in_memory
+def test_colour_codes_are_dropped_and_cut_output_says_so(scheduler, web, clock):
+    @scheduler.task(error_handler=ignore)
+    def loud():
+        logging.getLogger("app").warning("x " * 20_000)
+        raise ValueError("\x1b[31mred\x1b[0m")
+
+    run = scheduler.enqueue(loud)
+    clock.advance("1s")
+    assert "ValueError: red" in words(web.get("/runs"))
+    assert "Its start was cut off" in words(web.get("/run", params={"id": f" {run.id} "}))
 
 
 def test_a_run_shows_each_attempt(scheduler, web, clock):

@@ -18,7 +18,6 @@ from ontick.scheduler import Scheduler
 
 log = logging.getLogger("ontick.dashboard")
 
-_LARGEST_FORM = 4_000_000
 _VERDICT = "ontick.verdict"
 
 
@@ -37,7 +36,7 @@ def create_app(scheduler: Scheduler, *, authorize: Authorize, read_only: bool = 
     if not isinstance(scheduler, Scheduler):
         raise CronError(f"the dashboard needs a Scheduler, not {type(scheduler).__name__}")
     gate = Middleware(Gate, _checked(authorize), flag(read_only, "read_only"))
-    return Starlette(routes=routes(scheduler, read_only), middleware=[gate], max_body_size=_LARGEST_FORM)
+    return Starlette(routes=routes(scheduler, read_only), middleware=[gate])
 
 
 def create_wsgi_app(

@@ -7,7 +7,7 @@ from typing import TypeAlias
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse
+from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 Verdict: TypeAlias = bool | str | None
@@ -40,30 +40,38 @@ class Gate:
                     headers.setdefault(name, value)
             await send(message)
 
-        answer = self._app
-        if scope["type"] == "http" and (refusal := await self._refusal(Request(scope))):
-            answer = PlainTextResponse(refusal, 403)
-        await answer(scope, receive, send_with_headers)
+        refusal = None
+        if scope["type"] == "http":
+            refusal = await self._refusal(Request(scope))
+        await (refusal or self._app)(scope, receive, send_with_headers)
 
-    async def _refusal(self, request: Request) -> str | None:
+    async def _refusal(self, request: Request) -> Response | None:
         verdict = await run_in_threadpool(self._authorize, request)
         if inspect.isawaitable(verdict):
             verdict = await verdict
         if not isinstance(verdict, Verdict):  # an anonymous user or a redirect would count as true
             raise TypeError(f"authorize must return a bool, a name or None, not {type(verdict).__name__}")
         if not verdict:
-            return "You are not signed in, or not allowed to see this dashboard."
+            return refuse("You are not signed in, or not allowed to see this dashboard.")
         request.scope[USER] = verdict if isinstance(verdict, str) else None
         if request.method in ("GET", "HEAD"):
             return None
         if self._read_only:
-            return "This dashboard is read-only."
-        return None if _is_same_origin(request) else "A change must come from the dashboard's own pages."
+            return refuse("This dashboard is read-only.")
+        if not _is_same_origin(request):
+            return refuse("A change must come from the dashboard's own pages.")
+        return None
+
+
+def refuse(reason: str, status: int = 403) -> Response:
+    """The header tells the pages' script that these are the dashboard's words, and not a proxy's."""
+    return PlainTextResponse(reason, status, {"Ontick-Refusal": "1"})
 
 
 def _is_same_origin(request: Request) -> bool:
     """Browsers send Sec-Fetch-Site only over HTTPS and to localhost, and Origin with every POST."""
-    if site := request.headers.get("sec-fetch-site"):
+    site = request.headers.get("sec-fetch-site")
+    if site:
         return site == "same-origin"
     origin = request.headers.get("origin", "")
     return bool(origin) and origin.partition("://")[2] == request.headers.get("host")

@@ -2,19 +2,23 @@
 
 import json
 import re
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeAlias
 
 from click import unstyle
 
-from ontick.errors import CronError
+from ontick.errors import CronError, summarise
 from ontick.masking import MASK, mask
 
 _SECRET_KEY = re.compile(
     r"(password|passwd|passphrase|secret|token|credentials?|authorization|(api|access|private|secret).?key)$",
     re.IGNORECASE,
 )
-_ABSENT = object()
+_STAND_IN = "stand-in"
+
+# One argument of a payload, or one item of a list under its argument's name: {"hosts": [item]}.
+Part: TypeAlias = dict[str, Any]
 
 
 def text(written: str) -> str:
@@ -22,53 +26,101 @@ def text(written: str) -> str:
     return mask(unstyle(written))
 
 
+def error(raised: BaseException) -> str:
+    return text(summarise(raised))
+
+
 def shown(value: Any, indent: int | None = 2) -> str:
     """A payload or a result as JSON. In memory a result can be any object, so this calls users' code."""
     with suppress(Exception):
-        if to_record := getattr(type(value), "to_record", None):
+        to_record = getattr(type(value), "to_record", None)
+        if to_record:
             value = to_record(value)
         data = json.loads(json.dumps(value, default=repr))
-        return json.dumps(_hidden(data), indent=indent, ensure_ascii=False)
+        return json.dumps(masked_data(data), indent=indent, ensure_ascii=False)
     with suppress(Exception):
         return mask(repr(value))
     return f"<{type(value).__name__}>"
 
 
-def restored(edited: Any, saved: Any, key: str = "") -> Any:
-    """What was typed, with the saved value wherever its masked form was left as it was.
+def restored(edited: Mapping[str, Any], saved: Mapping[str, Any]) -> dict[str, Any]:
+    """The payload that was typed, with the saved secrets in place of their masks.
+
+    A secret belongs to what is around it, such as its host. So it is put back only into an argument that
+    was left as it was shown, or into such an item of an argument that is a list, wherever that item now is.
 
     Raises:
-        CronError: A mask is in a place where it stands for nothing that was saved.
+        CronError: A mask is left that may have been meant as a secret, and it is not known as which.
     """
-    if saved is not _ABSENT and json.dumps(edited) == json.dumps(_hidden(saved, key)):
-        return saved
-    if isinstance(edited, dict):
-        old = saved if isinstance(saved, dict) else {}
-        names = {mask(name): name for name in old}
-        if len(names) < len(old):
-            raise CronError("two of its keys differ only in a secret, so it cannot be edited here")
-        return {
-            names.get(name) or restored(name, _ABSENT): restored(
-                value, old.get(names.get(name), _ABSENT), name
+    if len(masked_data(dict(saved))) < len(saved):
+        raise CronError("two of its keys differ only in a secret, so it cannot be edited here")
+    arguments = _by_shown_form({name: value} for name, value in saved.items())
+    items = _by_shown_form({name: [item]} for name, value in saved.items() for item in _items(value))
+    payload: dict[str, Any] = {}
+    kept: list[Part] = []
+    typed_anew: list[Part] = []
+
+    def resolve(part: Part, originals: Mapping[str, Part]) -> Part:
+        original = originals.get(_canonical(part))
+        if original is None:
+            typed_anew.append(part)
+            return part
+        kept.append(original)
+        return original
+
+    for name, value in edited.items():
+        if _items(value) and name in saved and _canonical({name: value}) not in arguments:
+            payload[name] = [resolve({name: [item]}, items)[name][0] for item in value]
+        else:
+            payload |= resolve({name: value}, arguments)
+
+    loses_a_secret = _count_masks(kept) < _count_masks(dict(saved))
+    for part in typed_anew:
+        if MASK in json.dumps(part) and (loses_a_secret or _has_mask_for_secret(part)):
+            [name] = part
+            raise CronError(
+                f"{name!r:.80} has {MASK} in place of a secret, and is not as it was saved; "
+                "type the whole value, with its secret"
             )
-            for name, value in edited.items()
-        }
-    if isinstance(edited, list):
-        # Once items are added or removed, their places no longer tell which mask is which.
-        is_aligned = isinstance(saved, list) and len(saved) == len(edited)
-        return [restored(item, saved[at] if is_aligned else _ABSENT) for at, item in enumerate(edited)]
-    if isinstance(edited, str) and MASK in edited:
-        raise CronError(f"{edited!r:.80} has {MASK} where a secret was hidden; type the whole value")
-    return edited
+    return payload
 
 
-def _hidden(data: Any, key: str = "") -> Any:
+def _items(value: Any) -> list[Any]:
+    if isinstance(value, list):
+        return value
+    return []
+
+
+def _by_shown_form(parts: Iterable[Part]) -> dict[str, Part]:
+    """Parts that differ only in their secrets are left out, as there is no telling which one is meant."""
+    alike: dict[str, list[Part]] = {}
+    for part in parts:
+        alike.setdefault(_canonical(masked_data(part)), []).append(part)
+    return {form: found[0] for form, found in alike.items() if len(set(map(_canonical, found))) == 1}
+
+
+def _count_masks(data: Any) -> int:
+    return json.dumps(masked_data(data)).count(MASK)
+
+
+def _has_mask_for_secret(part: Part) -> bool:
+    """Whether any other text would be hidden where it has the mask, as when it was copied from a page."""
+    filled = json.loads(json.dumps(part).replace(MASK, _STAND_IN))
+    return json.dumps(masked_data(filled)).count(_STAND_IN) < json.dumps(filled).count(_STAND_IN)
+
+
+def _canonical(data: Any) -> str:
+    """As text, since in Python 1, 1.0 and True are equal."""
+    return json.dumps(data, sort_keys=True)
+
+
+def masked_data(data: Any, key: str = "") -> Any:
     if _SECRET_KEY.search(key) and data not in (None, "") and not isinstance(data, bool):
         return MASK
     if isinstance(data, dict):
-        return {mask(name): _hidden(value, name) for name, value in data.items()}
+        return {mask(name): masked_data(value, name) for name, value in data.items()}
     if isinstance(data, list):
-        return [_hidden(item) for item in data]
+        return [masked_data(item) for item in data]
     if isinstance(data, str):
         return mask(data)
     return data if mask(str(data)) == str(data) else MASK

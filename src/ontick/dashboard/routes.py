@@ -10,14 +10,15 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from ontick.dashboard.gate import USER
-from ontick.dashboard.views import editing, jobs, overview, runs
+from ontick.dashboard.gate import USER, refuse
+from ontick.dashboard.views import backfill, editing, jobs, overview, runs
 from ontick.dashboard.visit import Visit
 from ontick.errors import CronError, UnknownJobError, UnknownRunError
-from ontick.masking import mask
 from ontick.scheduler import Scheduler
 
 View: TypeAlias = Callable[[Visit], Response]
+
+_LARGEST_FORM = 4_000_000
 
 # A name or an id goes in the query, where a slash or a dot in it means nothing to a proxy.
 _PAGES: dict[str, View] = {
@@ -35,14 +36,14 @@ _FORMS: dict[str, View] = {
     "new": editing.new_form,
     "edit": editing.edit_form,
     "delete": editing.delete_form,
-    "backfill": jobs.backfill_form,
+    "backfill": backfill.backfill_form,
     "rerun-many": runs.rerun_many_form,
 }
 _CHANGES: dict[str, View] = {
     "new": editing.create,
     "edit": editing.edit,
     "delete": editing.delete,
-    "backfill": jobs.backfill,
+    "backfill": backfill.backfill,
     "pause": jobs.pause,
     "resume": jobs.resume,
     "trigger": jobs.trigger,
@@ -53,35 +54,55 @@ _CHANGES: dict[str, View] = {
 
 
 def routes(scheduler: Scheduler, read_only: bool) -> list[BaseRoute]:
-    def route(method: str, path: str, view: View) -> Route:
+    def page(path: str, view: View) -> Route:
         async def endpoint(request: Request) -> Response:
-            parameters = QueryParams(await request.body()) if method == "POST" else request.query_params
-            visit = Visit(scheduler, read_only, request.scope[USER], path, parameters)
-            return await run_in_threadpool(_answer, view, visit, is_change=method == "POST")
+            visit = Visit(scheduler, read_only, request.scope[USER], path, request.query_params)
+            return await run_in_threadpool(_answer, view, visit, is_change=False)
 
-        return Route(f"/{path}", endpoint, methods=[method])
+        return Route(f"/{path}", endpoint, methods=["GET"])
 
-    pages = _PAGES | (dict.fromkeys(_FORMS, _read_only) if read_only else _FORMS)
+    def change(path: str, view: View) -> Route:
+        async def endpoint(request: Request) -> Response:
+            body = bytearray()
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > _LARGEST_FORM:
+                    return refuse(f"A form can have at most {_LARGEST_FORM:,} bytes.", 413)
+            visit = Visit(scheduler, read_only, request.scope[USER], path, QueryParams(bytes(body)))
+            response = await run_in_threadpool(_answer, view, visit, is_change=True)
+            # To a script, the dashboard's redirect would look the same as one to a login page.
+            if "ontick-script" in request.headers and "location" in response.headers:
+                return Response(status_code=204, headers={"Ontick-Location": response.headers["location"]})
+            return response
+
+        return Route(f"/{path}", endpoint, methods=["POST"])
+
+    pages: dict[str, View] = dict.fromkeys(_CHANGES, _not_sent) | _PAGES | _FORMS
+    if read_only:
+        pages |= dict.fromkeys(_FORMS, _read_only)
     return [
-        *(route("GET", path, view) for path, view in pages.items()),
-        *(route("POST", path, view) for path, view in _CHANGES.items()),
+        *(page(path, view) for path, view in pages.items()),
+        *(change(path, view) for path, view in _CHANGES.items()),
         Mount("/static", StaticFiles(packages=[("ontick.dashboard", "static")])),
     ]
 
 
 def _read_only(visit: Visit) -> Response:
-    message = "Nothing can be changed from here."
-    return visit.page("error.html", 403, title="This dashboard is read-only", message=message, retries=False)
+    return visit.error_page(403, "This dashboard is read-only", "Nothing can be changed from here.")
+
+
+def _not_sent(visit: Visit) -> Response:
+    """A login page sends people here if their login had ended when they pressed a button."""
+    message = "You may have been signed out when you pressed the button. Go back, and press it again."
+    return visit.error_page(405, "Nothing was changed", message)
 
 
 def _answer(view: View, visit: Visit, *, is_change: bool) -> Response:
     try:
         return view(visit)
     except (UnknownJobError, UnknownRunError) as error:
-        status, title, message = 404, "Not found", str(error)
+        return visit.error_page(404, "Not found", str(error))
     except CronError as error:
-        status, title, message = 400, "That cannot be done", str(error)
+        return visit.error_page(400, "That cannot be done", str(error))
     except OSError as error:  # a `StoreError`, whose module needs the store's extra
-        status, title, message = 503, "The database is away", str(error)
-    retries = status == 503 and not is_change
-    return visit.page("error.html", status, title=title, message=mask(message), retries=retries)
+        return visit.error_page(503, "The database is away", str(error), retries=not is_change)

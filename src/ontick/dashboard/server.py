@@ -10,10 +10,11 @@ from threading import Thread
 
 import uvicorn
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ontick.dashboard.app import create_app
+from ontick.dashboard.gate import refuse
 from ontick.dashboard.visit import link
 from ontick.masking import remember
 from ontick.scheduler import Scheduler
@@ -39,7 +40,7 @@ class TokenLogin:
             return response
         if secrets.compare_digest(request.cookies.get(self._cookie, "").encode(), self._proof.encode()):
             return None
-        return PlainTextResponse("Open the link that ontick printed when it started, with its ?token=.", 403)
+        return refuse("Open the link that ontick printed when it started, with its ?token=.")
 
 
 class Server:

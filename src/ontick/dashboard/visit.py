@@ -1,9 +1,11 @@
 """One request, as a view sees it: its parameters coming in, and a page or a redirect going out."""
 
 import logging
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 from urllib.parse import urlencode
 
@@ -13,8 +15,10 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from ontick import clock
 from ontick.dashboard import masked, wording
-from ontick.errors import CronError, UnknownJobError, summarise
+from ontick.errors import CronError, UnknownJobError
 from ontick.job import CronJob
+from ontick.masking import mask
+from ontick.runtime.backend import ProcessInfo
 from ontick.scheduler import Scheduler
 from ontick.words import plural
 
@@ -26,7 +30,10 @@ Item = TypeVar("Item")
 def link(page: str, /, **parameters: object) -> str:
     """A relative address. All pages are in one directory, so it holds under any prefix and any proxy."""
     query = urlencode({key: value for key, value in parameters.items() if value not in (None, "")})
-    return f"{page or './'}?{query}" if query else page or "./"
+    page = page or "./"
+    if query:
+        return f"{page}?{query}"
+    return page
 
 
 def redirect(page: str, /, **parameters: object) -> Response:
@@ -49,7 +56,8 @@ _TEMPLATES.filters.update(
     moment=wording.moment,
     relative=wording.relative,
     status=wording.status,
-    error=summarise,
+    sentence=wording.sentence,
+    error=masked.error,
     masked_text=masked.text,
     masked_json=masked.shown,
 )
@@ -79,11 +87,16 @@ class Visit:
     def zone(self) -> tzinfo:
         return self.scheduler.time_zone
 
+    @cached_property
+    def processes(self) -> list[ProcessInfo]:
+        return self.scheduler.processes()
+
     def text(self, name: str, default: str = "") -> str:
-        value = self.parameters.get(name) or default
-        if not value.isprintable():
-            raise CronError(f"{name} must be printable text")
-        return value
+        return _checked(self.parameters.get(name) or default, name)
+
+    def typed(self, name: str) -> str:
+        """What someone typed or pasted, without the spaces at its ends."""
+        return _checked(self.parameters.get(name, "").strip(), name)
 
     def number(self, name: str, default: int) -> int:
         text = self.text(name, str(default))
@@ -93,7 +106,9 @@ class Visit:
 
     def job(self) -> CronJob:
         """The job that the parameter `name` names."""
-        if (job := self.scheduler.get(name := self.text("name"))) is None:
+        name = self.text("name")
+        job = self.scheduler.get(name)
+        if job is None:
             raise UnknownJobError(f"there is no job named {name!r}")
         return job
 
@@ -112,8 +127,12 @@ class Visit:
 
     def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
         notice = wording.notice(self.parameters.get("done", ""), self.parameters.get("count", ""))
-        text = _TEMPLATES.get_template(template).render(visit=self, now=self.now, notice=notice, **values)
-        return HTMLResponse(text.encode(errors="replace"), status)
+        return self._rendered(template, status, notice=notice, is_deserted=not self.processes, **values)
+
+    def error_page(self, status: int, title: str, message: str, *, retries: bool = False) -> Response:
+        """It reads nothing, as the database may be what is wrong. With `retries` it refreshes itself."""
+        values = {"title": title, "message": mask(message), "retries": retries}
+        return self._rendered("error.html", status, notice="", is_deserted=False, **values)
 
     def record(self, what: str) -> None:
         """Log a change."""
@@ -123,3 +142,13 @@ class Visit:
         """Log a change, and go on to a page."""
         self.record(what)
         return redirect(page, **parameters)
+
+    def _rendered(self, template: str, status: int, /, **values: Any) -> Response:
+        text = _TEMPLATES.get_template(template).render(visit=self, now=self.now, **values)
+        return HTMLResponse(text.encode(errors="replace"), status)
+
+
+def _checked(text: str, name: str) -> str:
+    if any(unicodedata.category(character) in ("Cc", "Cs") for character in text):
+        raise CronError(f"{name} must be printable text")
+    return text

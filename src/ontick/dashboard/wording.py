@@ -1,5 +1,6 @@
 """Times, counts and outcomes in the dashboard's words."""
 
+import re
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -38,13 +39,25 @@ _STATES = {
 _NOTICES = {
     "paused": "Paused. It owes no ticks for the time until it is resumed.",
     "resumed": "Resumed.",
-    "triggered": "Triggered. This is the new run.",
+    "triggered": "Triggered.",
     "saved": "Saved. Runs that are already in progress keep what they had.",
     "deleted": "Deleted.",
     "cancelled": "Asked to cancel. A tick that has begun may take a moment to end.",
     "rerun": "This is the new run.",
     "queued": "Queued {runs}.",
 }
+_ADVICE = [
+    (r"\bdays(?:=| to )'(both|either)'", r"Days set to “\1”"),
+    (r"\bset Days set to", "set Days to"),
+    (r"\btime_zone=", "Time zone set to "),
+    (r"\bas time_zone\b", "in Time zone"),
+    (r"\btime_zone\b", "Time zone"),
+    (r", or spread runs with the jitter option", ""),
+    (
+        r"which runs only under Scheduler\(allow_stored_commands=True\)",
+        "which this dashboard is not allowed to save; edit it in the one that `ontick dashboard` serves",
+    ),
+]
 _UNITS = [("d", 86400), ("h", 3600), ("m", 60), ("s", 1)]
 
 
@@ -52,6 +65,18 @@ def notice(done: str, count: str) -> str:
     """What to say after a change. The address only chooses the words, so a link cannot supply its own."""
     runs = plural(int(count), "run") if count.isdecimal() and len(count) < 8 else "the runs"
     return _NOTICES.get(done, "").format(runs=runs)
+
+
+def sentence(message: str) -> str:
+    """One of the library's messages, with a capital and a full stop."""
+    return f"{message[:1].upper()}{message[1:].removesuffix('.')}.".replace("?.", "?")
+
+
+def for_a_form(message: str) -> str:
+    """A message with its advice in terms of the form's fields, where the library's names a parameter."""
+    for pattern, replacement in _ADVICE:
+        message = re.sub(pattern, replacement, message)
+    return message
 
 
 def status(subject: Run | str) -> Status:
@@ -79,7 +104,11 @@ def until(start: datetime, end: datetime) -> str:
 def relative(moment: datetime, now: datetime) -> str:
     seconds = round(moment.timestamp() - now.timestamp())
     text = _in_units(abs(seconds) if abs(seconds) < 600 else abs(seconds) // 60 * 60)
-    return "now" if not seconds else f"in {text}" if seconds > 0 else f"{text} ago"
+    if seconds > 0:
+        return f"in {text}"
+    if seconds < 0:
+        return f"{text} ago"
+    return "now"
 
 
 def moment(when: datetime, now: datetime | None = None) -> str:
@@ -88,6 +117,14 @@ def moment(when: datetime, now: datetime | None = None) -> str:
     year = "" if today and today.year == when.year else " %Y"
     day = "" if today == when.date() else f"%a {when.day} %b{year}, "
     return when.strftime(f"{day}%H:%M:%S %Z")
+
+
+def stretch(start: datetime, end: datetime, now: datetime) -> str:
+    """From one time to another, in the zone of `now`. If they are on two days, both have their date."""
+    start, end = start.astimezone(now.tzinfo), end.astimezone(now.tzinfo)
+    if start.date() == end.date():
+        return f"{moment(start, now)} to {end:%H:%M:%S %Z}"
+    return f"{moment(start)} to {moment(end)}"
 
 
 def _in_units(seconds: int) -> str:

@@ -4,13 +4,14 @@ The form's fields are all that is ever read, so a request cannot name a command,
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cache
 from hashlib import sha256
 from itertools import islice
-from typing import Any
+from typing import Any, cast, get_args
 from zoneinfo import available_timezones
 
 from starlette.responses import Response
@@ -18,18 +19,20 @@ from starlette.responses import Response
 from ontick.checks import identifier, one_of
 from ontick.config.file_provider import FileProvider
 from ontick.config.job_config import JobConfig
-from ontick.dashboard import masked
+from ontick.config.providers import MemoryConfigProvider
+from ontick.dashboard import masked, wording
 from ontick.dashboard.visit import Visit
 from ontick.errors import CronError
 from ontick.job import CronJob
 from ontick.masking import mask
-from ontick.schedule import CronTime
+from ontick.schedule import CronTime, Days
 from ontick.schedule.clock_changes import clock_change
 from ontick.schedule.zones import resolve_zone
 from ontick.scheduler import Scheduler
 from ontick.summary import summary_of, zone_label
 
-_FIELDS = ("name", "task", "schedule", "zone", "payload", "version")
+_FIELDS = ("name", "task", "schedule", "zone", "days", "payload", "version")
+_PREVIEWED = 5
 
 
 @dataclass
@@ -44,7 +47,7 @@ class Form:
         try:
             yield
         except CronError as error:
-            self.errors.setdefault(name, mask(str(error)))
+            self.errors.setdefault(name, wording.for_a_form(mask(str(error))))
 
     @property
     def has_payload(self) -> bool:
@@ -56,88 +59,94 @@ def why_fixed(scheduler: Scheduler, job: CronJob | None = None) -> str:
     """Why this job, or without one any job, cannot be edited here; empty if it can."""
     if job and job.config is None:
         return "It is changed in the code or file that declares it."
-    if isinstance(provider := scheduler.config_provider, FileProvider):
+    provider = scheduler.config_provider
+    if isinstance(provider, FileProvider):
         return f"Jobs are changed by editing {provider.path}."
     return ""
 
 
 def new_form(visit: Visit) -> Response:
     _refuse_fixed(visit.scheduler)
-    values = {"task": visit.text("task"), "schedule": "0 9 * * *", "zone": zone_label(visit.zone)}
-    return _shown(visit, Form(dict.fromkeys(_FIELDS, "") | values, None))
+    values = dict.fromkeys(_FIELDS, "")
+    values["task"] = visit.text("task") or next(iter(_tasks(visit.scheduler)), "")
+    values |= {"schedule": "0 9 * * *", "zone": zone_label(visit.zone)}
+    return _shown(visit, Form(values, None))
 
 
 def edit_form(visit: Visit) -> Response:
     job = visit.job()
-    return _shown(visit, Form(_values_of(job, config := _config_of(visit, job)), config))
+    config = _config_of(visit, job)
+    return _shown(visit, Form(_values_of(job, config), config))
 
 
 def create(visit: Visit) -> Response:
     _refuse_fixed(visit.scheduler)
     form = Form(_typed(visit), None)
-    name, task = form.values["name"], form.values["task"]
-    with form.checking("name"):
-        if (name or not visit.text("preview")) and visit.scheduler.get(identifier(name, "the name")):
-            raise CronError("there is already a job with this name")
+    name = form.values["name"]
+    if name or not visit.text("preview"):
+        with form.checking("name"):
+            if visit.scheduler.get(identifier(name, "the name")):
+                raise CronError("there is already a job with this name")
     with form.checking("task"):
-        one_of(task, "the task", _tasks(visit.scheduler))
+        one_of(form.values["task"], "the task", _tasks(visit.scheduler))
     return _submit(visit, form)
 
 
 def edit(visit: Visit) -> Response:
     job = visit.job()
-    form = Form(_typed(visit), config := _config_of(visit, job))
+    config = _config_of(visit, job)
+    # The name is not trimmed, since one that is in use may begin or end with a space.
+    form = Form(_typed(visit) | {"name": config.name}, config)
     if form.values["version"] != _values_of(job, config)["version"]:
         form.errors[""] = "This job was changed after you opened it. Open it again to see how it is now."
     return _submit(visit, form)
 
 
 def delete_form(visit: Visit) -> Response:
-    return visit.page("delete.html", name=_config_of(visit, visit.job()).name)
+    config = _config_of(visit, visit.job())
+    return visit.page("delete.html", name=config.name)
 
 
 def delete(visit: Visit) -> Response:
-    visit.scheduler.unregister(name := _config_of(visit, visit.job()).name)
+    name = _config_of(visit, visit.job()).name
+    visit.scheduler.unregister(name)
     return visit.changed(f"deleted job {name!r}", "jobs", done="deleted")
 
 
 def _submit(visit: Visit, form: Form) -> Response:
     if visit.text("preview"):
         return _shown(visit, form)
-    changes, values, saved = _read(form), form.values, form.saved
+    changes, values = _read(form), form.values
     if not form.errors:
-        try:
-            if saved:
-                start = saved.start or visit.job().is_active  # it may have been started since it was saved
-                name = visit.scheduler.register(saved.replace(start=start, **changes))
+        with form.checking(""):
+            if form.saved:
+                start = form.saved.start or visit.job().is_active  # it may have been started since
+                verb, config = "edited", form.saved.replace(start=start, **changes)
             else:
-                name = visit.scheduler.register(
-                    JobConfig(name=values["name"], task=values["task"], **changes)
-                )
-        except CronError as error:
-            form.errors["payload" if str(error).startswith("the payload") else ""] = mask(str(error))
-        else:
-            what = f"{'edited' if saved else 'added'} job {name!r} ({values['schedule']!r}, {values['zone']})"
-            return visit.changed(what, "job", name=name, done="saved")
+                verb, config = "added", JobConfig(name=values["name"], task=values["task"], **changes)
+            visit.scheduler.register(config)
+            what = f"{verb} job {config.name!r} ({values['schedule']!r}, {values['zone']})"
+            return visit.changed(what, "job", name=config.name, done="saved")
+        if form.errors[""].startswith("the payload"):
+            form.errors["payload"] = form.errors.pop("")
     return _shown(visit, form, 422)
 
 
 def _read(form: Form) -> dict[str, Any]:
     """The options of `JobConfig` that the form gives. What is wrong with them goes into its errors."""
-    schedule, zone, saved = form.values["schedule"], form.values["zone"], form.saved
-    changes: dict[str, Any] = {"cron_time": schedule, "time_zone": zone, "utc_offset": None}
+    schedule, zone, days = form.values["schedule"], form.values["zone"], form.values["days"] or "either"
+    changes: dict[str, Any] = {"cron_time": schedule, "time_zone": zone, "utc_offset": None, "days": days}
     with form.checking("zone"):
         resolve_zone(zone)
     with form.checking("schedule"):
-        days = saved.days if saved else "either"
-        form.cron_time = CronTime(schedule, "UTC" if "zone" in form.errors else zone, days=days)
+        form.cron_time = CronTime(schedule, "UTC" if "zone" in form.errors else zone, days=cast(Days, days))
     if form.has_payload:
         with form.checking("payload"):
-            changes["payload"] = _payload(form.values["payload"], saved.payload if saved else None)
+            changes["payload"] = _payload(form.values["payload"], (form.saved and form.saved.payload) or {})
     return changes
 
 
-def _payload(text: str, saved: object) -> Any:
+def _payload(text: str, saved: Mapping[str, Any]) -> Any:
     try:
         typed = json.loads(text or "{}")
         if isinstance(typed, dict):
@@ -151,11 +160,25 @@ def _payload(text: str, saved: object) -> Any:
 
 def _shown(visit: Visit, form: Form, status: int = 200) -> Response:
     _read(form)
-    coming = []
-    if (cron_time := form.cron_time) and "zone" not in form.errors:
-        coming = [(tick, clock_change(cron_time, tick)) for tick in islice(cron_time.iter_from(visit.now), 5)]
-    tasks = () if form.saved else _tasks(visit.scheduler)
-    return visit.page("edit.html", status, form=form, coming=coming, tasks=tasks, zones=_zones())
+    cron_time = form.cron_time
+    coming: list[tuple[datetime, str]] = []
+    hints = []
+    if cron_time:
+        hints = [wording.for_a_form(hint) for hint in cron_time.hints()]
+        if "zone" not in form.errors:
+            ticks = islice(cron_time.iter_from(visit.now), _PREVIEWED)
+            coming = [(tick, clock_change(cron_time, tick)) for tick in ticks]
+    return visit.page(
+        "edit.html",
+        status,
+        form=form,
+        coming=coming,
+        hints=hints,
+        tasks=_tasks(visit.scheduler),
+        zones=_zones(),
+        days=get_args(Days),
+        is_in_memory=_is_in_memory(visit.scheduler),
+    )
 
 
 def _tasks(scheduler: Scheduler) -> tuple[str, ...]:
@@ -164,8 +187,7 @@ def _tasks(scheduler: Scheduler) -> tuple[str, ...]:
 
 
 def _typed(visit: Visit) -> dict[str, str]:
-    """A name is taken as it is, since one that is in use may begin or end with a space."""
-    return {name: visit.parameters.get(name, "").strip() for name in _FIELDS} | {"name": visit.text("name")}
+    return {name: visit.parameters.get(name, "").strip() for name in _FIELDS}
 
 
 def _values_of(job: CronJob, config: JobConfig) -> dict[str, str]:
@@ -174,6 +196,7 @@ def _values_of(job: CronJob, config: JobConfig) -> dict[str, str]:
         "task": config.task or "",
         "schedule": str(config.cron_time),
         "zone": summary_of(job).time_zone,
+        "days": config.days,
         "payload": masked.shown(config.payload) if config.payload else "",
     }
     return values | {"version": sha256(json.dumps(values).encode()).hexdigest()[:16]}
@@ -186,8 +209,13 @@ def _config_of(visit: Visit, job: CronJob) -> JobConfig:
 
 
 def _refuse_fixed(scheduler: Scheduler, job: CronJob | None = None) -> None:
-    if reason := why_fixed(scheduler, job):
+    reason = why_fixed(scheduler, job)
+    if reason:
         raise CronError(reason)
+
+
+def _is_in_memory(scheduler: Scheduler) -> bool:
+    return isinstance(scheduler.config_provider, MemoryConfigProvider)
 
 
 @cache

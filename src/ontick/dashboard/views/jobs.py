@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
-from itertools import islice
 from statistics import median
 from typing import Any, NamedTuple, cast
 
@@ -22,7 +21,6 @@ _JOBS = 30
 _GLANCE = 12
 _BARS = 60
 _HISTORY = 20
-_FIRST_OFFERED, _PREVIEWED = 10, 12  # ticks of a backfill
 
 
 class Durations(NamedTuple):
@@ -34,16 +32,16 @@ class Durations(NamedTuple):
 def jobs(visit: Visit) -> Response:
     scheduler = visit.scheduler
     found = scheduler.find_jobs(
-        visit.text("q") or None,
+        visit.typed("q") or None,
         state=cast(Any, visit.text("state") or None),
-        queue=visit.text("queue") or None,
+        queue=visit.typed("queue") or None,
         order=cast(Any, visit.text("order", "name")),
         offset=visit.offset(_JOBS),
         limit=_JOBS + 1,
     )
     paged = visit.paged(found, _JOBS)
     rows = [(job, summary_of(job)) for job in paged.items]
-    queues = {queue for process in scheduler.processes() for queue in process.queues or ()}
+    queues = {queue for process in visit.processes for queue in process.queues or ()}
     return visit.page(
         "jobs.html",
         rows=rows,
@@ -97,38 +95,6 @@ def resume(visit: Visit) -> Response:
 def trigger(visit: Visit) -> Response:
     run = visit.scheduler.trigger(name := visit.text("name"))
     return visit.changed(f"triggered job {name!r}", "run", id=run.id, done="triggered")
-
-
-def backfill_form(visit: Visit) -> Response:
-    found = visit.job()
-    summary = summary_of(found)
-    now = visit.now.astimezone(timeline_of(found.cron_time).zone)
-    recent = [now, *islice(found.cron_time.iter_from(now, reverse=True), _FIRST_OFFERED)]
-    start = visit.text("start", f"{recent[-1]:%Y-%m-%dT%H:%M}")
-    end, rerun = visit.text("end", f"{now:%Y-%m-%dT%H:%M}"), bool(visit.text("rerun"))
-    try:
-        ticks, error = visit.scheduler.backfill(summary.name, start, end, rerun=rerun, dry_run=True), ""
-    except CronError as refusal:
-        ticks, error = [], str(refusal)
-    shown = ticks if len(ticks) <= _PREVIEWED else [*ticks[: _PREVIEWED - 3], None, *ticks[-2:]]
-    return visit.page(
-        "backfill.html",
-        job=found,
-        summary=summary,
-        start=start,
-        end=end,
-        rerun=rerun,
-        count=len(ticks),
-        ticks=[(tick, tick and clock_change(found.cron_time, tick)) for tick in shown],
-        error=error,
-    )
-
-
-def backfill(visit: Visit) -> Response:
-    name, start, end = visit.text("name"), visit.text("start"), visit.text("end")
-    count = len(visit.scheduler.backfill(name, start, end, rerun=bool(visit.text("rerun"))))
-    what = f"backfilled {count} ticks of job {name!r} ({start} to {end})"
-    return visit.changed(what, "job", name=name, done="queued", count=count)
 
 
 def _durations(runs: Sequence[Activity]) -> Durations | None:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from starlette.responses import Response
@@ -14,14 +14,22 @@ from ontick.dashboard.visit import Visit
 from ontick.errors import CronError
 from ontick.job import CronJob
 from ontick.monitoring.problems import Problem
-from ontick.run import Outcome
+from ontick.run import Outcome, Run
 from ontick.runtime.activity import Activity
 from ontick.scheduler import Scheduler
 
 _ROWS = 20
 _RUNS_DRAWN = 20_000  # shared among the rows
 _FIRST_PROBLEMS, _PROBLEMS = 5, 100
-_IN_PROGRESS = 200
+_RUNNING = 200
+_WIDE_BLANK = 5  # percent of the timeline's width
+
+
+class Blank(NamedTuple):
+    """The start of a row, where there may have been runs that cannot be drawn."""
+
+    width: float
+    reason: str
 
 
 class Row(NamedTuple):
@@ -29,37 +37,24 @@ class Row(NamedTuple):
     counts: Counter[Outcome]
     marks: list[Mark]
     earlier: Activity | None  # its last run, if that was before the timeline begins
+    later: datetime | None  # its next tick, if that is after the timeline ends
+    blank: Blank | None
 
 
 def overview(visit: Visit) -> Response:
-    scheduler, search = visit.scheduler, visit.text("q")
+    scheduler, search = visit.scheduler, visit.typed("q")
     window = Window(visit.now, one_of(visit.text("span", "hour"), "span", tuple(SPANS)))
-    problems = scheduler.problems()
-    in_progress = scheduler.in_progress(limit=_IN_PROGRESS)
-    running = [run for run in in_progress if run.state == "running"]
+    problems = scheduler.problems()[::-1]
+    running_count, waiting_count = scheduler.count_in_progress()
+    running = [
+        run for run in scheduler.in_progress(limit=min(running_count, _RUNNING)) if run.state == "running"
+    ]
 
-    paged = visit.paged(
-        scheduler.find_jobs(search or None, offset=visit.offset(_ROWS), limit=_ROWS + 1), _ROWS
-    )
+    found = scheduler.find_jobs(search or None, offset=visit.offset(_ROWS), limit=_ROWS + 1)
+    paged = visit.paged(found, _ROWS)
     jobs = {job.name or "": job for job in paged.items}
     if paged.next and not (paged.previous or search):  # a job in trouble is not left for a later page
         jobs = _troubled(scheduler, problems[:_FIRST_PROBLEMS]) | jobs
-    past = scheduler.activity(
-        jobs,
-        _RUNS_DRAWN // max(len(jobs), 4),
-        since=timedelta(seconds=SPANS[window.span]),
-        step=timedelta(seconds=window.step),
-    )
-    earlier = scheduler.activity([name for name in jobs if not past[name]], 1)
-    rows = [
-        Row(
-            job,
-            _counts(past[name]),
-            window.marks(job, past[name], [run for run in running if run.job == name]),
-            next(iter(earlier.get(name, ())), None),
-        )
-        for name, job in jobs.items()
-    ]
     return visit.page(
         "overview.html",
         problems=problems[:_FIRST_PROBLEMS],
@@ -67,23 +62,73 @@ def overview(visit: Visit) -> Response:
         kinds={problem.job: problem.kind for problem in problems},
         trouble=scheduler.status().trouble,
         job_count=scheduler.count_jobs(),
-        processes=scheduler.processes(),
         running=running,
-        waiting=len(in_progress) - len(running),
-        has_more=len(in_progress) == _IN_PROGRESS,
+        running_count=running_count,
+        waiting_count=waiting_count,
         window=window,
-        rows=rows,
+        rows=_rows(visit, window, jobs, running),
         paged=paged,
     )
 
 
 def problems(visit: Visit) -> Response:
-    found = visit.scheduler.problems()
-    return visit.page("problems.html", paged=visit.paged(found[visit.offset(_PROBLEMS) :], _PROBLEMS))
+    newest_first = visit.scheduler.problems()[::-1]
+    return visit.page("problems.html", paged=visit.paged(newest_first[visit.offset(_PROBLEMS) :], _PROBLEMS))
 
 
 def processes(visit: Visit) -> Response:
-    return visit.page("processes.html", processes=visit.scheduler.processes())
+    return visit.page("processes.html")
+
+
+def _rows(visit: Visit, window: Window, jobs: dict[str, CronJob], running: Sequence[Run]) -> list[Row]:
+    scheduler = visit.scheduler
+    limit = _RUNS_DRAWN // max(len(jobs), 4)
+    span, step = timedelta(seconds=SPANS[window.span]), timedelta(seconds=window.step)
+    past = scheduler.activity(jobs, limit, since=span, step=step)
+    earlier = scheduler.activity([name for name in jobs if not past[name]], 1)
+    rows = []
+    for name, job in jobs.items():
+        coming, later = [], None
+        if visit.processes and not (job.is_paused or job.is_orphaned):
+            coming = window.coming(job)
+            if not coming:
+                later = job.next_date()
+        going = window.running([run for run in running if run.job == name])
+        rows.append(
+            Row(
+                job=job,
+                counts=_counts(past[name]),
+                marks=[*window.ended(name, past[name]), *going, *coming],
+                earlier=next(iter(earlier.get(name, ())), None),
+                later=later,
+                blank=_blank(scheduler, window, job, past[name], limit),
+            )
+        )
+    return rows
+
+
+def _blank(
+    scheduler: Scheduler, window: Window, job: CronJob, past: Sequence[Activity], limit: int
+) -> Blank | None:
+    """History keeps only so many runs, and the time before them must not look like an outage."""
+    if not past:
+        return None
+    count = _counts(past).total()
+    # History holds on to a job's last failure and last success, however much has gone since.
+    is_held_on_to = len(past) > 1 and past[0].runs == 1 and past[0].outcome != past[1].outcome
+    first = past[1] if is_held_on_to else past[0]
+    width = window.x(first.start.timestamp())
+    if width < _WIDE_BLANK:
+        return None
+    if count >= limit:
+        return Blank(width, f"only its last {count:,} runs are drawn")
+    start = datetime.fromtimestamp(window.start, window.now.tzinfo)
+    first_tick = next(job.cron_time.iter_from(start), None)
+    if first_tick is None or window.x(first_tick.timestamp()) > width - _WIDE_BLANK:
+        return None
+    if len(scheduler.history(job.name, 2, before=start)) == 2:
+        return None
+    return Blank(width, "no older runs are kept")
 
 
 def _counts(past: Sequence[Activity]) -> Counter[Outcome]:
@@ -97,6 +142,7 @@ def _troubled(scheduler: Scheduler, problems: Sequence[Problem]) -> dict[str, Cr
     jobs = {}
     for problem in problems:
         with suppress(CronError):  # a stored job that this version cannot read
-            if job := scheduler.get(problem.job):
+            job = scheduler.get(problem.job)
+            if job:
                 jobs[problem.job] = job
     return jobs

@@ -2,6 +2,7 @@
 
 from starlette.responses import Response
 
+from ontick.control import LONGEST_OUTPUT
 from ontick.dashboard.visit import Paged, Visit, redirect
 from ontick.errors import CronError, UnknownRunError
 from ontick.run import Run
@@ -29,7 +30,7 @@ def history_page(visit: Visit, size: int, outcome: str = "") -> Paged[Run]:
         size + 1,
         outcome=visit.text("outcome", outcome) or None,
         since=visit.text("since") or None,
-        before=last,
+        before=last or visit.text("until") or None,
     )
     runs = found[:size]
     older = visit.here(before=runs[-1].id, attempt=runs[-1].attempt) if len(found) > size else None
@@ -38,7 +39,7 @@ def history_page(visit: Visit, size: int, outcome: str = "") -> Paged[Run]:
 
 def runs(visit: Visit) -> Response:
     name = visit.text("name")
-    is_filtered = visit.text("outcome") or visit.text("before")
+    is_filtered = visit.text("outcome") or visit.text("before") or visit.text("until")
     in_progress = [] if is_filtered else visit.scheduler.in_progress(name or None, _IN_PROGRESS + 1)
     return visit.page(
         "runs.html",
@@ -51,12 +52,13 @@ def runs(visit: Visit) -> Response:
 
 
 def run(visit: Visit) -> Response:
-    if not (attempts := visit.scheduler.attempts(visit.text("id"))):
-        raise UnknownRunError(visit.text("id"))
+    attempts = visit.scheduler.attempts(visit.typed("id"))
+    if not attempts:
+        raise UnknownRunError(visit.typed("id"))
     latest = attempts[-1]
     number = visit.number("attempt", latest.attempt)
     shown = next((each for each in reversed(attempts) if each.attempt == number), latest)
-    return visit.page("run.html", run=shown, latest=latest, attempts=attempts)
+    return visit.page("run.html", run=shown, latest=latest, attempts=attempts, longest_output=LONGEST_OUTPUT)
 
 
 def tasks(visit: Visit) -> Response:
@@ -68,7 +70,7 @@ def tasks(visit: Visit) -> Response:
         in_progress={name: scheduler.in_progress(name, _COUNTED) for name in paged.items},
         counted=_COUNTED,
         glances=scheduler.activity(paged.items, _GLANCE),
-        served={task for process in scheduler.processes() for task in process.tasks},
+        served={task for process in visit.processes for task in process.tasks},
     )
 
 
@@ -91,7 +93,7 @@ def rerun_many_form(visit: Visit) -> Response:
 def rerun_many(visit: Visit) -> Response:
     ids = list(dict.fromkeys(visit.parameters.getlist("id")))
     if not 0 < len(ids) <= _MOST_RERUNS:
-        raise CronError(f"choose from 1 to {_MOST_RERUNS} runs")
+        raise CronError(f"tick the runs to rerun, from 1 to {_MOST_RERUNS} of them")
     done, refusals = [], []
     try:
         for id in ids:
