@@ -11,7 +11,7 @@ from sybil import Sybil
 from sybil.parsers.markdown import PythonCodeBlockParser, SkipParser
 from sybil.sybil import SybilCollection
 
-from tests.postgres import INSTALL_HINT, Cluster, find_binaries, has_pg_cron
+from tests.postgres import INSTALL_HINT, Cluster, Server, find_binaries, has_pg_cron
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -23,14 +23,20 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def new_cluster():
     """The `Cluster` class, for a test that needs a server of its own."""
     pytest.importorskip("psycopg")
+    if os.name != "posix":
+        pytest.skip("a throwaway server needs Unix sockets")
     if not (find_binaries() and has_pg_cron()):
         pytest.skip(INSTALL_HINT)
     return Cluster
 
 
 @pytest.fixture(scope="session")
-def cluster(new_cluster):
+def cluster(request):
     """The shared server. pg_cron is preloaded, and can be created in the database `postgres`."""
+    if "ONTICK_TEST_SERVER" in os.environ:  # under Wine, it runs outside
+        yield Server(os.environ["ONTICK_TEST_SERVER"])
+        return
+    new_cluster = request.getfixturevalue("new_cluster")
     with new_cluster(pg_cron=True) as cluster:
         yield cluster
 

@@ -40,6 +40,13 @@ def bare(session):
 
 
 @nox.session
+def windows(session):
+    """The tests of Windows, under Wine. Name other tests after `--` to run those there."""
+    session.install("uv")
+    session.run("python", "-m", "tests.wine", *session.posargs)
+
+
+@nox.session
 def lint(session):
     """Style, and the direction of imports."""
     install(session, ".", "lint")

@@ -25,18 +25,38 @@ def has_pg_cron():
     )
 
 
-class Cluster:
+class Server:
+    """A server that is running already, and that trusts whoever connects."""
+
+    def __init__(self, address):
+        self._address = address
+        self._numbers = itertools.count()
+
+    def url(self, database="postgres", user="postgres"):
+        return f"postgresql://{user}@{self._address}/{database}"
+
+    def new_database(self):
+        """Create an empty database and return its URL."""
+        import psycopg
+
+        name = f"test_{next(self._numbers)}"
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+
+class Cluster(Server):
     """Listens on a Unix socket only. `settings` are lines of postgresql.conf."""
 
     def __init__(self, *, pg_cron=False, **settings):
         self.binaries = find_binaries()
         self.directory = Path(tempfile.mkdtemp(prefix="pg"))  # short, as a socket's path must be
+        super().__init__(self.directory)
         self.user = "postgres" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
         self.settings = {"listen_addresses": "", "unix_socket_directories": self.directory, "fsync": "off"}
         if pg_cron:
             self.settings |= {"shared_preload_libraries": "pg_cron", "cron.host": self.directory}
         self.settings |= settings
-        self._numbers = itertools.count()
 
     def __enter__(self):
         if self.user:
@@ -54,15 +74,6 @@ class Cluster:
 
     def url(self, database="postgres", user="postgres"):
         return f"postgresql://{user}@/{database}?host={self.directory}"
-
-    def new_database(self):
-        """Create an empty database and return its URL."""
-        import psycopg
-
-        name = f"test_{next(self._numbers)}"
-        with psycopg.connect(self.url(), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return self.url(name)
 
     def start(self):
         self._run("pg_ctl", "-w", "-l", self.directory / "log", "start")

@@ -91,7 +91,7 @@ def test_a_url_in_the_wrong_place_keeps_its_password(store, tmp_path, command):
     env = {"ONTICK_STORE": store}
     if command in ("history", "jobs pause"):
         ontick("migrate", env=env)
-    result = ontick(*command.split(), f"postgresql://app:hunter2@/shop?host={tmp_path}", env=env, code=2)
+    result = ontick(*command.split(), f"postgresql://app:hunter2@/shop?host={tmp_path}\\db", env=env, code=2)
     assert "hunter2" not in result.stdout + result.stderr
 
 

@@ -35,9 +35,10 @@ _DRIVERS = ("psycopg", "sqlalchemy", "sqlite3")
 def _without_passwords(message: str) -> str:
     """A URL that is given in the wrong place is quoted back as if it were a name."""
     for argument in sys.argv:
-        if "://" in argument and argument in message:
+        if "://" in argument:
             from ontick.database_url import redact
 
+            message = message.replace(repr(argument), repr(redact(argument)))  # its backslashes are doubled
             message = message.replace(argument, redact(argument))
     return message
 
@@ -49,6 +50,10 @@ class _Failure(click.ClickException):
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **options: Any) -> Any:
+        """On Windows click would turn the stars of a schedule into file names, and fill in `${NAME}`."""
+        return super().main(*args, windows_expand_args=False, **options)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 

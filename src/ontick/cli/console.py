@@ -117,7 +117,9 @@ class Console(logging.Handler):
 
     def _tap(self, stream: str) -> TextIO:
         tap = _Tap(partial(self._printed, stream), self._streams[stream])
-        return io.TextIOWrapper(tap, encoding="utf-8", errors="backslashreplace", write_through=True)
+        return io.TextIOWrapper(
+            tap, encoding="utf-8", errors="backslashreplace", newline="\n", write_through=True
+        )
 
     def _printed(self, stream: str, data: bytes) -> None:
         run = current_run()

@@ -7,7 +7,7 @@ from functools import partial
 
 from ontick import clock
 from ontick.errors import CronError
-from ontick.schedule.zones import to_timestamp
+from ontick.schedule.zones import from_timestamp, to_timestamp
 
 _ADVICE = "write it as in 2027-03-04 09:00"
 
@@ -21,7 +21,7 @@ def read_date(text: str | None, zone: tzinfo) -> datetime:
         date = _parse(text.strip(), now)
         if date.year == MAXYEAR:
             raise CronError(f"the date {text!r} must be before the year {MAXYEAR}")
-        return datetime.fromtimestamp(to_timestamp(date, zone), zone)
+        return from_timestamp(to_timestamp(date, zone), zone)
     except CronError:
         raise
     except (ValueError, ArithmeticError, OSError):

@@ -50,6 +50,8 @@ def open_provider(
         raise CronError(
             "that is a URL, not a file of jobs; `ontick run` takes one after --store or --database"
         )
+    if target == "-" and sys.platform == "win32":
+        raise CronError("on Windows, jobs cannot be read from standard input; name a file")
     path = Path("/dev/stdin" if target == "-" else target)
     if _is_crontab(path, has_crontab_option=bool(user_column or dialect)):
         _refuse_other_formats(path)

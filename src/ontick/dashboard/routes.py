@@ -1,5 +1,6 @@
 """The dashboard's addresses, and the page that each kind of error gets."""
 
+import mimetypes
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -77,6 +78,9 @@ def routes(scheduler: Scheduler, read_only: bool) -> list[BaseRoute]:
 
         return Route(f"/{path}", endpoint, methods=["POST"])
 
+    # Python takes these from Windows's registry, which often has text/plain, and a browser then refuses them.
+    mimetypes.add_type("text/javascript", ".js")
+    mimetypes.add_type("text/css", ".css")
     pages: dict[str, View] = dict.fromkeys(_CHANGES, _not_sent) | _PAGES | _FORMS
     if read_only:
         pages |= dict.fromkeys(_FORMS, _read_only)

@@ -8,6 +8,7 @@ from typing import Any
 
 from ontick.interpreter.lock import in_forked_child
 
+_REQUESTS_TO_STOP = ("SIGTERM", "SIGHUP", "SIGBREAK")  # the last is Windows's Ctrl-Break
 _replaced: dict[int, Any] = {}  # the signal handlers that ours stand in for
 
 
@@ -34,6 +35,6 @@ in_forked_child(_restore_handlers)  # or `multiprocessing` could not terminate t
 
 
 def deadly_signals() -> list[int]:
-    """Those of SIGTERM and SIGHUP that would kill the process outright, and leave its commands running."""
-    numbers = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
+    """The requests to stop that have no handler, and so would kill the process outright."""
+    numbers = [number for number in signal.Signals if number.name in _REQUESTS_TO_STOP]
     return [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]

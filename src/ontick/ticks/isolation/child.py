@@ -64,7 +64,12 @@ Send: TypeAlias = Callable[[Ready | Printed | Logged | Ended], bool]
 
 def main(from_parent: Connection, to_parent: Connection, stacks: Connection) -> None:
     """Do one `Work`. If the process crashes or is told to end, its stack is written to `stacks`."""
-    if sys.platform != "win32":
+    if sys.platform == "win32":
+        import ctypes
+
+        # Ignore the console's Ctrl-C, at which a scheduler lets its ticks finish. Children inherit this.
+        ctypes.windll.kernel32.SetConsoleCtrlHandler(None, True)
+    else:
         os.setsid()
         for connection in (from_parent, to_parent, stacks):
             os.set_inheritable(connection.fileno(), False)
@@ -79,7 +84,9 @@ def main(from_parent: Connection, to_parent: Connection, stacks: Connection) -> 
     except EOFError:  # the parent has died
         return
     sys.stdout, sys.stderr = (
-        io.TextIOWrapper(_Stream(name, fd, send), "utf-8", "backslashreplace", write_through=True)
+        io.TextIOWrapper(
+            _Stream(name, fd, send), "utf-8", "backslashreplace", newline="\n", write_through=True
+        )
         for fd, name in enumerate(("stdout", "stderr"), 1)
     )
     try:

@@ -1,6 +1,5 @@
 """One run of a command. How it is spelled and piped on each system is in `posix` and `windows`."""
 
-import errno
 import math
 import os
 import subprocess  # not its `Popen`, which gevent may replace after this import
@@ -13,7 +12,6 @@ from ontick.clock import SYSTEM
 from ontick.durations import to_text
 from ontick.masking import mask
 from ontick.run import Run, current_run, on_cancel
-from ontick.ticks import command_line
 from ontick.ticks.base import TickTerminatedError, TickTimeoutError
 from ontick.ticks.process import output
 from ontick.ticks.process.account import look_up
@@ -148,7 +146,7 @@ def _start(command: Command, run_variables: dict[str, str]) -> "subprocess.Popen
             **credentials,
         )
     except OSError as error:
-        reason = _why_not_started(error, cwd)
+        reason = system.why_not_started(error, cwd)
     # Raised out here so that it has no link to the OSError, whose file name may be a whole command line.
     raise CommandError(mask(f"{command.label} could not be started: {reason}"))
 
@@ -163,17 +161,3 @@ def _variables_of(run: Run) -> dict[str, str]:
         "ONTICK_SCHEDULED_DATE": run.scheduled_at.date().isoformat(),
         "ONTICK_PREVIOUS_SCHEDULED_AT": previous.isoformat() if previous else "",
     }
-
-
-def _why_not_started(error: OSError, cwd: str | None) -> str:
-    if cwd is not None and error.filename == cwd:
-        return f"its working directory {cwd!r} cannot be entered ({error.strerror})"
-    if error.errno == errno.ENOEXEC:
-        return "it is not a program; a script needs a first line such as #!/bin/sh"
-    if isinstance(error, FileNotFoundError) and error.filename:
-        program = os.fsdecode(error.filename)
-        if len(program.split()) > 1:
-            return "the program was not found; its name holds a space, and each argument belongs in args"
-        shown = f" {program!r}" if command_line.is_plain_path(program) else ""
-        return f"the program{shown}, or the interpreter on its #! line, was not found"
-    return error.strerror or str(error)

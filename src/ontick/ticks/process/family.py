@@ -2,7 +2,6 @@
 
 import os
 import signal
-import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -11,14 +10,18 @@ from contextlib import suppress
 from ontick.clock import SYSTEM
 from ontick.ticks.process.watchdog import WATCHDOG
 
+if sys.platform == "win32":
+    from ontick.ticks.process.job_object import JobObject
+
 KILL_AFTER = 2.0  # seconds from asking a process to end to making it
 GLANCE = 0.1  # the longest wait between looks at whether a run was cancelled
 _GIVE_UP_AFTER = 1.0  # seconds more, for a process that cannot be killed
 _CLOSE_WATCH = 0.01
+_FIRST_WINDOWS_ERROR = 0xC0000000  # from here on an exit code is a crash's, which people look up in hex
 
 
 class Family:
-    """A child and its descendants: its session on POSIX, its process tree on Windows.
+    """A child and its descendants: its session on POSIX, its job object on Windows.
 
     Until `release`, they die with this process. `exit_code` gives the child's, or None while it runs.
     """
@@ -29,6 +32,8 @@ class Family:
         self._pid = pid
         self._exit_code = exit_code
         self._groups = {pid}  # emptied as they end, since an empty group's number can be given to another
+        if sys.platform == "win32":
+            self._job = JobObject(pid)
 
     def interrupt(self) -> None:
         """If the child still runs, ask the family to end. Safe from any thread, at any time, and again."""
@@ -51,6 +56,8 @@ class Family:
         """Leave alone whatever is still running."""
         self._groups = set()
         WATCHDOG.remove(self._pid)
+        if sys.platform == "win32":
+            self._job.release()
 
     def _wait(self, seconds: float, pause: Callable[[float], object]) -> None:
         deadline = SYSTEM.monotonic() + seconds
@@ -60,13 +67,11 @@ class Family:
     if sys.platform == "win32":
 
         def _signal(self, *, force: bool) -> None:
-            """Windows has no polite request that console programs heed, so the tree ends at once."""
-            if self._is_alive():
-                with suppress(OSError):
-                    subprocess.run(["taskkill", "/T", "/F", "/PID", str(self._pid)], capture_output=True)
+            """Windows has no polite request that console programs heed, so the family ends at once."""
+            self._job.kill()
 
         def _is_alive(self) -> bool:
-            return self._exit_code() is None
+            return self._exit_code() is None or self._job.has_processes()
 
     else:
 
@@ -116,6 +121,8 @@ def describe_exit(code: int | None) -> str:
     """How a process ended, as the rest of a sentence about it."""
     if code is None:
         return "could not be killed"
+    if code >= _FIRST_WINDOWS_ERROR:
+        return f"crashed with code 0x{code:X}"
     if code >= 0:
         return f"exited with code {code}"
     with suppress(ValueError):

@@ -1,5 +1,6 @@
 """Commands on Linux and macOS: how they are spelled, and their pipes, served on the tick's own thread."""
 
+import errno
 import os
 import selectors
 import shlex
@@ -10,6 +11,7 @@ from contextlib import suppress
 from contextvars import copy_context
 from typing import IO
 
+from ontick.ticks import command_line
 from ontick.ticks.process.output import Receiver
 
 ESCAPE = "\\"
@@ -29,6 +31,20 @@ def through_shell(script: str, args: list[str], shell: str | None) -> list[str] 
 
 def variable_name(name: str) -> str:
     return name
+
+
+def why_not_started(error: OSError, cwd: str | None) -> str:
+    if cwd is not None and error.filename == cwd:
+        return f"its working directory {cwd!r} cannot be entered ({error.strerror})"
+    if error.errno == errno.ENOEXEC:
+        return "it is not a program; a script needs a first line such as #!/bin/sh"
+    if isinstance(error, FileNotFoundError) and error.filename:
+        program = os.fsdecode(error.filename)
+        if len(program.split()) > 1:
+            return "the program was not found; its name holds a space, and each argument belongs in args"
+        shown = f" {program!r}" if command_line.is_plain_path(program) else ""
+        return f"the program{shown}, or the interpreter on its #! line, was not found"
+    return error.strerror or str(error)
 
 
 class Pipes:

@@ -7,16 +7,19 @@ import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import copy_context
-from pathlib import PureWindowsPath
+from pathlib import Path, PureWindowsPath
 from typing import IO
 
 from ontick.errors import CronError
 from ontick.ticks.process.output import Receiver
 
 ESCAPE = ""  # a backslash is part of a path
-CREATION_FLAGS = 0x200  # CREATE_NEW_PROCESS_GROUP, which keeps the console's Ctrl-C from the command
+_CREATE_SUSPENDED = 0x4  # until its `Family` has put it in a job object
+_CREATE_NEW_PROCESS_GROUP = 0x200  # which keeps the console's Ctrl-C from the command
+CREATION_FLAGS = _CREATE_SUSPENDED | _CREATE_NEW_PROCESS_GROUP
 
 _LAST_OUTPUT_WAIT = 0.5
+_ERROR_BAD_EXE_FORMAT = 193
 
 
 def directly(words: list[str]) -> list[str] | str:
@@ -38,6 +41,20 @@ def through_shell(script: str, args: list[str], shell: str | None) -> list[str] 
 
 def variable_name(name: str) -> str:
     return name.upper()
+
+
+def why_not_started(error: OSError, cwd: str | None) -> str:
+    """Windows's own errors name neither the program nor the directory."""
+    if cwd is not None and not Path(cwd).is_dir():
+        return f"its working directory {cwd!r} does not exist"
+    if isinstance(error, FileNotFoundError):
+        return (
+            "the program was not found; write a .bat or .cmd file with its extension, "
+            "and use shell=True for a command of cmd.exe's own, such as dir or echo"
+        )
+    if getattr(error, "winerror", None) == _ERROR_BAD_EXE_FORMAT:
+        return "it is not a program; give a script as an argument to its interpreter, as in python script.py"
+    return error.strerror or str(error)
 
 
 class Pipes:
