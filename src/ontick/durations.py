@@ -16,6 +16,11 @@ _LONGEST = 100 * 366 * 86400
 
 def to_seconds(duration: Duration, name: str, *, allow_zero: bool = False) -> float:
     """Read the duration that was given for the argument called `name`."""
+    if isinstance(duration, str) and may_mean_months(duration):
+        raise CronError(
+            f"{name} has an 'M' that could be minutes or months; write 'm' for minutes, "
+            f"or days as in '30d', not {duration!r}"
+        )
     if isinstance(duration, timedelta):
         seconds = duration.total_seconds()
     elif isinstance(duration, str) and (written := _read(duration)) is not None:
@@ -29,6 +34,11 @@ def to_seconds(duration: Duration, name: str, *, allow_zero: bool = False) -> fl
     if seconds > _LONGEST:
         raise CronError(f"{name} must be at most 100 years, not {duration!r}")
     return seconds
+
+
+def may_mean_months(text: str) -> bool:
+    """Whether a duration has a capital M, with no hours or seconds beside it to show that it is minutes."""
+    return "M" in text and _read(text) is not None and not re.search("[hs]", text.lower())
 
 
 def is_duration(value: object) -> TypeGuard[Duration]:

@@ -33,7 +33,7 @@ def dates(cron_time, count=3):
         ("\ufeff 0\t9 *\u00a0* *\r\n", "0 0 9 * * *"),
         (" @Annually\n", "0 0 0 1 1 *"),
         ("@midnight", "0 0 0 * * *"),
-        ("@EVERY 90M", "@every 1h30m"),
+        ("@EVERY 1H30M", "@every 1h30m"),
         ("@every 1d 2h 3m 4s", "@every 1d2h3m4s"),
         ("@every 1d 2h 3m 4s 5ms", "@every 1d2h3m4s5ms"),
         ("@every 0.25s", "@every 250ms"),

@@ -1,6 +1,8 @@
 """`ontick next`."""
 
-from datetime import datetime
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from datetime import date, datetime
 from itertools import islice
 
 import click
@@ -11,6 +13,7 @@ from ontick.cli.translation import translation_data, translation_text
 from ontick.schedule import CronTime, Days, moved_from, timeline_of
 from ontick.schedule.clock_changes import clock_change, is_repeated
 from ontick.schedule.crontab_dialects import CRONTAB_DIALECTS, day_rule_hints, read_schedule, to_dialect
+from ontick.schedule.days_off import DayOff, day_of, days_off
 from ontick.schedule.dialects import SYSTEMS, Dialect
 
 
@@ -45,6 +48,7 @@ def next_runs(
     Examples:
       ontick next "*/15 9-17 * * mon-fri"
       ontick next "30 2 * * *" --time-zone America/New_York --after "12 March 2027"
+      ontick next "0 8 25 * * on US workdays else before"
       ontick next "cron(0 9 ? * 2-6 *)" --dialect aws
     """
     if len(expression) > 1:
@@ -59,7 +63,9 @@ def next_runs(
         cron_time = CronTime(expression[0], time_zone, days=days or "either")
     hints = cron_time.hints() + ([] if dialect or days else day_rule_hints(expression[0]))
     zone = timeline_of(cron_time).zone
-    runs = list(islice(cron_time.iter_from(read_date(after, zone)), count))
+    start = read_date(after, zone)
+    runs = list(islice(cron_time.iter_from(start), count))
+    closed = days_off(cron_time, start, runs)
     zone_label = getattr(zone, "key", None) or datetime.now(zone).tzname()
     if as_json:
         listed = [
@@ -73,16 +79,38 @@ def next_runs(
         }
         if dialect:
             about["translation"] = translation_data(cron_time)
-        print_json(about | {"hints": hints, "runs": listed})
+        print_json(about | {"hints": hints, "runs": listed, "days_off": list(map(_day_off_data, closed))})
         return
     click.echo(f"{paint(cron_time.describe(), 'bold')} ({zone_label})")
     if dialect:
         click.echo(translation_text(cron_time))
-    print_table(
-        None,
-        ((f"{run:%a}", run, run.tzname(), Coloured(clock_change(cron_time, run), "yellow")) for run in runs),
-    )
+    print_table(None, _rows(cron_time, runs, closed))
     if len(runs) < count:
         note("It has no more runs.")
     for hint in hints:
         note(f"{paint('hint', 'yellow')}: {hint}")
+
+
+def _rows(cron_time: CronTime, runs: list[datetime], closed: list[DayOff]) -> Iterator[tuple[object, ...]]:
+    """A row for each run, and one for each holiday on which a run is left out."""
+    left_out = deque(each for each in closed if each.moved_to is None)
+    moved: dict[date | None, list[DayOff]] = defaultdict(list)
+    for each in sorted(closed, key=lambda each: each.day):
+        moved[each.moved_to].append(each)
+    for run in runs:
+        day = day_of(cron_time, run)
+        while left_out and left_out[0].day < day:
+            holiday = left_out.popleft()
+            remark = Coloured(f"no run: {holiday.reason()}", "yellow")
+            yield f"{holiday.day:%a}", holiday.day.isoformat(), "", remark
+        remarks = [f"moved from {each.day:%a} {each.day} ({each.reason()})" for each in moved.pop(day, [])]
+        remarks.append(clock_change(cron_time, run))
+        yield f"{run:%a}", run, run.tzname(), Coloured("; ".join(filter(None, remarks)), "yellow")
+
+
+def _day_off_data(day_off: DayOff) -> dict[str, str | None]:
+    return {
+        "date": day_off.day.isoformat(),
+        "holiday": day_off.holiday,
+        "moved_to": day_off.moved_to.isoformat() if day_off.moved_to else None,
+    }

@@ -108,7 +108,8 @@ class FileProvider(ABC):
             listing.remark(Remark(*listing.places[config.name], f"job {config.name!r}: {error}"))
 
     def _schedule_hints(self, config: JobConfig) -> list[str]:
-        return schedule_hints(config.timing(None)[0])
+        cron_time, policy = config.timing(None)
+        return schedule_hints(cron_time, policy.start_at)
 
     def _refuse_fragment(self, content: bytes, earlier: bytes) -> None:
         if self._configs:

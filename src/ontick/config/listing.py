@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 from ontick.config.job_config import JobConfig
 from ontick.errors import CronError
 from ontick.masking import mask
-from ontick.schedule import CronTime, find_faults, quotable
+from ontick.schedule import CronTime, find_faults, hints_for, quotable
 from ontick.schedule.crontab_dialects import day_rule_hints, read_schedule, to_dialect
 
 Item = TypeVar("Item")
@@ -173,13 +173,15 @@ def check_expression(text: str, dialect: str | None = None) -> Listing:
     return listing
 
 
-def schedule_hints(cron_time: CronTime) -> list[str]:
-    """What is suspect about a valid schedule."""
+def schedule_hints(cron_time: CronTime, start_at: float | None = None) -> list[str]:
+    """What is suspect about a valid schedule, and about the `start_at` of its job."""
+    if cron_time == CronTime("@never", cron_time.time_zone, cron_time.utc_offset):
+        return []
     try:
         cron_time.send_at()
-    except CronError as error:  # a date that is past
+    except CronError as error:  # its runs are all in the past
         return [str(error)]
-    return cron_time.hints()
+    return hints_for(cron_time, start_at)
 
 
 def name_for(label: str, content: str, made: Counter[str]) -> str:

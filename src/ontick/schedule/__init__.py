@@ -3,6 +3,7 @@
 from ontick.schedule.cron_time import (
     CronTime,
     Validation,
+    hints_for,
     moved_from,
     send_at,
     timeline_of,
@@ -24,6 +25,7 @@ __all__ = [
     "Validation",
     "data_version",
     "find_faults",
+    "hints_for",
     "moved_from",
     "quotable",
     "send_at",

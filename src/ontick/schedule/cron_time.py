@@ -8,12 +8,11 @@ from math import floor, inf, nextafter
 from typing import TYPE_CHECKING, NamedTuple, Self, overload
 
 from ontick import clock as time_source
-from ontick.durations import to_text
 from ontick.errors import CronError
 from ontick.schedule.faults import find_faults, whole_fault
 from ontick.schedule.parser import Days, parse
 from ontick.schedule.pattern import Pattern
-from ontick.schedule.rules import MICROSECONDS, Every, Never, Once, Rule
+from ontick.schedule.rules import Once, Rule
 from ontick.schedule.timeline import Timeline
 from ontick.schedule.wall_clock import EPOCH, WallClock
 from ontick.schedule.zones import Zone, clock_for, clock_of, given_clock, system_clock
@@ -43,7 +42,7 @@ def validate_cron_expression(text: object) -> Validation:
     """Check an expression. This never raises.
 
     Args:
-        text: A cron expression, a preset or an interval. Anything else, even a one-off date, is invalid.
+        text: Any text that `CronTime` takes, but for a one-off date, which is invalid here.
     """
     if not isinstance(text, str):
         return Validation(False, CronError(f"a cron expression must be text, not {type(text).__name__}"))
@@ -57,15 +56,17 @@ def validate_cron_expression(text: object) -> Validation:
 
 
 class CronTime:
-    """When something runs: a cron expression, an interval or a one-off date, with or without a zone.
+    """When something runs: a schedule or a one-off date, with or without a zone.
 
     A `CronTime` is immutable, hashable and picklable.
 
     Args:
-        source: A cron expression ("30 9 * * mon-fri"), a preset ("@daily"), an interval ("@every 90m"),
-            or a one-off date, as a datetime or ISO 8601 text.
+        source: A cron expression ("30 9 * * mon-fri"), a preset ("@daily"), an interval ("@every 90m")
+            or an iCalendar RRULE; several of those joined by "and"; any of that followed by the clauses
+            "from", "until", "on ... workdays" and "except"; or a one-off date, as a datetime or ISO text.
         time_zone: The zone whose clock it is read on: an IANA name, an offset such as "UTC+05:30", or a
-            `tzinfo`. The default is the system's.
+            `tzinfo`. The default is the system's. An RRULE that names a zone is always read on that zone's
+            clock, and this is then only the zone of the answers.
         utc_offset: Whole minutes east of UTC, instead of `time_zone`.
         days: Whether "either" or "both" of the date and the weekday must match when each is restricted.
 
@@ -103,6 +104,8 @@ class CronTime:
                 self._rule: Rule = parse(source, days)
             except CronError:
                 raise find_faults(source, days)[0] from None
+            if self._clock is None:
+                self._clock = self._rule.own_clock
         elif isinstance(source, datetime):
             self._rule = Once(source)
         else:
@@ -184,7 +187,7 @@ class CronTime:
         now, run = self._upcoming(clock)
         if count is None:
             return clock.moment(run)
-        return list(islice(self._runs(clock, now, 1), count))
+        return list(islice(self._rule.runs(clock, now, 1), count))
 
     def get_timeout(self) -> float:
         """Milliseconds until the next run."""
@@ -227,7 +230,7 @@ class CronTime:
             reverse: Whether to go back in time.
         """
         clock = clock_for(start, self._clock)
-        return self._runs(clock, clock.instant(start), -1 if reverse else 1)
+        return self._rule.runs(clock, clock.instant(start), -1 if reverse else 1)
 
     def matches(self, moment: datetime) -> bool:
         """Whether a run falls in the same second as `moment`.
@@ -248,21 +251,14 @@ class CronTime:
 
     def hints(self) -> list[str]:
         """Remarks on a schedule that is valid, but may not mean what its author thinks."""
-        from ontick.schedule.foreign import other_readings
-        from ontick.schedule.hints import hints
-
-        if not isinstance(self._rule, Pattern):
-            return []
-        return [*other_readings(str(self._source)), *hints(self._rule)]
+        return hints_for(self, None)
 
     def to_json(self) -> list[str]:
-        """The six fields, each '*' or a list of values. An interval or a date is a single item."""
+        """The six fields, each '*' or a list of values. Any other schedule is a single item."""
         if isinstance(self._rule, Pattern):
             return [str(field) for field in self._rule.fields]
-        if isinstance(self._rule, Every):
-            return [f"@every {to_text(self._rule.period / MICROSECONDS)}"]
-        if isinstance(self._rule, Never):
-            return ["@never"]
+        if not isinstance(self._rule, Once):
+            return [str(self._rule)]
         moment = self._rule.moment
         if moment.fold and moment.tzinfo is None:  # in text, only an offset tells the second pass
             moment = moment.replace(tzinfo=timeline_of(self).zone)
@@ -288,11 +284,6 @@ class CronTime:
     def __reduce__(self) -> tuple[object, ...]:
         return partial(type(self), days=self._days), (self._source, self._time_zone, self._utc_offset)
 
-    def _runs(self, clock: WallClock, start: float, step: int) -> Iterator[datetime]:
-        while (run := self._rule.beyond(clock, start, step)) is not None:
-            yield clock.moment(run)
-            start = run
-
     def _upcoming(self, clock: WallClock) -> tuple[float, float]:
         """The instant that predictions start from, and the first run after it."""
         now = time_source.now()
@@ -300,7 +291,7 @@ class CronTime:
             now = nextafter(now, -inf)
         run = self._rule.beyond(clock, now, 1)
         if run is None and not self.real_date:
-            raise CronError(f"{self!r} has no run to come")
+            raise CronError(f"the schedule {str(self)!r} has no run to come")
         if run is None:
             raise CronError(f"the date {self} is in the past, so it will never run")
         return now, run
@@ -352,6 +343,22 @@ def timeline_of(cron_time: CronTime, start_at: float | None = None, end_at: floa
     return timeline
 
 
+def hints_for(cron_time: CronTime, start_at: float | None) -> list[str]:
+    """A schedule's `hints()`, with any that follow from a job's `start_at`.
+
+    Args:
+        cron_time: The schedule.
+        start_at: The job's first moment, in seconds since the epoch, or None if it has none.
+    """
+    from ontick.schedule.foreign import other_readings
+    from ontick.schedule.hints import hints
+
+    remarks = list(hints(cron_time._rule, cron_time._clock or system_clock(), start_at))
+    if isinstance(cron_time._rule, Pattern):
+        return [*other_readings(str(cron_time.source)), *remarks]
+    return remarks
+
+
 def moved_from(cron_time: CronTime, run: datetime) -> datetime | None:
     """If a run is off its usual time because the clocks went forward, the (naive) time that they skipped.
 
@@ -359,13 +366,13 @@ def moved_from(cron_time: CronTime, run: datetime) -> datetime | None:
         cron_time: The schedule.
         run: One of its runs.
     """
-    pattern = cron_time._rule
     clock = clock_for(run, cron_time._clock)
-    if not isinstance(pattern, Pattern):
+    skipped = cron_time._rule.skipped_time(clock, floor(clock.instant(run)))
+    if skipped is None:
         return None
-    instant = floor(clock.instant(run))
-    _, _, offset, change, _ = clock.stretch_at(instant) or (0, 0, 0, 0, 0)
-    wall = instant + offset
-    if change <= 0 or pattern.seek(wall, 1) == wall or (due := pattern.seek(wall - change, 1)) > wall:
-        return None
-    return EPOCH.replace(tzinfo=None) + timedelta(0, due)
+    return EPOCH.replace(tzinfo=None) + timedelta(0, skipped)
+
+
+def rule_of(cron_time: CronTime) -> Rule:
+    """For the other modules of this package."""
+    return cron_time._rule

@@ -1,7 +1,7 @@
 """One field of an expression: from its text to the values it holds."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache, partial
 
 from ontick.errors import CronError, did_you_mean
@@ -68,6 +68,11 @@ class DayField(Field):
             self.days |= _days_of(unit, part)
         self.is_full = self.days == EVERY_DAY  # which '1-30,L' is too
 
+    @property
+    def counts_workdays(self) -> bool:
+        """Whether it has a `W` or a `B`, whose day depends on which days are working days."""
+        return not self.is_full and any(special[-1] in "WB" for special in self.specials)
+
 
 class Unit:
     """A position in an expression, and the grammar of the text that stands there."""
@@ -95,8 +100,12 @@ class Unit:
     def _special(self, part: str) -> str | None:
         """The standard spelling of a part whose day varies with the month."""
         if self is DATE:
-            if part in ("l", "$", "lw"):
-                return "LW" if part == "lw" else "L"
+            if part in ("l", "$"):
+                return "L"
+            if part in ("lw", "lb"):
+                return "LW"
+            if part.endswith("b"):
+                return _nth_workday(part)
             if part.startswith("l-") and _is_number(part[2:]):
                 if (back := int(part[2:])) > 30:
                     raise CronError("no month is that long; the most is 'L-30'")
@@ -192,6 +201,22 @@ def _is_number(text: str) -> bool:
     return text.isascii() and text.isdigit()
 
 
+def _nth_workday(part: str) -> str | None:
+    """The standard spelling of `3B`, the third working day, or of `L-2B`, two before the last."""
+    number = part.removeprefix("l-").removesuffix("b")
+    if not _is_number(number):
+        return None
+    if not part.startswith("l-"):
+        if not 1 <= int(number) <= 31:
+            raise CronError("working days are counted from '1B' to '31B'")
+        return f"{int(number)}B"
+    if int(number) > 30:
+        raise CronError("no month is that long; the most is 'L-30B'")
+    if int(number) == 0:
+        return "LW"
+    return f"L-{int(number)}B"
+
+
 @cache
 def _days_of(unit: Unit, part: int | str) -> int:
     if unit is MONTH:
@@ -199,15 +224,31 @@ def _days_of(unit: Unit, part: int | str) -> int:
     return days_in_each_month(partial(_dates if unit is DATE else _weekday_dates, str(part)))
 
 
-def _dates(part: str, length: int, starts_on: int) -> list[int]:
-    text = part.removesuffix("W")
-    date = length + int(text[1:] or 0) if text.startswith("L") else int(text)
-    if part.endswith("W") and date <= length:  # the nearest working day, without leaving the month
-        weekday = (starts_on + date - 1) % 7
-        if weekday == 6:
-            date += -1 if date > 1 else 2
-        elif weekday == 0:
-            date += 1 if date < length else -2
+def _dates(part: str, length: int, starts_on: int) -> Sequence[int]:
+    return dates_in_month(part, length, _monday_to_friday(length, starts_on))
+
+
+@cache
+def _monday_to_friday(length: int, starts_on: int) -> Sequence[int]:
+    return [date for date in range(1, length + 1) if 1 <= (starts_on + date - 1) % 7 <= 5]
+
+
+def dates_in_month(part: str, length: int, workdays: Sequence[int]) -> Sequence[int]:
+    """The date that a part of the date field names in a month with these working days, if it has that."""
+    if part == "LW":
+        return workdays[-1:]
+    if part.endswith("B"):
+        if part.startswith("L-"):
+            return workdays[::-1][int(part[2:-1]) :][:1]
+        return workdays[int(part[:-1]) - 1 :][:1]
+    if part.startswith("L"):
+        days_back = -int(part[1:] or 0)
+        return range(length, 0, -1)[days_back:][:1]
+    date = int(part.removesuffix("W"))
+    if date > length:
+        return []
+    if part.endswith("W"):  # of two that are as near, the earlier
+        return sorted(workdays, key=lambda workday: abs(workday - date))[:1]
     return [date]
 
 

@@ -1,13 +1,81 @@
-"""Remarks on patterns that are valid, but often written by mistake."""
+"""Remarks on schedules that are valid, but often written by mistake."""
 
 from collections.abc import Iterator
 from itertools import pairwise
 
+from ontick import clock as time_source
+from ontick.schedule.combined import Combined, series_of
+from ontick.schedule.english import long_moment
+from ontick.schedule.exclusions import slots_of
 from ontick.schedule.fields import Field
 from ontick.schedule.pattern import Pattern
+from ontick.schedule.rrule import Rrule
+from ontick.schedule.rules import MICROSECONDS, Every, Rule
+from ontick.schedule.wall_clock import LATEST, WallClock, within_calendar
+from ontick.schedule.years import DAY, day_number, days_between
 
 
-def hints(pattern: Pattern) -> Iterator[str]:
+def hints(rule: Rule, clock: WallClock, start_at: float | None = None) -> Iterator[str]:
+    """The remarks on a schedule that is read on a clock, perhaps for a job with a `start_at`."""
+    if isinstance(rule, Pattern):
+        yield from _pattern_hints(rule)
+    elif isinstance(rule, Every) and start_at is not None:
+        yield from _drift(rule, clock, start_at)
+    elif isinstance(rule, Combined):
+        yield from dict.fromkeys(_combined_hints(rule, clock, start_at))
+
+
+def _combined_hints(rule: Combined, clock: WallClock, start_at: float | None) -> Iterator[str]:
+    if rule.own_clock and rule.own_clock.zone != clock.zone:
+        yield f"its RRULE names {rule.own_clock.zone}, so it keeps that zone's time, not {clock.zone}'s"
+    clock = rule.own_clock or clock
+    if rule.clauses.start:
+        start_at = clock.instant(rule.clauses.start)
+    for member in rule.members:
+        if isinstance(member, Rrule):
+            yield from _rrule_hints(member)
+        elif isinstance(member, Rule):
+            yield from hints(member, clock, start_at)
+    all_times = [series.times for member in rule.members for series in series_of(member, None)]
+    for exclusion in rule.clauses.except_patterns:
+        if not any(slot.covered_by for times in all_times for slot in slots_of(times, [exclusion])):
+            yield (
+                "an 'except' leaves nothing out, as no run is at its times; "
+                "for whole days, write * in its minute and hour fields"
+            )
+
+
+def _drift(interval: Every, clock: WallClock, start: float) -> Iterator[str]:
+    """Whoever starts an interval of whole days at some time of day mostly wants it to stay at that time."""
+    days, rest = divmod(interval.period, DAY * MICROSECONDS)
+    first = int(within_calendar(max(start, time_source.now())))
+    year_ahead = range(first, min(first + 366 * DAY, LATEST), 7 * DAY)
+    if rest or len({clock.wall_time(instant) - instant for instant in year_ahead}) < 2:
+        return
+    amount, unit = (days, "day") if days % 7 else (days // 7, "week")
+    plural = "s" if amount > 1 else ""
+    wall_time = clock.moment(within_calendar(start)).replace(tzinfo=None).isoformat(timespec="minutes")
+    yield (
+        f"it counts elapsed time, so its time of day shifts when the clocks change in {clock.zone}; "
+        f"to keep that time, write '@every {amount} {unit}{plural} from {wall_time}'"
+    )
+
+
+def _rrule_hints(rule: Rrule) -> Iterator[str]:
+    if rule.frequency == "MONTHLY" and not rule.positions and min(rule.dates, default=0) > 28:
+        yield (
+            f"it skips months with fewer than {min(rule.dates)} days; to use their last day, "
+            "write '@every 1 month' with 'from'"
+        )
+    first_day = day_number(rule.start)
+    start_day = days_between(first_day, first_day, rule.start.year)
+    if rule.start.date() not in rule.except_days and not any(
+        series.days(rule.start.year) & start_day for series in rule.series()
+    ):
+        yield f"DTSTART ({long_moment(rule.start)}) is not a day that the rule picks, so nothing runs then"
+
+
+def _pattern_hints(pattern: Pattern) -> Iterator[str]:
     seconds, minutes, hours = pattern.seconds, pattern.minutes, pattern.hours
     if seconds.is_full and not minutes.is_full:
         yield "it runs every second of each matching minute; to run once, write 0 in the second field"

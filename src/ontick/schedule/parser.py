@@ -1,44 +1,20 @@
-"""A whole expression: from its text to a pattern, an interval or a date."""
+"""A whole schedule: from its text to a rule."""
 
-import re
-from contextlib import suppress
-from datetime import datetime
-from functools import lru_cache, partial
-from typing import Literal, TypeAlias
+from functools import lru_cache
 
-from ontick.durations import to_seconds
-from ontick.errors import CronError, did_you_mean
-from ontick.schedule.fields import ORDER, UNITS, DayField, TimeField
-from ontick.schedule.pattern import DaySet
-from ontick.schedule.rules import MICROSECONDS, Every, Never, Once, Rule
-from ontick.schedule.search import Recurrence
+from ontick.errors import CronError
+from ontick.schedule.plain_parser import (
+    MAX_LENGTH,
+    Days,
+    are_fields,
+    is_combined,
+    read_fields,
+    read_phrase,
+    split,
+)
+from ontick.schedule.rules import Rule
 
-Days: TypeAlias = Literal["either", "both"]
-
-MAX_LENGTH = 2000
-PRESETS = {
-    "@yearly": "0 0 0 1 1 *",
-    "@annually": "0 0 0 1 1 *",
-    "@monthly": "0 0 0 1 * *",
-    "@weekly": "0 0 0 * * 0",
-    "@daily": "0 0 0 * * *",
-    "@midnight": "0 0 0 * * *",
-    "@hourly": "0 0 * * * *",
-    "@minutely": "0 * * * * *",
-    "@secondly": "* * * * * *",
-    "@weekdays": "0 0 0 * * 1-5",
-    "@weekends": "0 0 0 * * 0,6",
-}
-BOM = "\ufeff"
-
-# Jobs with different schedules mostly have fields in common, and share one object for each.
-_second, _minute, _hour = (lru_cache(maxsize=1024)(partial(TimeField, unit)) for unit in UNITS[:3])
-_date, _month, _weekday = (lru_cache(maxsize=1024)(partial(DayField, unit)) for unit in UNITS[3:])
-
-
-@lru_cache(maxsize=4096)
-def _day_set(date: str, month: str, weekday: str, days: Days) -> DaySet:
-    return DaySet(_date(date), _month(month), _weekday(weekday), days == "either")
+__all__ = ["MAX_LENGTH", "Days", "are_fields", "parse", "split"]
 
 
 @lru_cache(maxsize=1024)
@@ -49,61 +25,18 @@ def parse(text: str, days: Days) -> Rule:
             f"an expression may have at most {MAX_LENGTH:,} characters, and this has {len(text):,}"
         )
     words = split(text)
-    if not are_fields(words):
-        return _parse_phrase(words, days)
-    second = _second(words[0] if len(words) == 6 else "0")
-    day_set = _day_set(words[-3], words[-2], words[-1], days)
-    return Recurrence(second, _minute(words[-5]), _hour(words[-4]), day_set)
+    if are_fields(words):
+        try:
+            pattern = read_fields(words, days)
+        except CronError:
+            if not is_combined(words):  # this is asked last, as it would slow plain expressions down
+                raise
+        else:
+            if not pattern.days.mask:
+                raise CronError("no such day exists")
+            return pattern
+    if is_combined(words):
+        from ontick.schedule.combined_parser import parse_combined
 
-
-def split(text: str) -> list[str]:
-    return text.replace(BOM, " ").split()
-
-
-def are_fields(words: list[str]) -> bool:
-    """Whether the words are to be read as fields, which those of '@every 1d 2h 3m 4s' are not."""
-    return len(words) in (5, 6) and words[0][0] != "@"
-
-
-def _parse_phrase(words: list[str], days: Days) -> Rule:
-    phrase = " ".join(words).lower()
-    if phrase in PRESETS:
-        return parse(PRESETS[phrase], days)
-    if phrase == "@never":
-        return Never()
-    if phrase.partition(" ")[0] == "@every":
-        return _interval(" ".join(words[1:]))
-    if seconds := re.fullmatch(r"([0-9]+) ?seconds?", phrase):
-        return _interval(f"{seconds[1]}s")
-    if re.match(r"[0-9]{4}-[0-9]{2}-[0-9]{2}[t ][0-9]", phrase):
-        return _one_off(phrase.upper())
-    raise CronError(_why_not(phrase, len(words)))
-
-
-def _one_off(text: str) -> Once:
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError as error:  # what follows its colon is the text itself
-        raise CronError(f"{str(error).partition(':')[0]}; write a date as in 2027-03-04T09:00") from None
-    return Once(moment)
-
-
-def _interval(text: str) -> Every:
-    with suppress(CronError):
-        period = round(to_seconds(text, "the interval") * MICROSECONDS)
-        if period and not period % 1000:
-            return Every(period)
-    raise CronError(
-        "an interval needs a unit (w, d, h, m, s or ms), as in '90s' or '1h30m', "
-        "and must be a whole number of milliseconds from 1ms to 100 years"
-    )
-
-
-def _why_not(phrase: str, count: int) -> str:
-    if phrase.partition(" ")[0] in ("@reboot", "@restart"):
-        return "it names no time; to run a job as it starts, pass run_on_init=True"
-    if phrase.startswith("@"):
-        near = did_you_mean(phrase.split()[0], [*PRESETS, "@every", "@never"])
-        return f"there is no such preset{near or '; the presets are ' + ', '.join(PRESETS)}"
-    year = " (there is no year field)" if count == 7 else ""
-    return f"it needs 5 or 6 fields and has {count}{year}; {ORDER}"
+        return parse_combined(text, days)
+    return read_phrase(words, days)

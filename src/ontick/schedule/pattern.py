@@ -4,13 +4,34 @@ A wall time is a count of seconds from midnight on 1 January 1970, on a clock th
 search takes a `step`, 1 or -1, for its direction, and may answer with the point it starts from.
 """
 
-from ontick.errors import CronError
-from ontick.schedule.fields import DayField, Field, TimeField
-from ontick.schedule.years import DAY, EVERY_DAY, nearest_day
+from bisect import bisect_right
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from functools import cache, lru_cache, partial
+from itertools import compress, takewhile
+from operator import ge, le
+
+from ontick.schedule.fields import (
+    DATE,
+    HOUR,
+    MINUTE,
+    MONTH,
+    SECOND,
+    WEEKDAY,
+    DayField,
+    Field,
+    TimeField,
+    Unit,
+    dates_in_month,
+)
+from ontick.schedule.years import DAY, EVERY_DAY, days_in_year, months_of, nearest_day, year_days, year_of
+
+_SECOND = timedelta(seconds=1)
+_DIGITS_AS_FLAGS = bytes.maketrans(b"01", b"\0\1")
 
 
 class DaySet:
-    """The days that the date, month and weekday fields allow between them. There is at least one."""
+    """The days that the date, month and weekday fields allow between them."""
 
     __slots__ = ("dates", "either", "is_full", "mask", "months", "weekdays")
 
@@ -19,10 +40,39 @@ class DaySet:
         self.months = months
         self.weekdays = weekdays
         self.either = either and not (dates.is_full or weekdays.is_full)
-        self.mask = months.days & (dates.days | weekdays.days if self.either else dates.days & weekdays.days)
+        self.mask = self._allowed(dates.days, months.days, weekdays.days)
         self.is_full = self.mask == EVERY_DAY
-        if not self.mask:
-            raise CronError("no such day exists")
+
+    def _allowed(self, dates: int, months: int, weekdays: int) -> int:
+        if self.either:
+            return months & (dates | weekdays)
+        return months & dates & weekdays
+
+    def in_year(self, year: int) -> int:
+        return days_in_year(self.mask, year)
+
+    def in_year_with(self, workdays: int, year: int) -> int:
+        """Its days in a year whose working days are the given ones, rather than Monday to Friday."""
+        plain_dates = self.dates.mask >> 1
+        dates = 0
+        for month in months_of(year):
+            dates |= (plain_dates & ((1 << len(month)) - 1)) << month.start
+            working = [date for date, day in enumerate(month, 1) if workdays >> day & 1]
+            for special in self.dates.specials:
+                for date in dates_in_month(special, len(month), working):
+                    dates |= 1 << month[date - 1]
+        months = days_in_year(self.months.days, year)
+        return self._allowed(dates, months, days_in_year(self.weekdays.days, year))
+
+    def after(self, today: int, last: int, step: int) -> Iterator[timedelta]:
+        """How far from today each of its days is, up to a last one that is less than a year away."""
+        early, late = sorted([today, last])
+        year = year_of(early)
+        days = year_days(year)
+        two_years = self.in_year(year) | self.in_year(year + 1) << len(days)
+        between = two_years >> (early - days.start) & ((2 << late - early) - 1)
+        latest_first = f"{between:0{late - early + 1}b}".encode().translate(_DIGITS_AS_FLAGS)
+        return compress(_whole_days(step), latest_first[::-step][1:])
 
 
 class Pattern:
@@ -39,6 +89,25 @@ class Pattern:
     @property
     def fields(self) -> tuple[Field, ...]:
         return self.seconds, self.minutes, self.hours, self.days.dates, self.days.months, self.days.weekdays
+
+    def times(self) -> "Pattern":
+        """The same times on every day."""
+        return Pattern(self.seconds, self.minutes, self.hours, _ALL_DAYS)
+
+    @property
+    def runs_a_day(self) -> int:
+        return len(self.hours.values) * len(self.minutes.values) * len(self.seconds.values)
+
+    def runs_through(self, time: int) -> int:
+        """How many of a day's times match, from midnight through a given second."""
+        hour, minute, second = time // 3600, time // 60 % 60, time % 60
+        runs_a_minute = len(self.seconds.values)
+        runs = bisect_right(self.hours.values, hour - 1) * len(self.minutes.values) * runs_a_minute
+        if hour in self.hours.values:
+            runs += bisect_right(self.minutes.values, minute - 1) * runs_a_minute
+            if minute in self.minutes.values:
+                runs += bisect_right(self.seconds.values, second)
+        return runs
 
     def _key(self) -> tuple[int, ...]:
         return self.seconds.mask, self.minutes.mask, self.hours.mask, self.days.mask
@@ -73,3 +142,67 @@ class Pattern:
             day = wall // DAY + step if days.is_full else nearest_day(days.mask, today + step, step)
         time = self.hours.entry[step] + self.minutes.entry[step] + self.seconds.entry[step]
         return day * DAY + (time if step > 0 else DAY - 1 - time)
+
+    def matches_beyond(self, moment: datetime, wall: int, end: int, step: int) -> Iterator[datetime]:
+        """The matches that follow one, up to an end that is less than a year away.
+
+        Args:
+            moment: A match, as a datetime. The results are in its zone.
+            wall: The same match, as a wall time.
+            end: The last wall time that may be given.
+            step: The direction. Going backwards, a day or an hour opens with its last second.
+        """
+        hours = _offsets(self.hours, step)
+        within_hour = _within_hour(self.minutes, self.seconds, step)
+        time = wall % DAY if step > 0 else DAY - 1 - wall % DAY
+        opening = moment - _SECOND * (time * step)
+        this_hour = _SECOND * (time - time % 3600) * step
+        limit = moment + _SECOND * (end - wall)
+
+        def hour_openings() -> Iterator[datetime]:
+            for hour in hours[hours.index(this_hour) + 1 :]:
+                yield opening + hour
+            for days in self.days.after(wall // DAY, end // DAY, step):
+                day_opening = opening + days
+                for hour in hours:
+                    yield day_opening + hour
+
+        def matches() -> Iterator[datetime]:
+            hour_opening = opening + this_hour
+            for offset in within_hour[bisect_right(within_hour, _SECOND * (time % 3600), key=abs) :]:
+                yield hour_opening + offset
+            for hour_opening in hour_openings():
+                for offset in within_hour:
+                    yield hour_opening + offset
+
+        return takewhile(partial(ge if step > 0 else le, limit), matches())
+
+
+@lru_cache(maxsize=256)
+def _offsets(field: TimeField, step: int) -> list[timedelta]:
+    """How far into a day, an hour or a minute each of a field's values is, in the order met."""
+    unit = _SECOND * field.unit.seconds * step
+    return [unit * index for index, mark in enumerate(field.marks[step]) if mark == "1"]
+
+
+@lru_cache(maxsize=32)
+def _within_hour(minutes: TimeField, seconds: TimeField, step: int) -> list[timedelta]:
+    return [minute + second for minute in _offsets(minutes, step) for second in _offsets(seconds, step)]
+
+
+@cache
+def _whole_days(step: int) -> list[timedelta]:
+    return [timedelta(days * step) for days in range(1, 367)]
+
+
+def daily(seconds: int, minutes: int, hours: int) -> Pattern:
+    """The pattern that runs every day at some times. Each argument has a bit for each of its values."""
+    return Pattern(_field(SECOND, seconds), _field(MINUTE, minutes), _field(HOUR, hours), _ALL_DAYS)
+
+
+@lru_cache(maxsize=1024)
+def _field(unit: Unit, mask: int) -> TimeField:
+    return TimeField(unit, ",".join(str(value) for value in range(unit.size) if mask >> value & 1))
+
+
+_ALL_DAYS = DaySet(DayField(DATE, "*"), DayField(MONTH, "*"), DayField(WEEKDAY, "*"), either=False)

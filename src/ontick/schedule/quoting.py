@@ -4,7 +4,7 @@ import re
 
 from ontick.errors import did_you_mean
 from ontick.schedule.fields import MONTH, WEEKDAY
-from ontick.schedule.parser import BOM, MAX_LENGTH, PRESETS
+from ontick.schedule.plain_parser import BOM, KEYWORDS, MAX_LENGTH, PRESETS
 
 _UNITS = ("millisecond", "second", "sec", "minute", "min", "hour", "day", "week", "month", "year")
 _VOCABULARY = {
@@ -15,7 +15,13 @@ _VOCABULARY = {
     *(unit + plural for unit in _UNITS for plural in ("", "s")),
     *("l", "w", "lw", "d", "h", "m", "s", "ms", "t", "z", "every", "never", "reboot", "restart"),
     *("quarterly", "semiannually"),
+    *KEYWORDS,
+    *("b", "lb", "workdays", "else", "before", "after"),
+    *("now", "today", "tomorrow", "holidays", "business", "working", "trading"),
 }
+# Where these stand, they are a calendar's name and a line of iCalendar, though any letters may be in them.
+_CALENDAR = r"(?<=\son)\s+(?:[\w+-]{1,60}(?=\s+work)|(?-i:[A-Z]{2,4}(?:[+-][A-Z0-9]{1,4})*)(?!\S))"
+_ICALENDAR = r"(?<!\S)(?:(?:dtstart|dtend|rrule|exdate|rdate|exrule)[;:]|freq=|begin:v)\S*"
 _FOREIGN_OPENING = r"(?:cron_)?tz=[\w/+-]+$|(?:cron|rate|at)\(|oncalendar="
 
 
@@ -39,7 +45,10 @@ def quotable_length(text: str) -> int:
     """Words are shown up to the first that no schedule has, and that one too if it is a mere misspelling."""
     if len(text) > MAX_LENGTH:
         return 0
+    free_words = {found.end() for found in re.finditer(f"{_CALENDAR}|{_ICALENDAR}", text, re.IGNORECASE)}
     for start, end in spans(text):
+        if end in free_words:
+            continue
         word = re.sub(f"^(?:{_FOREIGN_OPENING})", "", text[start:end].lower())
         if "=" in word:
             return start
@@ -54,5 +63,12 @@ def quotable_length(text: str) -> int:
 
 
 def _is_misspelling(letters: str) -> bool:
-    names = [*MONTH.names, *WEEKDAY.names, *(preset[1:] for preset in PRESETS), "every"]
+    names = [
+        *MONTH.names,
+        *WEEKDAY.names,
+        *(preset[1:] for preset in PRESETS),
+        "every",
+        *KEYWORDS,
+        "workdays",
+    ]
     return len(letters) <= 3 or (len(letters) <= 10 and bool(did_you_mean(letters, names)))

@@ -1,17 +1,29 @@
-"""A pattern on a zone's clock: the rules for clock changes, in one search for both directions."""
+"""Wall times on a zone's clock: the rules for clock changes, in one search for both directions."""
 
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import chain
 from math import ceil, floor
 
+from ontick.schedule.fields import TimeField
 from ontick.schedule.pattern import Pattern
+from ontick.schedule.rules import Rule
 from ontick.schedule.wall_clock import SPREAD, WallClock, within_calendar
 
 
-class Recurrence(Pattern):
-    """The instants at which a pattern runs."""
+class WallRule(Rule):
+    """A rule that picks wall times. A subclass says which, and this finds the instants at which they run."""
 
     __slots__ = ()
 
-    def beyond(self, clock: WallClock, start: float, step: int) -> float | None:
+    hours: TimeField
+    minutes: TimeField
+
+    def seek(self, wall: int, step: int) -> int:
+        """The nearest wall time that is picked, which may be `wall`. With none left, one off the calendar."""
+        raise NotImplementedError
+
+    def beyond(self, clock: WallClock, start: float, step: int) -> int | None:
         """The nearest run strictly beyond an instant. This walks the stretches between clock changes."""
         instant = floor(start) + 1 if step > 0 else ceil(start) - 1
         wall = None
@@ -34,13 +46,58 @@ class Recurrence(Pattern):
                 if first <= instant + margin <= last and not first <= near <= last:
                     instant = near
                     continue
-            elif change > 0 and self.seek(instant + offset - change, 1) <= instant + offset:
+            elif change > 0 and self._picks_any(instant + offset - change, instant + offset, step):
                 return instant  # the second after a gap stands in for every wall time in it
             instant = last + 1 if step > 0 else first - 1
             wall = None
-        edge = within_calendar(instant)  # a search from off the calendar, as from datetime.min, can enter it
-        return self.beyond(clock, edge - step, step) if (edge - instant) * step > 0 else None
+        edge = int(within_calendar(instant))
+        if (edge - instant) * step > 0:  # a search from off the calendar, as from datetime.min, can enter it
+            return self.beyond(clock, edge - step, step)
+        return None
+
+    def skipped_time(self, clock: WallClock, run: int) -> int | None:
+        stretch = clock.stretch_at(run)
+        if stretch is None:
+            return None
+        _, _, offset, change, _ = stretch
+        wall = run + offset
+        if change <= 0 or self.seek(wall, 1) == wall:
+            return None
+        due = self.seek(wall - change, 1)
+        if due > wall:
+            return None
+        return due
+
+    def _picks_any(self, first: int, last: int, step: int) -> bool:
+        """Whether a wall time in a range is picked. It looks the way that the search is going."""
+        if step > 0:
+            return self.seek(first, 1) <= last
+        return self.seek(last, -1) >= first
 
     def _keeps_beat(self, hour_after: int) -> bool:
         """Whether it runs in both passes of a repeat that ends in the given hour."""
         return self.hours.is_full or (len(self.minutes.values) > 1 and hour_after in self.hours.values)
+
+
+class Recurrence(Pattern, WallRule):
+    """The instants at which a cron expression runs."""
+
+    __slots__ = ()
+
+    def runs(self, clock: WallClock, start: float, step: int) -> Iterator[datetime]:
+        return chain.from_iterable(self._runs_by_stretch(clock, start, step))
+
+    def _runs_by_stretch(self, clock: WallClock, start: float, step: int) -> Iterator[Iterator[datetime]]:
+        """The search finds a run. From there to the next clock change, every match is a run too."""
+        run = self.beyond(clock, start, step)
+        while run is not None:
+            moment = clock.moment(run)
+            yield iter([moment])
+            stretch = clock.stretch_at(run)
+            assert stretch is not None
+            first, last, offset, change, _ = stretch
+            if not change:
+                end = last if step > 0 else first
+                yield self.matches_beyond(moment, run + offset, end + offset, step)
+                run = end
+            run = self.beyond(clock, run, step)

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from datetime import tzinfo
 from math import inf, nextafter
 
-from ontick.schedule.rules import MICROSECONDS, Every, Once, Rule
+from ontick.schedule.rules import MICROSECONDS, Once, Rule
 from ontick.schedule.wall_clock import WallClock
 
 
@@ -36,8 +36,7 @@ class Timeline:
         self._latest = inf
         if start_at is not None:
             self._earliest = round(start_at * MICROSECONDS) / MICROSECONDS
-            if isinstance(rule, Every):
-                self._rule = Every(rule.period, round(start_at * MICROSECONDS))
+            self._rule = rule.counting_from(start_at)
         if end_at is not None:
             self._latest = round(end_at * MICROSECONDS) / MICROSECONDS
 
@@ -90,12 +89,12 @@ class Timeline:
     def window_start(self, instant: float) -> float | None:
         """Where the window of the run at an instant begins: the schedule's last instant before it.
 
-        This ignores the bounds, so that a job's first run has a window too.
+        This ignores the bounds and a `from` clause, so that a job's first run has a window too.
 
         Args:
             instant: Seconds since the epoch.
         """
-        return self._rule.beyond(self._clock, instant, -1)
+        return self._rule.window_start(self._clock, instant)
 
     def _key(self) -> Hashable:
         if isinstance(self._rule, Once):

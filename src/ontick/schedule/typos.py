@@ -13,6 +13,14 @@ _CORRECTIONS = (
     (r"^(?:[0*] )?0?([0-9]{1,2}):0?([0-9]{1,2})(?: \* \* \*)?$", r"\2 \1 * * *"),  # 9:30
     (r"^[0-9]{4}-[0-9]{2}-[0-9]{2}$", r"\g<0>T00:00"),
     (r"^(?:@?every )?([0-9]+) ?(ms|(?!mo|mil)[smhdw])[a-z]*$", r"@every \1\2"),  # 5 minutes
+    (r"^@?every ([0-9]+) ?(day|week|month|year)s?(?= from )", r"@every \1 \2s"),
+    (r"^@?every (day|week|month|year)(?= from )", r"@every 1 \1"),
+    (r"^@?every other (day|week|month|year)(?= from )", r"@every 2 \1s"),
+    (r"^@every ([0-9]+) ?(ms|(?!mo|mil)[smh])[a-z]+ ", r"@every \1\2 "),  # 5 minutes except ...
+    (r" (?:ex[cept]{3,4}|excluding) ", " except "),
+    (r" (?:un)?till? ", " until "),
+    (r" (?:form|since|starting) ", " from "),
+    (r"( on \S+) (?:work|working|business|trading) ?days?\b", r"\1 workdays"),
     (r"^[a-z]+$", r"@\g<0>"),  # daily
 )
 

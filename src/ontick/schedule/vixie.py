@@ -1,7 +1,8 @@
 """Expressions from crontab files and pg_cron, which combine the date and the weekday as Vixie cron does."""
 
+from ontick.errors import CronError
 from ontick.schedule.cron_time import CronTime, validate_cron_expression
-from ontick.schedule.parser import are_fields, split
+from ontick.schedule.plain_parser import are_fields, is_combined, split
 from ontick.schedule.zones import Zone
 
 
@@ -16,7 +17,11 @@ def vixie_cron_time(text: str, time_zone: Zone | None = None) -> CronTime:
         time_zone: The zone whose clock it is read on. The default is the system's.
     """
     words = split(text)
-    if not are_fields(words):
+    if is_combined(words) and validate_cron_expression(text):
+        raise CronError(
+            "a crontab's schedule is fields or a preset alone; 'and', clauses and RRULEs need a job file"
+        )
+    if is_combined(words) or not are_fields(words):
         return CronTime(text, time_zone)
     *times, date, month, weekday = words
     if date[0] in "*?" or weekday[0] in "*?":

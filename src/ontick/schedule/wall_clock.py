@@ -69,6 +69,13 @@ class WallClock:
                 return gap_end
         return ((wall - offset) * 1_000_000 + moment.microsecond) / 1_000_000
 
+    def wall_time(self, instant: int) -> int:
+        """What the clock reads at an instant that is on the calendar."""
+        stretch = self.stretch_at(instant)
+        assert stretch is not None
+        _, _, offset, _, _ = stretch
+        return instant + offset
+
     def stretch_at(self, instant: int) -> Stretch | None:
         """The stretch that holds an instant. Off the calendar there is none."""
         for stretch in self._stretches(instant // ERA):

@@ -4,16 +4,22 @@ Which days a date, month or weekday field picks depends only on the shape of the
 year, and the weekday it starts on. There are 14 shapes. So any choice of days, `LW` and `fri#2` included, is
 one integer with a bit for each day of each shape, and fields combine with `&` and `|`.
 
-Days are numbered from 1 January 1970, and years from 1970.
+Other choices, such as every other week, differ from year to year. They are worked out for one year at a time,
+as an integer whose bit 0 is 1 January.
+
+Days are numbered from 1 January 1970.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from datetime import date
 from functools import cache, lru_cache
+from itertools import accumulate, pairwise, starmap
 
 DAY = 86400
 
 _CYCLE = 146097  # days in 400 years
+_EPOCH_ORDINAL = date(1970, 1, 1).toordinal()
 _YEAR_BITS = 366  # each shape's share of the integer
 _ONE_YEAR = (1 << _YEAR_BITS) - 1
 
@@ -22,10 +28,14 @@ def _months() -> Iterator[tuple[int, int, int, int]]:
     """Each month of each shape, as (number, length, weekday of its 1st, bit of its 1st). Sunday is 0."""
     for shape in range(14):
         is_leap, new_years_weekday = divmod(shape, 7)
-        day = 0
-        for month, length in enumerate((31, 28 + is_leap, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31), 1):
-            yield month, length, (new_years_weekday + day) % 7, shape * _YEAR_BITS + day
-            day += length
+        for number, month in enumerate(_month_layout(365 + is_leap), 1):
+            yield number, len(month), (new_years_weekday + month.start) % 7, shape * _YEAR_BITS + month.start
+
+
+@cache
+def _month_layout(year_length: int) -> tuple[range, ...]:
+    lengths = (31, year_length - 337, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
+    return tuple(starmap(range, pairwise(accumulate(lengths, initial=0))))
 
 
 @cache
@@ -44,10 +54,10 @@ def days_of_month(wanted: int) -> int:
 def days_in_each_month(dates: Callable[[int, int], Iterable[int]]) -> int:
     """The days that `dates(length of the month, weekday of its 1st)` names."""
     return sum(
-        firsts << (date - 1)
+        firsts << (number - 1)
         for (length, starts_on), firsts in _firsts().items()
-        for date in dates(length, starts_on)
-        if 1 <= date <= length
+        for number in dates(length, starts_on)
+        if 1 <= number <= length
     )
 
 
@@ -55,22 +65,99 @@ EVERY_DAY = sum(((1 << (365 + shape // 7)) - 1) << (shape * _YEAR_BITS) for shap
 
 
 def nearest_day(days: int, day: int, step: int) -> int:
-    """The first of some days from `day` on, in the direction of `step`."""
-    year = day * 400 // _CYCLE  # close to New Year, this may be one out
+    """The first of some days from `day` on, in the direction of `step`. They are given for every shape."""
+    year = 1970 + day * 400 // _CYCLE  # close to New Year, this may be one out
     while True:
         first, end, bit = _layout(year)
         if day < first:
             year -= 1
         elif day >= end:
             year += 1
-        elif step > 0:
-            if ahead := (days >> bit & _ONE_YEAR) >> (day - first):
-                return day + (ahead & -ahead).bit_length() - 1
-            day, year = end, year + 1
-        elif behind := days >> bit & ((2 << (day - first)) - 1):
-            return first + behind.bit_length() - 1
         else:
-            day, year = first - 1, year - 1
+            index = nearest_in_year(days >> bit & _ONE_YEAR, day - first, step)
+            if index is not None:
+                return first + index
+            day = end if step > 0 else first - 1
+            year += step
+
+
+def nearest_in_year(days: int, index: int, step: int) -> int | None:
+    """The first of a year's days from the one at `index` on, in the direction of `step`."""
+    if step > 0:
+        ahead = days >> index
+        if ahead:
+            return index + (ahead & -ahead).bit_length() - 1
+    else:
+        behind = days & ((2 << index) - 1)
+        if behind:
+            return behind.bit_length() - 1
+    return None
+
+
+def days_in_year(days: int, year: int) -> int:
+    """One year's share of days that are given for every shape."""
+    return days >> _layout(year)[2] & _ONE_YEAR
+
+
+def days_between(first: int, last: int, year: int) -> int:
+    """Those of a year's days that lie from `first` to `last`."""
+    new_year, end, _ = _layout(year)
+    if last < new_year or first >= end or last < first:
+        return 0
+    return (1 << min(last + 1, end) - new_year) - (1 << max(first - new_year, 0))
+
+
+def every_nth_day(period: int, anchor: int, year: int, width: int = 1) -> int:
+    """A year's days that are a whole number of periods from an anchor, each widened to at most a week."""
+    new_year, end, _ = _layout(year)
+    first = (anchor - (new_year - 7)) % period  # counted from a week before, which may reach into the year
+    if first > _YEAR_BITS + 7:
+        return 0
+    return (_comb(period, width) << first >> 7) & ((1 << end - new_year) - 1)
+
+
+@lru_cache(maxsize=256)
+def _comb(period: int, width: int) -> int:
+    return sum(((1 << width) - 1) << start for start in range(0, _YEAR_BITS + 7, period))
+
+
+def year_days(year: int) -> range:
+    """The number of each day in a year."""
+    first, end, _ = _layout(year)
+    return range(first, end)
+
+
+def months_of(year: int) -> tuple[range, ...]:
+    """The bits that each month has in its year."""
+    return _month_layout(len(year_days(year)))
+
+
+def year_of(day: int) -> int:
+    year = 1970 + day * 400 // _CYCLE  # close to New Year, this may be one out
+    first, end, _ = _layout(year)
+    if day < first:
+        return year - 1
+    if day >= end:
+        return year + 1
+    return year
+
+
+def year_like(year: int) -> int:
+    """One of 21 years that stands for all those with the same shape, after a year of the same shape."""
+    return _years_by_shapes()[_layout(year - 1)[2], _layout(year)[2]]
+
+
+@cache
+def _years_by_shapes() -> dict[tuple[int, int], int]:
+    return {(_layout(year - 1)[2], _layout(year)[2]): year for year in range(2001, 2029)}
+
+
+def day_number(day: date) -> int:
+    return day.toordinal() - _EPOCH_ORDINAL
+
+
+def date_of(day: int) -> date:
+    return date.fromordinal(day + _EPOCH_ORDINAL)
 
 
 @lru_cache(maxsize=512)
@@ -82,5 +169,5 @@ def _layout(year: int) -> tuple[int, int, int]:
 
 
 def _new_year(year: int) -> int:
-    past = 1969 + year
+    past = year - 1
     return 365 * past + past // 4 - past // 100 + past // 400 - 719162
