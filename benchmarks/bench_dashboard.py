@@ -17,7 +17,7 @@ from benchmarks.bench_on_call import NUMBERS, TENANT, milliseconds, seed
 from benchmarks.report import Result
 from ontick import JobConfig, Scheduler, current_run
 from ontick.dashboard.server import Server
-from ontick.store.database import Database
+from ontick.store.db.database import Database
 from tests.postgres import Cluster
 
 SECONDS = 20

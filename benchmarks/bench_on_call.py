@@ -14,7 +14,7 @@ from contextlib import closing
 
 from benchmarks.report import Result
 from ontick import JobConfig, Scheduler
-from ontick.store.database import Database
+from ontick.store.db.database import Database
 from tests.postgres import Cluster
 
 JOBS, RUNS = 100_000, 1_000_000

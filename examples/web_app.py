@@ -1,6 +1,6 @@
 """A web app with several workers, in which each tick runs once and each tenant sets its own schedule.
 
-    pip install ".[store]" fastapi uvicorn
+    pip install . fastapi uvicorn
     uvicorn web_app:app --app-dir examples --workers 3
     curl -X PUT 'localhost:8000/tenants/acme/report?schedule=@every+2s'
     curl localhost:8000/tenants/acme/report

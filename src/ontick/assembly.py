@@ -7,7 +7,6 @@ from ontick.config.builder import Builder
 from ontick.config.job_config import JobConfig
 from ontick.config.providers import ConfigProvider
 from ontick.config.sync import ProviderSync
-from ontick.errors import needs_extra
 from ontick.runtime.backend import Ledger
 from ontick.runtime.engine import Engine, Settings
 from ontick.runtime.history import History
@@ -17,8 +16,7 @@ from ontick.runtime.memory_ledger import MemoryLedger
 from ontick.schedule.zones import resolve_zone
 
 if TYPE_CHECKING:
-    from ontick.store.database import Database
-    from ontick.store.engines import Source
+    from ontick.store.db.database import Database, Source
 
 
 class Registry(Protocol):
@@ -68,10 +66,9 @@ class Assembly:
             )
             self.learn_task: Callable[[str], None] = memory.learn_task
         else:
-            with needs_extra("store"):
-                from ontick.store.backend import StoreBackend
-                from ontick.store.registry import StoreRegistry
-                from ontick.store.retention import Retention
+            from ontick.store.backend import StoreBackend
+            from ontick.store.registry import StoreRegistry
+            from ontick.store.retention import Retention
 
             retention = Retention(keeping.keep_runs, round(keeping.keep_for * 1e6))
             backend = StoreBackend(

@@ -14,7 +14,6 @@ from ontick.masking import remember
 
 if TYPE_CHECKING:
     import psycopg
-    import sqlalchemy
 
 CONNECT_TIMEOUT = 10
 
@@ -162,7 +161,7 @@ class ParsedUrl:
         return f"ParsedUrl({str(self)!r})"
 
 
-def from_sqlalchemy(url: "sqlalchemy.URL") -> str:
+def from_sqlalchemy(url: Any) -> str:
     """A SQLAlchemy URL as text. Its own rendering leaves spaces, and in some versions %, unescaped."""
     login = quote(url.username or "", safe="")
     if url.password is not None:

@@ -46,8 +46,7 @@ from ontick.ticks.function import Callback, check_takes, label, to_callable
 
 if TYPE_CHECKING:
     from ontick.runtime.alerting import Alerting
-    from ontick.store.database import Database
-    from ontick.store.engines import Source
+    from ontick.store.db.database import Database, Source
 
 Function = TypeVar("Function", bound=Callable[..., object])
 Payload = Mapping[str, Any] | None

@@ -27,7 +27,7 @@ class Place:
     def scheduler(self, **options):
         store = self.url
         if store and self.clock:
-            from ontick.store.database import Database
+            from ontick.store.db.database import Database
 
             store = Database(
                 store, options.get("namespace"), lambda: round(self.clock.now().timestamp() * 1e6)

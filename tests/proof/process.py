@@ -6,7 +6,7 @@ from threading import Event, Thread
 from ontick import Scheduler, clock, current_run
 from ontick.runtime.engine import ENGINES
 from ontick.store import StoreError
-from ontick.store.database import Database
+from ontick.store.db.database import Database
 
 LEASE, RENEWAL = 8, 2  # seconds
 
@@ -60,18 +60,19 @@ class FaultyDatabase(Database):
             raise PlannedError(fault)
 
     def _count_statements(self, tx):
-        run = tx.all
+        run = tx.ask
 
         def run_and_count(statement, **parameters):
-            rows = run(statement, **parameters)
+            query = run(statement, **parameters)
+            assert query.rows is not None  # which sends it
             if self.interruption:
                 left, action = self.interruption
                 self.interruption = (left - 1, action) if left else None
                 if not left:
                     action()
-            return rows
+            return query
 
-        tx.all = run_and_count
+        tx.ask = run_and_count
 
 
 class Tick:

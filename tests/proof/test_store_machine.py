@@ -17,7 +17,7 @@ from hypothesis.stateful import run_state_machine_as_test
 pytest.importorskip("sqlalchemy")
 
 from ontick.store import migrate
-from ontick.store.database import Database
+from ontick.store.db.database import Database
 from tests.proof.machine import StoreMachine
 from tests.proof.process import LEASE
 

@@ -53,7 +53,7 @@ def test_a_clock_that_was_corrected_while_nothing_ran_strands_no_job_and_no_clai
 
 
 def test_a_step_forward_gives_other_processes_time_to_renew(store):
-    from ontick.store.database import Database
+    from ontick.store.db.database import Database
 
     step = 0
     with VirtualClock() as clock:
@@ -166,7 +166,7 @@ def test_a_process_that_is_frozen_while_it_starts_does_not_hold_up_the_others(po
 
 @posix_only
 def test_a_signal_handler_that_interrupts_a_transaction_does_not_wait_for_it(store, monkeypatch):
-    from ontick.store.sql import Transaction
+    from ontick.store.db.sql import Transaction
 
     scheduler = store.scheduler()
     scheduler.register(JobConfig(NEVER, name="acme", task="noop"))

@@ -201,7 +201,8 @@ class Proxy(ExitStack):
 
 
 def test_a_silent_connection_is_reported_and_replaced(cluster, place, caplog, monkeypatch):
-    from ontick.store import StoreError, database
+    from ontick.store import StoreError
+    from ontick.store.db import database
 
     monkeypatch.setattr("ontick.store.round.LONGEST_PATIENCE", 0.5)
     with Proxy(cluster.directory) as proxy:
@@ -214,8 +215,8 @@ def test_a_silent_connection_is_reported_and_replaced(cluster, place, caplog, mo
         with other.transaction("read") as tx:
             assert tx.value("SELECT 1") == 1
         proxy.fall_silent()
-        with pytest.raises(StoreError, match="gave no answer"), other.transaction("read", patience=0.1):
-            pass
+        with pytest.raises(StoreError, match="gave no answer"), other.transaction("read", patience=0.1) as tx:
+            tx.run("SELECT 1")
         wait_until(lambda: logged(caplog))
         assert "gave no answer" in logged(caplog)[0]
         run = scheduler.enqueue(nothing)

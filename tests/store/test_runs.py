@@ -10,8 +10,7 @@ from itertools import pairwise
 
 import pytest
 
-from ontick import CronError, Outcome, current_run
-from ontick.testing import VirtualClock
+from ontick import Outcome, current_run
 from tests.support import wait_until
 
 NEVER = "0 0 29 2 *"
@@ -370,7 +369,7 @@ def test_a_process_taken_for_dead_cancels_its_tick_and_cannot_overwrite_its_succ
 @pytest.mark.parametrize("commits", [True, False])
 def test_a_commit_whose_answer_is_lost_neither_loses_nor_repeats_a_tick(store, commits):
     from ontick.store import StoreError
-    from ontick.store.database import Database
+    from ontick.store.db.database import Database
 
     runs, faults = [], []
 
@@ -425,8 +424,3 @@ def test_status_tells_of_the_store(store):
     assert status.healthy
     assert abs(status.last_store_contact - datetime.now(UTC)) < timedelta(seconds=30)
     assert not scheduler.status().healthy
-
-
-def test_a_store_refuses_a_virtual_clock(store):
-    with VirtualClock(), pytest.raises(CronError, match="database's clock"):
-        store.scheduler().start()

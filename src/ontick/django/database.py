@@ -2,7 +2,7 @@
 
 import sqlite3
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -10,16 +10,16 @@ from typing import Any
 
 from django.core import mail
 from django.db import connections
-from sqlalchemy import URL, Engine, create_engine
 
 from ontick import clock
 from ontick.database_url import CONNECT_TIMEOUT, KEEPALIVES, connect
 from ontick.errors import CronError, did_you_mean
 from ontick.masking import remember
-from ontick.store import joining
-from ontick.store.database import SQLITE_SLICE_MS, Database, Mode, PrivateLine
-from ontick.store.engines import ISOLATION, PATIENCE, limit_first_queries
-from ontick.store.sql import StoreError, Transaction, micros
+from ontick.store.db import joining
+from ontick.store.db.database import PATIENCE, Database, Mode, PrivateLine
+from ontick.store.db.pool import OwnPool
+from ontick.store.db.sql import StoreError, Transaction, micros
+from ontick.store.db.sqlite import connect_to_sqlite
 
 _LENT: ContextVar[Any] = ContextVar("ontick.django.lent", default=None)
 
@@ -40,15 +40,7 @@ class DjangoDatabase(Database):
         if alias not in list(connections):
             raise CronError(f"DATABASES has no {alias!r}{did_you_mean(str(alias), connections)}")
         self.alias = alias
-        self._own_connections = _engine(alias)
-        super().__init__(self._own_connections, namespace)
-
-    @property
-    def clock(self) -> Callable[[], int] | None:
-        return _now if clock.current is not clock.SYSTEM and is_under_test() else None
-
-    def is_private(self) -> bool:
-        return self.clock is not None
+        super().__init__(_pool_for(alias), namespace)
 
     @contextmanager
     def transaction(
@@ -57,19 +49,14 @@ class DjangoDatabase(Database):
         if mode == "schema":
             option = "" if self.alias == "default" else f" --database {self.alias}"
             raise StoreError(f"ontick's tables are missing or out of date; run: manage.py migrate{option}")
-        connection, is_test = _LENT.get() or connections[self.alias], is_under_test()
-        if line or not (is_test or _is_in_transaction(connection) or _is_in_memory(connection)):
+        connection = _LENT.get() or connections[self.alias]
+        if line or not (is_under_test() or _is_in_transaction(connection) or _is_in_memory(connection)):
             with super().transaction(mode, patience, line) as tx:
                 yield tx
             return
-        connection.cursor().close()  # which is what a test that may not use the database refuses
-        now, is_single = _now() if is_test else None, mode in ("read", "single")
-        with joining.transaction(joining.join(connection), self.place, now, is_single=is_single) as tx:
+        connection.cursor().close()  # This is what a test that may not use the database refuses.
+        with self.joining(joining.join(connection), is_single=mode in ("read", "single")) as tx:
             yield tx
-
-    def refuse_other_file(self, tx: Transaction) -> None:
-        if not (is_under_test() or _is_in_memory(connections[self.alias])):  # as tests rename the database
-            super().refuse_other_file(tx)
 
     def refuse_unsafe_start(self) -> None:
         """On the real clock a scheduler has threads, which need connections of their own."""
@@ -93,12 +80,21 @@ class DjangoDatabase(Database):
             _LENT.reset(token)
             connection.dec_thread_sharing()
 
-    def close(self) -> None:
-        self._own_connections.dispose()
+    def _given_time(self) -> int | None:
+        if is_under_test():
+            return micros(clock.now())  # This follows freezegun too.
+        return super()._given_time()
 
+    def _has_listeners(self) -> bool:
+        """A connection that watched a test's transaction would keep its database from being dropped."""
+        return not is_under_test() and super()._has_listeners()
 
-def _now() -> int:
-    return micros(clock.now())
+    def _sets_journal_mode(self) -> bool:
+        return False  # The file is the project's, and so are its settings.
+
+    def _refuse_other_file(self, tx: Transaction) -> None:
+        if not (is_under_test() or _is_in_memory(connections[self.alias])):  # Tests rename the database.
+            super()._refuse_other_file(tx)
 
 
 def _is_in_transaction(connection: Any) -> bool:
@@ -109,29 +105,22 @@ def _is_in_memory(connection: Any) -> bool:
     return connection.vendor == "sqlite" and bool(connection.is_in_memory_db())
 
 
-def _engine(alias: str) -> Engine:
+def _pool_for(alias: str) -> OwnPool:
     """Each connection reads the settings anew, as a backend may make a fresh password for each."""
     connection: Any = connections[alias]
     if connection.vendor == "sqlite":
         name = "in memory" if _is_in_memory(connection) else str(connection.settings_dict["NAME"])
-        return create_engine(URL.create("sqlite", database=name), creator=partial(_connect_to_sqlite, alias))
+        return OwnPool("sqlite", sqlite3, partial(_connect_to_sqlite, alias), name)
     if connection.vendor != "postgresql":
         raise CronError(
             f"a store must be PostgreSQL or SQLite, and DATABASES[{alias!r}] is {connection.display_name}; "
             "give the alias of another in 'DATABASE'"
         )
-    engine = create_engine(
-        f"postgresql+{connection.Database.__name__}://",
-        creator=partial(_connect_to_postgres, alias),
-        isolation_level=ISOLATION,
-    )
-    limit_first_queries(engine)
-    return engine
+    return OwnPool("postgresql", connection.Database, partial(_connect_to_postgres, alias))
 
 
 def _connect_to_sqlite(alias: str) -> sqlite3.Connection:
-    name = connections[alias].settings_dict["NAME"]
-    return sqlite3.connect(name, uri=True, timeout=SQLITE_SLICE_MS / 1000, check_same_thread=False)
+    return connect_to_sqlite(str(connections[alias].settings_dict["NAME"]))
 
 
 def _connect_to_postgres(alias: str) -> Any:

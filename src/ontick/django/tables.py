@@ -9,7 +9,7 @@ from django.db.migrations.recorder import MigrationRecorder
 from ontick.django.database import is_under_test
 from ontick.django.project import get_scheduler
 from ontick.store import LATEST, db_version, migrate
-from ontick.store.sql import DATA_TABLES
+from ontick.store.db.sql import DATA_TABLES
 
 
 class MigrateStore(Operation):

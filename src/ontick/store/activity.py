@@ -1,7 +1,7 @@
 """Finished runs in outline, grouped by the database so that a chart does not fetch them one by one."""
 
 from ontick.runtime.activity import Activity, ActivityQuery, activity_of
-from ontick.store.sql import Transaction, micros
+from ontick.store.db.sql import Transaction, micros
 
 # It reads a name's latest runs by the index `runs_job`, and only then filters them by time. So its cost is
 # bounded by the limit, even for a task with millions. A run's number is as `history.number_of` explains.

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import groupby
 
-from ontick import clock
 from ontick.config.builder import Builder
 from ontick.errors import CronError
 from ontick.interpreter.lock import LOCK
@@ -16,14 +15,13 @@ from ontick.runtime.member import Member
 from ontick.runtime.memory import MemoryBackend
 from ontick.runtime.spec import JobSpec, Work
 from ontick.store import declarations, job_rows, jobs, migrations, processes, queue, retention
-from ontick.store.database import Database
+from ontick.store.db.database import Database, Source
+from ontick.store.db.sql import News, chunks
 from ontick.store.declarations import Declaration
-from ontick.store.engines import Source
 from ontick.store.jobs import Definition
 from ontick.store.lease import ENDLESS
 from ontick.store.poller import Poller
 from ontick.store.retention import Retention
-from ontick.store.sql import News, chunks
 from ontick.store.store import Store
 from ontick.store.timing import read_timing, write_policy
 from ontick.store.works import Works
@@ -57,6 +55,7 @@ class StoreBackend:
         self._by_hand = MemoryBackend(keeps_output=keeps_output)  # for `fire_on_tick`, which makes no claim
         self._parts: Parts | None = None
         self._is_started = False
+        database.on_commit_seen.append(self._ring)
 
     def bind(self, parts: Parts) -> None:
         self._parts, self._is_started = parts, False
@@ -65,8 +64,6 @@ class StoreBackend:
 
     def join(self, members: Sequence[Member]) -> None:
         assert self._parts is not None
-        if (clock.current is not clock.SYSTEM) != (self.store.database.clock is not None):
-            raise CronError("a store keeps to its database's clock; leave it out to use a VirtualClock")
         migrations.prepare(self.store.database)
         self._works, self._declared = Works(self._builder), {member.name: member for member in members}
         poller = Poller(

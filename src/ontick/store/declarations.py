@@ -12,9 +12,9 @@ from ontick.errors import CronError
 from ontick.runtime.due import is_tick
 from ontick.runtime.policy import describe_options
 from ontick.store import job_rows, jobs, queue
+from ontick.store.db.sql import Transaction
 from ontick.store.due import Local
 from ontick.store.jobs import Definition
-from ontick.store.sql import Transaction
 from ontick.store.timing import read_timing, schedule_key
 
 log = logging.getLogger("ontick")
@@ -40,7 +40,7 @@ def declare(
     tx: Transaction, me: str, declared: Sequence[Declaration], local: Local, *, strict: bool = False
 ) -> list[Definition]:
     """Put a process's definitions in force. Returns those that were refused as past."""
-    tx.take_turn("declarations")
+    tx.take_mutex("declarations")
     timings = {each.job: each.timing for each in declared}
     differing = [Definition.of_code(name, timings[name]) for name in publish(tx, me, declared)]
     saved = jobs.save(tx, differing, local, strict=strict)
@@ -140,7 +140,7 @@ def reinstate(tx: Transaction, local: Local, since: int | None = None) -> None:
         ) = process
         LIMIT :limit
     """
-    if not (tx.all(statement, limit=1) and tx.try_turn("declarations")):
+    if not (tx.all(statement, limit=1) and tx.try_mutex("declarations")):
         return
     newest = dict(tx.all(statement, limit=_REINSTATED_AT_ONCE))
     locked = [job.name for job in job_rows.lock(tx, newest, waits=False) if job.config is None]

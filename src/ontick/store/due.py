@@ -10,10 +10,10 @@ from ontick.runtime.due import Due, jitter, sort_due
 from ontick.runtime.policy import Policy
 from ontick.runtime.spec import Work
 from ontick.store import configs, history, job_rows, lanes, progress, queue, turns
+from ontick.store.db.sql import Transaction, maybe_micros, micros
 from ontick.store.history import Skipped
 from ontick.store.job_rows import JobRow
 from ontick.store.queue import NewRun
-from ontick.store.sql import Transaction, maybe_micros, micros
 from ontick.store.tasks import Defaults
 from ontick.store.timing import Timing, read_timing
 

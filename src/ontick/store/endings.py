@@ -10,7 +10,7 @@ from ontick.run import Outcome, Reason
 from ontick.runtime import rules
 from ontick.runtime.policy import DEFAULT, Policy
 from ontick.store import history, lanes, queue
-from ontick.store.sql import News, Transaction
+from ontick.store.db.sql import News, Transaction
 from ontick.store.tasks import Defaults
 from ontick.store.timing import read_run
 

@@ -1,6 +1,6 @@
 """Version 1 of the schema, as ontick 0.1.0 made it. Never edit it."""
 
-from ontick.store.sql import Transaction
+from ontick.store.db.sql import Transaction
 
 _TABLES = """
 CREATE TABLE {schema} (version integer NOT NULL);

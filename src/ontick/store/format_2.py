@@ -4,7 +4,7 @@ Once released it is never edited: a change is a further step.
 """
 
 from ontick.store import format_1, handover
-from ontick.store.sql import Transaction
+from ontick.store.db.sql import Transaction
 
 # `jobs` has, from version 1: name; need (see lanes.py); queue and priority; timing (see timing.py); config,
 # the JSON of a registered job; paused; next_due, NULL while paused and when no tick is left; and last_due.

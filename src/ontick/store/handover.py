@@ -14,9 +14,9 @@ from ontick.runtime import rules
 from ontick.runtime.policy import DEFAULT
 from ontick.runtime.tasks import Tasks
 from ontick.store import configs, endings, format_1, job_rows, lanes, queue, turns
+from ontick.store.db.sql import Transaction
 from ontick.store.endings import Return
 from ontick.store.queue import NewRun
-from ontick.store.sql import Transaction
 from ontick.store.tasks import Defaults
 from ontick.store.timing import in_format_1, read_timing
 
@@ -58,7 +58,7 @@ def take_over(tx: Transaction) -> None:
 
 def drain(tx: Transaction) -> None:
     """Follow what has become of the ticks that old processes held."""
-    if not tx.try_turn("handover"):
+    if not tx.try_mutex("handover"):
         return
     dead = """
         DELETE FROM {processes} WHERE id {any} (

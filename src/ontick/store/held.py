@@ -14,12 +14,12 @@ from ontick.runtime.rules import SUSPECT_AFTER
 from ontick.runtime.spec import Work
 from ontick.store import endings, texts
 from ontick.store.capacity import Capacity
+from ontick.store.db.sql import StoreError, Transaction, micros
 from ontick.store.due import Unreadable
 from ontick.store.endings import Endings, Record, Return
 from ontick.store.lanes import read_lane
 from ontick.store.lease import Lease
 from ontick.store.queue import Claim
-from ontick.store.sql import StoreError, Transaction, micros
 from ontick.store.store import Store
 from ontick.store.works import Works
 

@@ -10,7 +10,7 @@ from ontick.errors import CronError, RecordedError
 from ontick.run import Outcome, Reason, Run, RunRecord, State
 from ontick.runtime.backend import RunQuery
 from ontick.schedule import Timeline
-from ontick.store.sql import News, Transaction, maybe_micros, maybe_seconds, micros
+from ontick.store.db.sql import News, Transaction, maybe_micros, maybe_seconds, micros
 from ontick.store.timing import read_run
 
 _DISORDER = 10_000

@@ -4,8 +4,8 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from ontick.runtime.backend import JobQuery
+from ontick.store.db.sql import Transaction
 from ontick.store.processes import Process
-from ontick.store.sql import Transaction
 
 
 class JobRow(NamedTuple):

@@ -13,9 +13,9 @@ from ontick.runtime.due import comes_too_late, first_due, next_due, opening_due,
 from ontick.runtime.timer import CORRECTION
 from ontick.schedule.zones import Zone
 from ontick.store import due, job_rows, lanes, queue
+from ontick.store.db.sql import Transaction, maybe_micros, micros
 from ontick.store.due import Local
 from ontick.store.job_rows import JobRow
-from ontick.store.sql import Transaction, maybe_micros, micros
 from ontick.store.timing import Timing, keeping_zone, read_timing, schedule_key, write_timing
 
 

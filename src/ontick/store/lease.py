@@ -8,10 +8,10 @@ from ontick.config.builder import Builder
 from ontick.runtime.backend import Parts
 from ontick.runtime.timer import CORRECTION, CORRECTION_NOTICE, Alarm
 from ontick.store import declarations, job_rows, jobs, lanes, processes, retention, tasks
+from ontick.store.db.sql import Transaction, chunks, micros
 from ontick.store.declarations import Declaration
 from ontick.store.processes import Process, Profile
 from ontick.store.retention import Retention
-from ontick.store.sql import Transaction, chunks, micros
 
 log = logging.getLogger("ontick")
 
@@ -99,7 +99,7 @@ class Lease:
         if is_halted and not self._has_withdrawn:
             declarations.withdraw_all(tx, self.id)
         elif not (was_kept or is_halted) and self._declared:
-            tx.take_turn("declarations")
+            tx.take_mutex("declarations")
             for chunk in chunks(list(self._declared.values()), 5000):
                 declarations.mark_disagreement(tx, declarations.publish(tx, self.id, chunk))
         declarations.withdraw_unless_renewed(tx, self.id, dropped)
@@ -147,7 +147,7 @@ class Lease:
             else passed - (began - self._began) < -CORRECTION
         ):
             log.warning(CORRECTION_NOTICE)
-            tx.take_turn("declarations")
+            tx.take_mutex("declarations")
             processes.follow_correction(tx)
             jobs.follow_correction(tx)
         if is_new:

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
-from sqlalchemy import URL, Engine
-from sqlalchemy.engine.mock import MockConnection
-
-from ontick.checks import namespace_or_default
+from ontick.checks import is_a, namespace_or_default
 from ontick.errors import CronError
-from ontick.store import format_1, format_2, joining
-from ontick.store.database import Database, Mode
-from ontick.store.sql import Place, StoreError, Transaction
+from ontick.store import format_1, format_2
+from ontick.store.db import joining
+from ontick.store.db.database import Database, Mode
+from ontick.store.db.place import Place
+from ontick.store.db.sources import is_engine, is_url
+from ontick.store.db.sql import StoreError, Transaction
 
 log = logging.getLogger("ontick")
 
@@ -27,7 +27,7 @@ def db_version(database: Any, *, namespace: str | None = None) -> int:
         database: A URL, a SQLAlchemy engine, or a connection.
         namespace: That of the `Scheduler`. The default is $ONTICK_NAMESPACE, or none.
     """
-    if isinstance(database, str | URL) and Database(database).is_absent():
+    if is_url(database) and Database(database).is_absent():
         return 0
     with _connected(database, namespace, "read") as tx:
         return _version(tx)
@@ -56,7 +56,6 @@ def prepare(database: Database) -> None:
         _pin_schema(tx)
         database.place, found = tx.place, _version(tx)
         if tx.is_postgres:
-            database.name = tx.value("SELECT CAST(current_database() AS text)")
             database.holds_any_text = tx.value("SHOW server_encoding") == "UTF8"
     _refuse_newer(found)
     for tries_left in (2, 1, 0) if found != LATEST else ():
@@ -143,11 +142,11 @@ def _refuse_newer(found: int) -> None:
 @contextmanager
 def _connected(database: Any, namespace: str | None, mode: Mode) -> Iterator[Transaction]:
     namespace = namespace_or_default(namespace)
-    if isinstance(database, MockConnection):
+    if is_a(database, "sqlalchemy.engine.mock.MockConnection"):
         raise CronError(
             "the store's schema needs a live connection, which Alembic's --sql mode does not have"
         )
-    if isinstance(database, str | URL | Engine) or hasattr(database, "dispose"):
+    if is_url(database) or is_engine(database):
         with closing(Database(database, namespace)) as opened, opened.transaction(mode) as tx:
             _pin_schema(tx)
             yield tx

@@ -13,13 +13,13 @@ from ontick.interpreter.threads import host_name, spawn
 from ontick.runtime.backend import Health, Parts
 from ontick.runtime.engine import LAST_WAIT
 from ontick.runtime.timer import Alarm
-from ontick.store.database import PrivateLine
+from ontick.store.db.database import PrivateLine
+from ontick.store.db.sql import News, StoreError
+from ontick.store.db.wakeup import Wakeup
 from ontick.store.held import HeldClaims
 from ontick.store.lease import Lease
 from ontick.store.round import POLL_EVERY, Round
-from ontick.store.sql import News, StoreError
 from ontick.store.store import Store
-from ontick.store.wakeup import Wakeup
 from ontick.store.works import Works
 
 log = logging.getLogger("ontick")

@@ -4,7 +4,7 @@ from ontick.monitoring import problems
 from ontick.monitoring.problems import MOST_OF_A_KIND, Problem
 from ontick.runtime import rules
 from ontick.store import declarations, job_rows, lanes, processes, queue, turns
-from ontick.store.sql import Transaction, micros
+from ontick.store.db.sql import Transaction, micros
 
 # A tick can fail after its job was removed, and then no success would ever follow.
 _FAILING = """

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ontick.store import lanes
-from ontick.store.sql import Transaction
+from ontick.store.db.sql import Transaction
 
 # A process that has not been in touch for this many microseconds was not watching for due ticks meanwhile.
 SILENCE = 5_000_000

@@ -7,8 +7,8 @@ from typing import Any
 from ontick.run import Reason, Run, RunRecord, State
 from ontick.runtime import rules
 from ontick.store import history, lanes, processes, queue, turns
+from ontick.store.db.sql import Transaction, maybe_seconds
 from ontick.store.queue import NewRun
-from ontick.store.sql import Transaction, maybe_seconds
 
 _LISTED = """
     id, job, reason, scheduled_at, run_at, claimed_at, attempt, stage, turn, lane, paused, process,

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from ontick.run import Outcome
 from ontick.runtime.backend import Enqueued
 from ontick.store import history, processes, turns
+from ontick.store.db.sql import Transaction, chunks, maybe_micros, micros
 from ontick.store.history import Skipped
-from ontick.store.sql import Transaction, chunks, maybe_micros, micros
 
 # How long other processes have to take their share of new runs, after which any may take them all.
 FREE_FOR_ALL = 100_000

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from ontick.errors import CronError
 from ontick.runtime.due import comes_too_late
 from ontick.store import declarations, job_rows, lanes
+from ontick.store.db.sql import Transaction
 from ontick.store.processes import Process
-from ontick.store.sql import Transaction
 from ontick.store.timing import read_timing
 
 _NAMES_AT_ONCE = 500
@@ -95,7 +95,7 @@ class Pruner:
 
     def prune(self, tx: Transaction) -> bool:
         """Do a bounded part of the work. Returns whether much is left."""
-        if not tx.try_turn("retention"):  # two at once could deadlock
+        if not tx.try_mutex("retention"):  # two at once could deadlock
             return False
         grown = [self._grown.pop() for _ in range(min(len(self._grown), _NAMES_AT_ONCE))]
         by_count = f"""

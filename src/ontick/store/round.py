@@ -13,14 +13,14 @@ from math import inf
 
 from ontick.clock import SYSTEM, Clock
 from ontick.store import declarations, due, endings, history, job_rows, lanes, processes, queue, turns
-from ontick.store.database import Mode, PrivateLine
+from ontick.store.db.database import Mode, PrivateLine
+from ontick.store.db.sql import News, Transaction, micros
 from ontick.store.held import HeldClaims
 from ontick.store.lease import Lease
 from ontick.store.processes import SILENCE
 from ontick.store.queue import Claim
 from ontick.store.retention import Pruner
 from ontick.store.search import FAR_AHEAD, Search, View
-from ontick.store.sql import News, Transaction, micros
 from ontick.store.store import Store
 from ontick.store.upkeep import Upkeep
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 from ontick.clock import Clock
 from ontick.runtime.due import LEEWAY
 from ontick.store import job_rows, lanes, queue, turns
+from ontick.store.db.sql import Transaction, micros
 from ontick.store.due import Unreadable
 from ontick.store.lease import Lease
 from ontick.store.processes import SILENCE
-from ontick.store.sql import Transaction, micros
 
 log = logging.getLogger("ontick")
 

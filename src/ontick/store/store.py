@@ -26,7 +26,6 @@ from ontick.store import (
     history,
     job_rows,
     jobs,
-    joining,
     lanes,
     migrations,
     problems,
@@ -37,13 +36,15 @@ from ontick.store import (
     tasks,
     turns,
 )
-from ontick.store.database import Database, Mode
+from ontick.store.access import open_transaction
+from ontick.store.db import joining
+from ontick.store.db.database import Database, Mode
+from ontick.store.db.sql import News, Transaction, maybe_seconds, micros
 from ontick.store.due import Local
 from ontick.store.job_rows import JobRow
 from ontick.store.jobs import Definition
 from ontick.store.queue import NewRun
 from ontick.store.retention import Retention
-from ontick.store.sql import News, Transaction, maybe_seconds, micros
 from ontick.store.timing import read_run, read_timing, with_schedule_of, write_options
 
 log = logging.getLogger("ontick")
@@ -156,7 +157,7 @@ class Store:
 
     def remove(self, name: str, *, unless_declared: bool = False) -> None:
         with self.changing() as tx:
-            tx.take_turn("declarations")
+            tx.take_mutex("declarations")
             found = job_rows.lock(tx, [name]) if unless_declared else [self._lock(tx, name)]
             declarations.withdraw(tx, self._host.process_id(), [name])
             for job in found:
@@ -288,28 +289,7 @@ class Store:
                 tx.run("UPDATE {notes} SET note = :note WHERE name = :key", key=key, note=new)
 
     def _transaction(self, mode: Mode, connection: object = None) -> AbstractContextManager[Transaction]:
-        if connection is None:
-            migrations.prepare(self.database)
-            return self.database.transaction(mode)
-        return self._joining(mode, joining.join(connection))
-
-    @contextmanager
-    def _joining(self, mode: Mode, joined: joining.Joined) -> Iterator[Transaction]:
-        # On SQLite the caller may hold the file's one write lock, so the tables are made on their connection.
-        database = self.database
-        if joined.dialect == database.place.dialect == "postgresql":
-            migrations.prepare(database)
-        is_single = mode == "single" and database.is_prepared
-        with joining.transaction(
-            joined, database.place, database.clock and database.clock(), is_single=is_single
-        ) as tx:
-            if tx.is_postgres:
-                database.refuse_other_database(tx, joined.connection)
-            else:
-                database.refuse_other_file(tx)
-                if not database.is_prepared:
-                    migrations.migrate_in(tx, migrations.LATEST)
-            yield tx
+        return open_transaction(self.database, mode, connection)
 
     def _lock(self, tx: Transaction, name: str) -> JobRow:
         for job in job_rows.lock(tx, [name]) if _could_match(name) else ():

@@ -9,7 +9,7 @@ from ontick.run import Reason
 from ontick.runtime.policy import Options, Policy, to_policy
 from ontick.runtime.tasks import Tasks
 from ontick.store import lanes, turns
-from ontick.store.sql import Transaction
+from ontick.store.db.sql import Transaction
 from ontick.store.timing import read_run, write_options
 
 _BELIEVED_FOR = 1.0

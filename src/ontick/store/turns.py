@@ -11,7 +11,7 @@ or `lock:NAME`, so `turn > 'l'` is true of a lock's, and `substr(turn, 5)` is th
 from ontick.run import Reason
 from ontick.runtime import rules
 from ontick.runtime.policy import Policy
-from ontick.store.sql import Transaction
+from ontick.store.db.sql import Transaction
 
 READY, EARLY, BEHIND = 0, 1, 2
 _AT_ONCE = 2000
@@ -64,7 +64,7 @@ def advance(tx: Transaction) -> bool:
 
     One process at a time does this, or two could each give the same turn to a different run.
     """
-    if not tx.try_turn("turns"):
+    if not tx.try_mutex("turns"):
         return False
     come_due = """
         UPDATE {queue} SET stage = 2 WHERE id {any} (

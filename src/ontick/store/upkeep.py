@@ -3,11 +3,11 @@
 import logging
 
 from ontick.store import declarations, endings, handover, job_rows, lanes, processes, queue
+from ontick.store.db.sql import Transaction
 from ontick.store.due import Local
 from ontick.store.lease import Lease
 from ontick.store.processes import SILENCE, Process
 from ontick.store.search import MOST_WARNINGS
-from ontick.store.sql import Transaction
 
 log = logging.getLogger("ontick")
 

@@ -33,7 +33,7 @@ def unwrap(database: object) -> object:
     if is_a(owner, "psycopg_pool.ConnectionPool") or is_a(owner, "sqlalchemy.Engine"):
         return owner  # what `pool.getconn` or `engine.connect` gives must be handed back, not closed
     if is_a(database, "sqlalchemy.URL"):
-        return from_sqlalchemy(database)  # type: ignore[arg-type]
+        return from_sqlalchemy(database)
     return database
 
 

@@ -1,4 +1,4 @@
-"""A deadline on our side for each wait on PostgreSQL, whose own timeouts a silent proxy never passes on."""
+"""A deadline for a driver's blocking call, since a silent proxy never passes on the server's timeouts."""
 
 import time
 from collections.abc import Callable
@@ -20,7 +20,9 @@ class Deadline:
     __slots__ = ("_expire", "_looks", "has_passed")
 
     def __init__(self, seconds: float, expire: Callable[[], object]) -> None:
-        self._looks, self._expire, self.has_passed = seconds / _LOOK_EVERY, expire, False
+        self._looks = seconds / _LOOK_EVERY
+        self._expire = expire
+        self.has_passed = False
 
     def __enter__(self) -> None:
         global _is_watching
