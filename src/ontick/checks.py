@@ -40,7 +40,8 @@ def identifier(value: object, name: str) -> str:
 
 def task_name(value: object, name: str) -> str:
     """It shares an index entry with a queue or a key, and PostgreSQL's entries hold about 2,700 bytes."""
-    if len((text := identifier(value, name)).encode()) > 600:
+    text = identifier(value, name)
+    if len(text.encode()) > 600:
         raise CronError(f"{name} must take at most 600 bytes in UTF-8, not {len(text.encode()):,}")
     return text
 
@@ -60,7 +61,8 @@ def is_a(value: object, dotted_name: str) -> bool:
 
 def namespace_or_default(value: object) -> str | None:
     """A namespace becomes part of the tables' names, where SQLite ignores letter case."""
-    value = os.environ.get("ONTICK_NAMESPACE") if value is None else value
+    if value is None:
+        value = os.environ.get("ONTICK_NAMESPACE")
     if value is None or value == "":
         return None
     if not (
@@ -75,9 +77,12 @@ def namespace_or_default(value: object) -> str | None:
 
 def to_day(moment: object) -> date | None:
     """The date, if that is all that was given."""
-    with suppress(ValueError):
-        moment = date.fromisoformat(moment) if isinstance(moment, str) else moment
-    return moment if isinstance(moment, date) and not isinstance(moment, datetime) else None
+    if isinstance(moment, str):
+        with suppress(ValueError):
+            return date.fromisoformat(moment)
+    if isinstance(moment, date) and not isinstance(moment, datetime):
+        return moment
+    return None
 
 
 def to_date(moment: object, name: str, time_of_day: time = time.min, or_else: str = "") -> datetime:
@@ -85,10 +90,12 @@ def to_date(moment: object, name: str, time_of_day: time = time.min, or_else: st
 
     `or_else` is what else the caller takes, for the error's message.
     """
-    if day := to_day(moment):
+    day = to_day(moment)
+    if day:
         return datetime.combine(day, time_of_day)
-    with suppress(ValueError):
-        moment = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
+    if isinstance(moment, str):
+        with suppress(ValueError):
+            return datetime.fromisoformat(moment)
     if not isinstance(moment, datetime):
         raise CronError(f"{name} must be a date such as '2030-01-31T09:00'{or_else}, not {moment!r}")
     return moment

@@ -3,14 +3,16 @@
 import itertools
 import threading
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import datetime, tzinfo
 from functools import partial
 from typing import Any, Self
 
 from ontick import CronError, CronJob, CronTime, Outcome, Run, Scheduler, SqlCommand
 from ontick.errors import needs_extra
+from ontick.masking import mask
+from ontick.ticks.base import Tick
 from ontick.ticks.sql import SqlResult
 
 with needs_extra("duckdb"):
@@ -60,9 +62,34 @@ class _Task:
     __slots__ = ("job", "last_result", "last_run", "query", "schedule")
 
     def __init__(self, job: CronJob, query: str, schedule: str) -> None:
-        self.job, self.query, self.schedule = job, query, schedule
+        self.job = job
+        self.query = query
+        self.schedule = schedule
         self.last_run: datetime | None = None
         self.last_result: str | None = None
+
+
+class _Query(Tick):
+    """A job's SQL, which runs inside a context manager."""
+
+    def __init__(self, command: SqlCommand, around: Callable[[], AbstractContextManager[None]]) -> None:
+        self._command = command
+        self._around = around
+
+    @property
+    def resource(self) -> Hashable:
+        return self._around  # the same for all the jobs of one connection
+
+    @property
+    def uses_window(self) -> bool:
+        return self._command.uses_window
+
+    def __call__(self) -> SqlResult:
+        with self._around():
+            return self._command()
+
+    def __str__(self) -> str:
+        return str(self._command)
 
 
 class DuckDbCron:
@@ -132,7 +159,7 @@ class DuckDbCron:
         functions: dict[str, tuple[Callable[..., object], int, str]] = {
             "cron": (lambda query, when: this._add(query, when, *this._settings), 2, "VARCHAR"),
             "cron_delete": (lambda job_id: this._delete(job_id), 1, "BOOLEAN"),
-            "ontick_cron": (lambda query, when, a, b: this._add(query, when, a, b), 4, "VARCHAR"),
+            "ontick_cron": (lambda query, when, path, zone: this._add(query, when, path, zone), 4, "VARCHAR"),
             "ontick_jobs": (lambda: this._jobs(), 0, _JOBS),
             "ontick_runs": (lambda: this._runs(), 0, _RUNS),
         }
@@ -158,7 +185,7 @@ class DuckDbCron:
             if self._is_closed:
                 raise CronError("Error scheduling cron task: the cron functions have been closed")
             job_id = f"task_{next(self._numbers)}"
-            job = self.scheduler.add(when, partial(self._tick, command), name=job_id)
+            job = self.scheduler.add(when, _Query(command, self._counted), name=job_id)
             self._tasks[job_id] = _Task(job, query, schedule)
         return job_id
 
@@ -175,11 +202,13 @@ class DuckDbCron:
         self.scheduler.remove(job_id)
         return True
 
-    def _tick(self, command: SqlCommand) -> SqlResult:
+    @contextmanager
+    def _counted(self) -> Iterator[None]:
+        """Count a tick while it runs, so that `close` can wait for it."""
         with self._changed:
             self._ticks_running += 1
         try:
-            return command()
+            yield
         finally:
             with self._changed:
                 self._ticks_running -= 1
@@ -190,7 +219,9 @@ class DuckDbCron:
             task = self._tasks.get(run.job)
             if task and run.started_at:
                 task.last_run = run.finished_at
-                task.last_result = "Success" if run.outcome is Outcome.succeeded else f"Error: {run.error}"
+                task.last_result = "Success"
+                if run.outcome is not Outcome.succeeded:
+                    task.last_result = mask(f"Error: {run.error}")
 
     def _jobs(self) -> list[dict[str, Any]]:
         with self._changed:
@@ -216,7 +247,7 @@ class DuckDbCron:
                 "finished_at": run.finished_at,
                 "outcome": str(run.outcome),
                 "row_count": run.result.row_count if isinstance(run.result, SqlResult) else None,
-                "error": None if run.error is None else str(run.error),
+                "error": None if run.error is None else mask(str(run.error)),
             }
             for run in self.scheduler.history(limit=_HISTORY)
         ]

@@ -19,7 +19,9 @@ def json_text(value: object, name: str) -> str:
     """The value as JSON, if reading that back gives what was meant."""
     try:
         text = _encode(value)
-        if type(value) is not dict or text.count("{") > 1 or not _TEXT.issuperset(map(type, value)):
+        # Most payloads are one dict with no other inside it, whose keys are quick to check.
+        is_flat = type(value) is dict and text.count("{") == 1 and _TEXT.issuperset(map(type, value))
+        if not is_flat:
             _check_keys(value)
     except (TypeError, ValueError, RecursionError) as error:
         raise CronError(f"{name} must be plain JSON data: {error}") from None

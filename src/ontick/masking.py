@@ -204,7 +204,10 @@ def _without_credentials(url: re.Match[str]) -> str:
     is_http = url.string.endswith(("http", "https"), 0, url.start())
     if len(user) > _LONGEST_USER_NAME or (user and is_http and not password):
         user = _hidden(user)
-    return f"://{user}{'' if password is None else ':' + _hidden(password)}@{url[0][found.end() :]}"
+    rest = url[0][found.end() :]
+    if password is None:
+        return f"://{user}@{rest}"
+    return f"://{user}:{_hidden(password)}@{rest}"
 
 
 def _without_value(setting: re.Match[str]) -> str:
@@ -213,4 +216,6 @@ def _without_value(setting: re.Match[str]) -> str:
 
 def _hidden(secret: str) -> str:
     """A `${NAME}` that has not been filled in gives nothing away, and tells the reader where to look."""
-    return secret if not secret or re.fullmatch(_VARIABLE, secret) else MASK
+    if not secret or re.fullmatch(_VARIABLE, secret):
+        return secret
+    return MASK

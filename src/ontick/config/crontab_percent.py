@@ -4,6 +4,9 @@ import re
 
 _UP_TO_PERCENT = re.compile(r"((?:[^\\%]++|\\.?)*+)(?:%(.*))?")
 _QUOTING = re.compile(r"""\$\(|[\\'"`()]""")
+_MEANINGS = {"\\%": "%", "%": "\n"}
+_OPENS_WITHIN = {"'": (), '"': ("$(", "`")}  # what can begin a nested part between these quotes
+_OPENS_ELSEWHERE = ("$(", "`", "(", "'", '"')
 _OPENER = {")": "(", '"': '"', "`": "`", "'": "'"}
 
 
@@ -11,11 +14,14 @@ def split_at_percent(text: str) -> tuple[str, str | None]:
     r"""The command and its input, as cron has them: each further % is a newline, and `\%` is a plain %."""
     found = _UP_TO_PERCENT.fullmatch(text)
     assert found
-    command, stdin = (
-        part and re.sub(r"\\.|%", lambda each: {"\\%": "%", "%": "\n"}.get(each[0], each[0]), part)
-        for part in found.groups()
-    )
-    return command, stdin and stdin.removesuffix("\n") + "\n"
+    command, stdin = found.groups()
+    if stdin:
+        stdin = _unescaped(stdin).removesuffix("\n") + "\n"
+    return _unescaped(command), stdin
+
+
+def _unescaped(text: str) -> str:
+    return re.sub(r"\\.|%", lambda found: _MEANINGS.get(found[0], found[0]), text)
 
 
 def percent_difference(command: str) -> str | None:
@@ -38,9 +44,10 @@ def _has_quoted_escape(command: str) -> bool:
         if mark == "\\":
             if inside in ("'", '"') and command.startswith("%", at):
                 return True
-            at += inside != "'"
+            if inside != "'":
+                at += 1  # past the character that it escapes
         elif inside == _OPENER.get(mark):
             unclosed.pop()
-        elif inside != "'" and mark in (("$(", "`") if inside == '"' else ("$(", "`", "(", "'", '"')):
+        elif mark in _OPENS_WITHIN.get(inside, _OPENS_ELSEWHERE):
             unclosed.append(mark[-1])
     return False

@@ -2,34 +2,27 @@
 
 import re
 from collections import Counter
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 from ontick.config.at_start import AT_START
 from ontick.config.crontab_line import label_of, pick_in_ranges, split_entry
 from ontick.config.crontab_options import OPTIONS_COMMENT, read_comment
 from ontick.config.crontab_percent import percent_difference, split_at_percent
+from ontick.config.crontab_settings import HOW_TO_CHOOSE, SETTING, Settings, Variables, changes_a_variable
 from ontick.config.crontab_users import Host
 from ontick.config.job_config import JobConfig
 from ontick.config.listing import LARGEST, Listing, name_for
 from ontick.errors import CronError
 from ontick.schedule import ExpressionError, find_faults
 from ontick.schedule.crontab_dialects import CrontabDialect, has_two_day_rules, read_schedule
-from ontick.schedule.zones import resolve_zone
 from ontick.ticks.process.account import USER_PATH
 
 LONGEST_LINE = 131_072  # Linux starts no program with a longer argument
-MOST_VARIABLES = 1000
 IF_NO_COLUMN = "; if the file has no user column, give --no-user-column"
 
-_HOW_TO_CHOOSE = (
-    "choose with --dialect, or with the comment '# ontick: dialect=cron' or '# ontick: dialect=supercronic'"
-)
-_SETTING = re.compile(r"""(export[ \t]+)?(["']?)([A-Za-z_][^\s="']*+)\2[ \t]*=[ \t]*(.*)""")
 _NAME = re.compile(r"#\s*name:\s*(\S+)", re.IGNORECASE)
 _COMMENTED_OUT = re.compile(r"#+\s*(?:@\w+\s|(?:[\d*~][\d*~,/-]*\s+){2}(?:\S+\s+){3}\S)")
 _FLAG = re.compile(r"(-[a-z]{1,3})(?:\s+|$)")
-_LONGEST_DELAY = 24 * 60  # cronie's limit on RANDOM_DELAY, in minutes
 
 
 class _Entry(NamedTuple):
@@ -39,12 +32,7 @@ class _Entry(NamedTuple):
     schedule: str
     command: str
     options: dict[str, Any]
-    env: dict[str, str]
-
-
-def _changes_a_variable(entries: list[_Entry]) -> bool:
-    """Whether two jobs are given different values of one variable, which has a point only under cron."""
-    return any(not above.env.items() <= below.env.items() for above, below in pairwise(entries))
+    env: Variables
 
 
 class CrontabReader:
@@ -72,9 +60,6 @@ class CrontabReader:
         self._listing, self._names, self._host = listing, names, Host()
         self._dialect, self._user_column, self._is_system_file = dialect, user_column, is_system_file
         self._defaults = {"wait_for_completion": not overlap, "on_crash": "skip"}  # cron reruns nothing
-        self._env: dict[str, str] = {}  # replaced at each setting, so that the lines above keep theirs
-        self._set_on_line: dict[str, int] = {}
-        self._changes_a_variable = False
 
     def read(self, content: bytes) -> None:
         """Add the file's jobs and remarks to the listing."""
@@ -94,11 +79,16 @@ class CrontabReader:
             self._user_column = True
         if self._user_column:  # supercronic has no such column
             self._dialect = self._dialect or "cron"
-        entries = self._read_lines(lines, comments)
-        self._changes_a_variable = _changes_a_variable(entries)
+        settings = Settings(self._listing, self._dialect)
+        entries = self._read_lines(lines, comments, settings)
+        if self._dialect == "supercronic":
+            entries = [entry._replace(env=settings.variables) for entry in entries]
+        if settings.variables and not self._fits(entries):
+            return
+        has_two_readings = self._dialect is None and not changes_a_variable([entry.env for entry in entries])
         for entry in self._listing.until_full(entries):
             try:
-                self._add_job(entry)
+                self._add_job(entry, settings if has_two_readings else None)
             except CronError as error:
                 self._listing.error(entry.number, str(error))
 
@@ -118,7 +108,9 @@ class CrontabReader:
                 self._listing.error(number, str(error))
         return comments
 
-    def _read_lines(self, lines: list[str], comments: dict[int, dict[str, Any]]) -> list[_Entry]:
+    def _read_lines(
+        self, lines: list[str], comments: dict[int, dict[str, Any]], settings: Settings
+    ) -> list[_Entry]:
         entries = []
         named: dict[str, Any] = {}
         options: dict[str, Any] = {}
@@ -134,11 +126,11 @@ class CrontabReader:
                 if not line:
                     if options and _COMMENTED_OUT.match(lines[number - 2]):
                         options = {}  # they were for the job that is commented out
-                elif setting := _SETTING.fullmatch(line):
-                    self._read_setting(number, setting[3], setting[4], exported=bool(setting[1]))
+                elif setting := SETTING.fullmatch(line):
+                    settings.read(number, setting)
                 else:
                     own, options, named = named | options, {}, {}
-                    entries.append(self._read_entry(number, line, own))
+                    entries.append(self._read_entry(number, line, own, settings.variables))
             except CronError as error:
                 self._listing.error(number, str(error))
             if named and not _COMMENTED_OUT.match(lines[number - 2]):
@@ -146,57 +138,20 @@ class CrontabReader:
             named = {}
         if options:
             self._listing.hint(options_line, "the options are for the next job, and none follows")
-        return entries if self._fits(entries) else []
+        return entries
 
     def _fits(self, entries: list[_Entry]) -> bool:
         """Each job gets its own copy of the variables, so a short file can stand for a huge one."""
         total = 0
-        for entry in entries if self._env else ():
-            total += len(repr(self._env if self._dialect == "supercronic" else entry.env))
+        for entry in entries:
+            total += len(repr(entry.env))
             if total > LARGEST:
                 message = f"counted once for each job, the variables are larger than {LARGEST >> 20} MB"
                 self._listing.error(entry.number, message)
                 return False
         return True
 
-    def _read_setting(self, number: int, name: str, value: str, *, exported: bool) -> None:
-        if exported:
-            raise CronError(f"a crontab has no 'export'; write {name}=...")
-        if value.startswith(("'", '"')):
-            if len(value) > 1 and value[-1] == value[0]:
-                value = value[1:-1]
-            elif self._dialect != "supercronic":
-                raise CronError(f"the value of {name} starts with a quote, so it must end with one")
-        elif re.search(r"\s#", value):
-            self._listing.hint(
-                number, f"the # and what follows it are part of {name}; a comment needs its own line"
-            )
-        if name == "CRON_TZ":
-            resolve_zone(value or None)
-        elif name.upper() == "CRON_TZ":
-            raise CronError(f"{name} sets no time zone; write CRON_TZ")
-        elif name == "RANDOM_DELAY" and self._dialect != "supercronic":
-            if not re.fullmatch(r"[0-9]{0,4}", value) or int(value or 0) > _LONGEST_DELAY:
-                raise CronError(f"RANDOM_DELAY must be a number of minutes from 0 to {_LONGEST_DELAY}")
-        elif hint := self._setting_hint(name, value):
-            self._listing.hint(number, hint)
-        if name not in self._env and len(self._env) == MOST_VARIABLES:
-            raise CronError(f"a crontab may set at most {MOST_VARIABLES:,} variables")
-        if self._env.get(name) != value:
-            self._env, self._set_on_line[name] = self._env | {name: value}, number
-
-    def _setting_hint(self, name: str, value: str) -> str | None:
-        if name == "MAILTO" and value:
-            return "MAILTO is not acted on: ontick sends no mail, and prints what jobs print"
-        if name == "TZ" and not self._env.get("CRON_TZ"):
-            return "TZ is only passed to commands; the zone of the schedules is set by CRON_TZ"
-        if re.search(r"(?:^|:)(?:\$\{?[A-Z_]+\}?|~)(?:[/:]|$)", value):
-            return f"a crontab expands neither $NAME nor ~ in a setting, so {name} is as written"
-        if name == "HOME" and value and self._dialect is None:
-            return f"as in cron, commands start in HOME, where supercronic stays put; {_HOW_TO_CHOOSE}"
-        return None
-
-    def _read_entry(self, number: int, line: str, options: dict[str, Any]) -> _Entry:
+    def _read_entry(self, number: int, line: str, options: dict[str, Any], env: Variables) -> _Entry:
         if line[0] == "\x1b":
             raise CronError("the line starts with a terminal's colour code; save the file as plain text")
         if line[0] == "-":
@@ -206,31 +161,39 @@ class CrontabReader:
         schedule, command, hint = split_entry(line, self._dialect)
         if hint:
             self._listing.hint(number, hint)
-        return _Entry(number, schedule, command, options, self._env)
+        return _Entry(number, schedule, command, options, env)
 
-    def _add_job(self, entry: _Entry) -> None:
-        env = self._env if self._dialect == "supercronic" else entry.env
-        timing = self._timing(entry, env)
+    def _add_job(self, entry: _Entry, doubtful: Settings | None) -> None:
+        """`doubtful` is the file's settings, if it is not known whose reading of them holds."""
+        env = entry.env
+        timing = self._timing(entry)
         if timing is None:
             return
-        user, command = self._user_and_command(entry, env)
-        if self._dialect is None:
-            self._refuse_two_readings(entry)
+        user, command = self._user_and_command(entry)
+        if self._dialect is None and "%" in entry.command:
+            difference = percent_difference(entry.command)
+            if difference:
+                raise CronError(f"{difference}; {HOW_TO_CHOOSE}")
+        if doubtful:
+            has_own_zone = "time_zone" in entry.options or "utc_offset" in entry.options
+            doubtful.refuse_two_readings(env, entry.command, has_own_zone=has_own_zone)
         options = {**self._defaults, **timing, "on_tick": self._tick(entry.number, user, command, env)}
         zone = env.get("CRON_TZ")
         if zone and "utc_offset" not in entry.options:
             options["time_zone"] = zone
         if "name" not in entry.options:
             words = [*entry.schedule.lower().split(), zone or "", command]
-            content = " ".join(words if user in (None, "root") else [*words, f"as {user}"])
-            options["name"] = name_for(label_of(command), content, self._names)
+            if user not in (None, "root"):
+                words.append(f"as {user}")
+            options["name"] = name_for(label_of(command), " ".join(words), self._names)
         self._listing.add(JobConfig(**options | entry.options), entry.number)
 
-    def _timing(self, entry: _Entry, env: dict[str, str]) -> dict[str, Any] | None:
+    def _timing(self, entry: _Entry) -> dict[str, Any] | None:
         """The options that say when the job runs, or None once the schedule's faults are listed."""
         schedule = entry.schedule
         if schedule.lower() == "@reboot":
-            if taken := entry.options.keys() & {*AT_START, "start_at"}:
+            taken = entry.options.keys() & {*AT_START, "start_at"}
+            if taken:
                 raise CronError(f"an @reboot job takes no {min(taken)}")
             return AT_START
         if "~" in schedule and self._dialect != "supercronic":
@@ -245,14 +208,16 @@ class CrontabReader:
             self._listing.hint(
                 entry.number,
                 "as in cron, both the date and the weekday must match, since one of them starts with *, "
-                f"where supercronic runs when either does; {_HOW_TO_CHOOSE}",
+                f"where supercronic runs when either does; {HOW_TO_CHOOSE}",
             )
         timing = {"cron_time": cron_time.source, "days": cron_time.days}
-        if self._dialect != "supercronic" and (minutes := int(env.get("RANDOM_DELAY") or 0)):
-            timing["jitter"] = f"{minutes}m"
+        if self._dialect != "supercronic":
+            minutes = int(entry.env.get("RANDOM_DELAY") or 0)
+            if minutes:
+                timing["jitter"] = f"{minutes}m"
         return timing
 
-    def _user_and_command(self, entry: _Entry, env: dict[str, str]) -> tuple[str | None, str]:
+    def _user_and_command(self, entry: _Entry) -> tuple[str | None, str]:
         user, command = None, entry.command
         if self._user_column and command:
             user, *rest = command.split(maxsplit=1)
@@ -261,12 +226,15 @@ class CrontabReader:
             command = rest[0]
             if not self._host.has_user(user):
                 self._listing.hint(entry.number, f"there is no user {user!r} on this host{IF_NO_COLUMN}")
-        elif self._user_column is None and (name := self._host.leading_user(command, env.get("PATH"))):
-            raise CronError(
-                f"{name!r} looks like a user column, as in /etc/crontab; "
-                "say which it is with --user-column or --no-user-column"
-            )
-        if flag := _FLAG.match(command):
+        elif self._user_column is None:
+            name = self._host.leading_user(command, entry.env.get("PATH"))
+            if name:
+                raise CronError(
+                    f"{name!r} looks like a user column, as in /etc/crontab; "
+                    "say which it is with --user-column or --no-user-column"
+                )
+        flag = _FLAG.match(command)
+        if flag:
             if flag[1] != "-n" or self._dialect == "supercronic":
                 raise CronError(f"the flag {flag[1]} before the command is not supported; remove it")
             self._listing.hint(entry.number, "-n changes nothing: it is about mail, and ontick sends none")
@@ -275,34 +243,7 @@ class CrontabReader:
             raise CronError("the line has a schedule and no command")
         return user, command
 
-    def _refuse_two_readings(self, entry: _Entry) -> None:
-        """Refuse a line whose command or zone depends on the dialect, and hint if only its variables do."""
-        if "%" in entry.command and (difference := percent_difference(entry.command)):
-            raise CronError(f"{difference}; {_HOW_TO_CHOOSE}")
-        if entry.env is self._env or self._changes_a_variable:
-            return
-        later = [name for name, value in self._env.items() if entry.env.get(name, "") != value]
-        if "CRON_TZ" in later and not entry.options.keys() & {"time_zone", "utc_offset"}:
-            above, last = (env.get("CRON_TZ") or "the default zone" for env in (entry.env, self._env))
-            raise CronError(
-                f"cron runs the line in {above}, where supercronic runs the whole file in {last}, "
-                f"from the CRON_TZ on line {self._set_on_line['CRON_TZ']}; {_HOW_TO_CHOOSE}"
-            )
-        used = {"SHELL", *re.findall(r"\$\{?(\w+)", entry.command)}
-        for name in later:
-            if name in used:
-                raise CronError(
-                    f"cron runs the command without the {name} of line {self._set_on_line[name]}, "
-                    f"where supercronic gives it to the whole file; {_HOW_TO_CHOOSE}"
-                )
-        if name := next((name for name in later if name not in ("CRON_TZ", "MAILTO", "MAILFROM")), ""):
-            self._listing.hint(
-                self._set_on_line[name],
-                f"as in cron, {name} is for the lines below, where supercronic gives it to the whole file; "
-                f"{_HOW_TO_CHOOSE}",
-            )
-
-    def _tick(self, number: int, user: str | None, command: str, env: dict[str, str]) -> dict[str, Any]:
+    def _tick(self, number: int, user: str | None, command: str, env: Variables) -> dict[str, Any]:
         options: dict[str, Any] = {"shell": env.get("SHELL") or True}
         if env:
             options["env"] = env
@@ -311,19 +252,33 @@ class CrontabReader:
         if "\xa0" in command and "\xa0" in re.sub(r"""'[^']*'|"[^"]*\"""", "", command):
             raise CronError("the command has a no-break space, which a shell does not split at; retype it")
         if self._dialect != "supercronic":
-            if home := env.get("HOME"):
-                options["cwd"] = home
-            if "%" in command:
-                command, stdin = split_at_percent(command)
-                if stdin is not None:
-                    options["input"] = stdin
-                    if command.endswith("+") or command.count('"') % 2 or command.count("'") % 2:
-                        hint = r"the command ends at its first %, and the rest is its input; write \%"
-                        self._listing.hint(number, hint)
-        if (len(command) - len(command.rstrip("\\"))) % 2:
+            if env.get("HOME"):
+                options["cwd"] = env["HOME"]
+            command, stdin = self._command_and_input(number, command)
+            if stdin is not None:
+                options["input"] = stdin
+        final_backslashes = len(command) - len(command.rstrip("\\"))
+        if final_backslashes % 2:
             raise CronError("a command cannot go on to the next line; join the lines")
-        if program := self._host.missing_program(command, env.get("PATH", USER_PATH if user else None)):
-            may_be_user = self._user_column is None and "/" not in program and command != program
-            advice = "; if it is a user, give --user-column" if may_be_user else ""
-            self._listing.hint(number, f"the program {program!r} is not to be found on this host{advice}")
+        self._hint_if_missing(number, command, env.get("PATH", USER_PATH if user else None))
         return {"command": command, "options": options}
+
+    def _command_and_input(self, number: int, text: str) -> tuple[str, str | None]:
+        """As cron reads them, on either side of the first %."""
+        if "%" not in text:
+            return text, None
+        command, stdin = split_at_percent(text)
+        seems_cut_off = command.endswith("+") or command.count('"') % 2 or command.count("'") % 2
+        if stdin is not None and seems_cut_off:
+            hint = r"the command ends at its first %, and the rest is its input; write \%"
+            self._listing.hint(number, hint)
+        return command, stdin
+
+    def _hint_if_missing(self, number: int, command: str, search_path: str | None) -> None:
+        program = self._host.missing_program(command, search_path)
+        if not program:
+            return
+        hint = f"the program {program!r} is not to be found on this host"
+        if self._user_column is None and "/" not in program and command != program:
+            hint += "; if it is a user, give --user-column"
+        self._listing.hint(number, hint)

@@ -35,9 +35,9 @@ class Host:
         if word in _NEVER_PROGRAMS:
             return word
         is_user, is_program = self.has_user(word), bool(self._which(word, search_path))
-        if is_user != is_program:
-            return word if is_user else None
-        return word if _BEGINS_A_SCRIPT.match(rest) or self._which(second, search_path) else None
+        if is_user == is_program:  # so what follows must tell
+            is_user = bool(_BEGINS_A_SCRIPT.match(rest) or self._which(second, search_path))
+        return word if is_user else None
 
     def missing_program(self, command: str, search_path: str | None) -> str | None:
         """The first word, if it is plainly the name or absolute path of a program that is not there."""

@@ -52,7 +52,7 @@ class FileProvider(ABC):
         """The file's jobs, read again if it has been edited. Raises `CronError` while it has errors."""
         with self._lock:
             now = self._snapshot()
-            if self._has_settled(now) if now != self._seen else self._host_is_unfit:
+            if self._needs_reading(now):
                 self._seen, self._problem, self._host_is_unfit = now, None, False
                 try:
                     self._accept(now.content)
@@ -87,7 +87,9 @@ class FileProvider(ABC):
         listing = self.read()
         self._check_ticks(listing)
         for name, config in listing.configs.items():
-            for hint in () if is_at_start(config) else self._schedule_hints(config):
+            if is_at_start(config):
+                continue
+            for hint in self._schedule_hints(config):
                 listing.remark(Remark(*listing.places[name], hint, is_error=False))
         return _in_order(listing)
 
@@ -127,9 +129,12 @@ class FileProvider(ABC):
                 included[path] = read_bytes(path, str(path))
         return _Snapshot(self._content(), included)
 
-    def _has_settled(self, snapshot: _Snapshot) -> bool:
+    def _needs_reading(self, snapshot: _Snapshot) -> bool:
+        """An edit counts only once the file has stopped changing."""
         if self._seen is None:
             return True
+        if snapshot == self._seen:
+            return self._host_is_unfit
         time.sleep(SETTLE_FOR)
         return self._snapshot() == snapshot
 
@@ -138,10 +143,8 @@ class FileProvider(ABC):
             self._refuse_fragment(content, self._accepted.content)
         listing = self._parse(content)
         self._seen = _Snapshot(content, listing.included)
-        for path, earlier in self._accepted.included.items() if self._accepted else ():
-            if earlier and earlier.strip() and (now := listing.included.get(path)) is not None:
-                _refuse_empty(path, now)
-                refuse_cut_line(path, now, earlier)
+        if self._accepted is not None:
+            _refuse_included_fragments(listing, self._accepted)
         self._check_ticks(listing)
         if not listing.errors:
             self._check_host(listing)
@@ -149,11 +152,13 @@ class FileProvider(ABC):
         configs = {config.name: self._carry_over(config) for config in _in_order(listing).sound_configs()}
         self._log_new_hints(listing)
         if self._accepted is not None:
-            old = self._configs
-            changed = sum(old.get(name, config) is not config for name, config in configs.items())
-            counts = len(configs.keys() - old), changed, len(old.keys() - configs)
-            log.info("Reloaded %s: %d added, %d changed, %d removed", self.path, *counts)
+            self._log_reload(self._configs, configs)
         self._accepted, self._configs = self._seen, configs
+
+    def _log_reload(self, old: dict[str, JobConfig], new: dict[str, JobConfig]) -> None:
+        added, removed = len(new.keys() - old), len(old.keys() - new)
+        changed = sum(old[name] is not new[name] for name in old.keys() & new)
+        log.info("Reloaded %s: %d added, %d changed, %d removed", self.path, added, changed, removed)
 
     def _log_new_hints(self, listing: Listing) -> None:
         """Log each hint once, at its first line, unless the last reading had it too."""
@@ -177,6 +182,14 @@ def refuse_cut_line(path: Path, content: bytes, earlier: bytes) -> None:
     """Refuse a file that has lost its final newline: half of `rm -r /srv/app/cache` is a command too."""
     if earlier.endswith(b"\n") and content.rpartition(b"\n")[2].strip():
         raise CronError(f"{path} stops in mid-line, as if half-written; end it with a newline")
+
+
+def _refuse_included_fragments(listing: Listing, accepted: _Snapshot) -> None:
+    for path, earlier in accepted.included.items():
+        now = listing.included.get(path)
+        if now is not None and earlier and earlier.strip():
+            _refuse_empty(path, now)
+            refuse_cut_line(path, now, earlier)
 
 
 def _refuse_empty(path: Path, content: bytes) -> None:

@@ -4,12 +4,11 @@ import json
 import re
 import tomllib
 from collections import Counter
-from collections.abc import Iterator
 from datetime import date
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ontick.config.file_provider import FileProvider
 from ontick.config.job_config import JobConfig, Plain
@@ -113,20 +112,29 @@ class _JobFile(Listing):
             self._read_job(index, job, defaults)
 
     def _document(self, content: bytes) -> dict[str, Any]:
+        """The file's top-level table, or an empty one once its error has been listed."""
         try:
-            text = self._text = content.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
-            if not self._is_json and (line_number := _line_of_deep_key(text)):
-                self.error(line_number, f"a dotted key may have at most {DEEPEST_KEY} parts")
-                return {}
-            document = json.loads(text, object_pairs_hook=_unique) if self._is_json else tomllib.loads(text)
+            self._text = content.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
         except UnicodeDecodeError:
             self.error(None, "the file is not UTF-8 text; save it as UTF-8")
+            return {}
+        try:
+            document = json.loads(self._text, object_pairs_hook=_unique) if self._is_json else self._toml()
         except (ValueError, RecursionError) as error:
             line = re.search(r"line (\d+),? column", str(error))
-            self.error(line and int(line[1]), f"not valid {'JSON' if self._is_json else 'TOML'}: {error}")
-        else:
-            return document if isinstance(document, dict) else {"jobs": document}
-        return {}
+            language = "JSON" if self._is_json else "TOML"
+            self.error(int(line[1]) if line else None, f"not valid {language}: {error}")
+            return {}
+        if isinstance(document, dict):
+            return document
+        return {"jobs": document}
+
+    def _toml(self) -> dict[str, Any]:
+        line = _line_of_deep_key(self._text)
+        if line:
+            self.error(line, f"a dotted key may have at most {DEEPEST_KEY} parts")
+            return {}
+        return tomllib.loads(self._text)
 
     def _read_job(self, index: int, job: object, defaults: dict[str, Any]) -> None:
         own = self._options(index, job)
@@ -179,16 +187,19 @@ class _JobFile(Listing):
             sql = self.include(self._directory / name, f"sql_file {name!r}").decode("utf-8-sig")
         except UnicodeDecodeError:
             raise CronError(f"sql_file {name!r} is not UTF-8 text; save it as UTF-8") from None
-        return {each: value for each, value in tick.items() if each != key} | {
-            "sql": sql.replace("\r\n", "\n")
-        }
+        others = {each: value for each, value in tick.items() if each != key}
+        return others | {"sql": sql.replace("\r\n", "\n")}
 
     def _faulty_keys(self, table: Table, options: dict[str, Any]) -> list[str]:
         """Report every bad value, where `JobConfig` stops at the first."""
-        faults = [(key, *fault) for key, value in options.items() for fault in _faults(key, value)]
-        for fault in faults:
-            self._error(table, *fault)
-        return list(dict.fromkeys(fault[0] for fault in faults))
+        faulty = []
+        for key, value in options.items():
+            faults = _faults(key, value)
+            for fault in faults:
+                self._error(table, key, fault.message, fault.excerpt, fault.span)
+            if faults:
+                faulty.append(key)
+        return faulty
 
     def _error(
         self,
@@ -198,28 +209,45 @@ class _JobFile(Listing):
         excerpt: str | None = None,
         span: tuple[int, int] | None = None,
     ) -> None:
-        subject = "defaults"
-        if isinstance(table, int):
-            name = job.get("name") if isinstance(job := self._jobs[table], dict) else None
-            subject = f"job {name!r:.80}" if name and isinstance(name, str) else f"job {table + 1}"
-        self.error(self._positions.line(table, key), f"{subject}: {message}", excerpt, span)
+        self.error(self._positions.line(table, key), f"{self._title_of(table)}: {message}", excerpt, span)
+
+    def _title_of(self, table: Table) -> str:
+        if not isinstance(table, int):
+            return table
+        job = self._jobs[table]
+        if isinstance(job, dict) and isinstance(job.get("name"), str) and job["name"]:
+            return f"job {job['name']!r:.80}"
+        return f"job {table + 1}"
 
 
-def _faults(key: str, value: object) -> Iterator[tuple[str, str | None, tuple[int, int] | None]]:
-    """What is wrong with one value: a message, and for a schedule its text and the span to mark."""
-    if key == "cron_time" and isinstance(value, str) and (faults := find_faults(value)):
-        yield from ((str(fault), value, fault.span) for fault in faults)
-    elif fault := option_fault(key, value):
-        yield fault, None, None
+class _Fault(NamedTuple):
+    """Something that is wrong with a value. For a schedule, it has the text and the span to mark."""
+
+    message: str
+    excerpt: str | None = None
+    span: tuple[int, int] | None = None
+
+
+def _faults(key: str, value: object) -> list[_Fault]:
+    if key == "cron_time" and isinstance(value, str):
+        faults = [_Fault(str(fault), value, fault.span) for fault in find_faults(value)]
+        if faults:
+            return faults
+    message = option_fault(key, value)
+    return [_Fault(message)] if message else []
 
 
 def _line_of_deep_key(toml: str) -> int | None:
     """The line of the first dotted key with too many parts. Strings and comments are stepped over."""
-    found = next((token for token in _TOML_TOKEN.finditer(toml) if token["too_deep"]), None)
-    return toml.count("\n", 0, found.start()) + 1 if found else None
+    for token in _TOML_TOKEN.finditer(toml):
+        if token["too_deep"]:
+            return toml.count("\n", 0, token.start()) + 1
+    return None
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(table := dict(pairs)) < len(pairs):
-        raise ValueError(f"the key {Counter(key for key, _ in pairs).most_common()[0][0]!r} is given twice")
+    table = dict(pairs)
+    if len(table) < len(pairs):
+        repeated, _ = Counter(key for key, _ in pairs).most_common()[0]
+        raise ValueError(f"the key {repeated!r} is given twice")
     return table

@@ -22,6 +22,13 @@ _MOST_IN_A_MESSAGE = 20
 _LONGEST_MESSAGE = 1000
 
 
+class Place(NamedTuple):
+    """Where a job is written."""
+
+    file: str | None
+    line: int | None
+
+
 class Remark(NamedTuple):
     """An error, or else a hint. `span` is the part of `excerpt` that it is about.
 
@@ -71,7 +78,7 @@ class Listing:
     def __init__(self, file: str | None) -> None:
         self.file = file
         self.configs: dict[str, JobConfig] = {}
-        self.places: dict[str, tuple[str | None, int | None]] = {}
+        self.places: dict[str, Place] = {}
         self.remarks: list[Remark] = []
         self.included: dict[Path, bytes | None] = {}
         self._included_size = 0
@@ -80,14 +87,17 @@ class Listing:
 
     def add(self, config: JobConfig, line: int | None, file: str | None = None) -> None:
         """Add the job on this line, unless its name is taken. `file` is needed only in a directory."""
-        place = file or self.file, line
+        place = Place(file or self.file, line)
         if config.name not in self.configs:
-            self.configs[config.name], self.places[config.name] = config, place
+            self.configs[config.name] = config
+            self.places[config.name] = place
             return
         first_file, first_line = self.places[config.name]
-        where = (
-            f" in {first_file}" if first_file != place[0] else f" on line {first_line}" if first_line else ""
-        )
+        where = ""
+        if first_file != place.file:
+            where = f" in {first_file}"
+        elif first_line:
+            where = f" on line {first_line}"
         self.remark(Remark(*place, f"there is already a job named {config.name!r}{where}"))
 
     def error(
@@ -98,7 +108,7 @@ class Listing:
 
     def hint(self, line: int | None, message: str) -> None:
         """Add a hint on a line."""
-        self.remark(Remark(self.file, line, message, False))
+        self.remark(Remark(self.file, line, message, is_error=False))
 
     def remark(self, remark: Remark) -> None:
         """Add a remark, with its secrets masked. A hint is kept once, however often it is given."""
@@ -110,7 +120,8 @@ class Listing:
             return
         self._error_count += 1
         if self._error_count == MOST_ERRORS:
-            self.remarks.append(Remark(self.file, None, f"reading stopped at {MOST_ERRORS} errors", False))
+            message = f"reading stopped at {MOST_ERRORS} errors"
+            self.remarks.append(Remark(self.file, None, message, is_error=False))
 
     def until_full(self, items: Iterable[Item]) -> Iterator[Item]:
         """The items, for as long as there is room for more errors."""
@@ -140,8 +151,8 @@ class Listing:
 
     def sound_configs(self) -> list[JobConfig]:
         """All of the jobs, or a `FileError`."""
-        if errors := self.errors:
-            raise FileError(errors)
+        if self.errors:
+            raise FileError(self.errors)
         return list(self.configs.values())
 
 
@@ -162,14 +173,18 @@ def check_expression(text: str, dialect: str | None = None) -> Listing:
     listing = Listing(None)
     for fault in find_faults(text):
         listing.error(None, str(fault), text, fault.span)
-    if not listing.remarks:
-        try:
-            cron_time = read_schedule(text.strip(), to_dialect(dialect)) if dialect else CronTime(text)
-        except CronError as error:
-            listing.error(None, str(error))
+    if listing.remarks:
+        return listing
+    try:
+        if dialect:
+            hints = schedule_hints(read_schedule(text.strip(), to_dialect(dialect)))
         else:
-            for hint in schedule_hints(cron_time) + ([] if dialect else day_rule_hints(text)):
-                listing.hint(None, hint)
+            hints = schedule_hints(CronTime(text)) + day_rule_hints(text)
+    except CronError as error:
+        listing.error(None, str(error))
+        return listing
+    for hint in hints:
+        listing.hint(None, hint)
     return listing
 
 
@@ -191,5 +206,7 @@ def name_for(label: str, content: str, made: Counter[str]) -> str:
     """
     digest = hashlib.blake2s(content.encode(errors="replace"), digest_size=4).hexdigest()
     name = f"{label[:40]}-{digest}"
-    count = made[name] = made.get(name, 0) + 1
-    return name if count == 1 else f"{name}-{count}"
+    made[name] += 1
+    if made[name] == 1:
+        return name
+    return f"{name}-{made[name]}"

@@ -9,7 +9,7 @@ Table: TypeAlias = int | Literal["defaults"]  # a job is known by its index
 
 _TOML_JOB = re.compile(r"^[ \t]*\[\[[ \t]*jobs[ \t]*\]\]", re.MULTILINE)
 _JSON_JOBS = re.compile(r'\A\s*\[|"jobs"\s*:\s*\[')
-_BETWEEN = re.compile(r"[\s,]*")
+_NEXT_ITEM = re.compile(r"[\s,]*+(?=[^\]])")
 _LONGEST_KEY = 100  # a longer one is placed by its table, as its pattern would be slow to compile
 
 
@@ -32,9 +32,13 @@ class Positions:
             start, end = self._starts[table : table + 2]
         elif table:
             start = self._find(table, 0, end)
-        if key and len(key) <= _LONGEST_KEY and (found := self._find(key, start or 0, end)) is not None:
-            start = found
-        return None if start is None else bisect_right(self._line_ends, start) + 1
+        if key and len(key) <= _LONGEST_KEY:
+            found = self._find(key, start or 0, end)
+            if found is not None:
+                start = found
+        if start is None:
+            return None
+        return bisect_right(self._line_ends, start) + 1
 
     def _find(self, key: str, start: int, end: int) -> int | None:
         either_case = re.escape(key).replace("_", "_?+")
@@ -44,10 +48,14 @@ class Positions:
 
 
 def _json_starts(text: str) -> list[int]:
-    starts: list[int] = []
+    """Where each item of the list of jobs begins."""
     opening = _JSON_JOBS.search(text)
-    at, decoder = opening.end() if opening else len(text), json.JSONDecoder()
-    while (gap := _BETWEEN.match(text, at)) and text[gap.end() : gap.end() + 1] not in "]":
+    if not opening:
+        return []
+    starts, decoder = [], json.JSONDecoder()
+    gap = _NEXT_ITEM.match(text, opening.end())
+    while gap:
         starts.append(gap.end())
-        at = decoder.raw_decode(text, gap.end())[1]
+        _, end = decoder.raw_decode(text, gap.end())
+        gap = _NEXT_ITEM.match(text, end)
     return starts

@@ -48,8 +48,9 @@ class Definition:
         statements = [statement.words for statement in split(self.command, DIALECT)]
         if not statements:
             raise CronError(f"the command of {self.name!r} is empty; write the SQL that the job should run")
-        for words in statements if len(statements) > 1 else ():
-            if found := re.match(DIALECT.alone, words):
+        for words in statements:
+            found = re.match(DIALECT.alone, words)
+            if found and len(statements) > 1:
                 raise CronError(
                     f"every run of {self.name!r} would fail: several statements are one transaction,"
                     f" and {found[0]} cannot run in one; give it a job of its own"
@@ -73,7 +74,8 @@ class Definition:
         ]
         if self.database is not None or not self.active:
             needs.append(schedules.Requirement((1, 4), "cron.schedule_in_database", "write cron.schedule"))
-        if (size := len(self.name.encode())) > 63:
+        size = len(self.name.encode())
+        if size > 63:
             instead = "older versions cut a name at 63 bytes, so choose a shorter one"
             needs.append(schedules.Requirement((1, 5), f"a name of {size} bytes", instead))
         return needs

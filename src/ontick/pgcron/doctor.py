@@ -92,9 +92,9 @@ def enable(database: Database) -> bool:
     server = _survey(database)
     if server.installed:
         return False
-    if faults := [
-        check for rule in (_package, _preload, _database) if (check := rule(server)).status == "failed"
-    ]:
+    checks = [_package(server), _preload(server), _database(server)]
+    faults = [check for check in checks if check.status == "failed"]
+    if faults:
         raise CronError("\n".join(["the server is not ready for pg_cron:", *map(str, faults)]))
     database.execute("CREATE EXTENSION IF NOT EXISTS pg_cron")
     return True
@@ -104,11 +104,13 @@ def disable(database: Database, *, force: bool) -> bool:
     """Drop the extension, and say whether it was there."""
     if not _survey(database).installed:
         return False
-    if not force and (count := database.execute("SELECT count(*) FROM cron.job")[0][0]):
-        raise CronError(
-            f"dropping pg_cron would delete every role's jobs ({count} now) and their history;"
-            " dump them first, then pass force=True (--force)"
-        )
+    if not force:
+        [(count,)] = database.execute("SELECT count(*) FROM cron.job")
+        if count:
+            raise CronError(
+                f"dropping pg_cron would delete every role's jobs ({count} now) and their history;"
+                " dump them first, then pass force=True (--force)"
+            )
     database.execute("DROP EXTENSION IF EXISTS pg_cron")
     return True
 
@@ -265,7 +267,8 @@ def _connection(database: Database, server: Server) -> Check:
         return Check("connection", "unknown", "no job has run yet")
     for later_runs, (_, role, status, message, active) in enumerate(sorted(runs, reverse=True)):
         cause = (message or "").partition(";")[0]
-        if status == "failed" and (fix := _fix_for_start(cause, role)):
+        fix = _fix_for_start(cause, role)
+        if status == "failed" and fix:
             if not later_runs:
                 return Check("connection", "failed", f"the last run did not start: {cause}", fix)
             if active:

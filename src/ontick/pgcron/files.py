@@ -46,7 +46,8 @@ def read_definition(path: StrPath) -> Definition:
     Args:
         path: The file, named `<job>_v<number>.sql`.
     """
-    if definition := _read_version(Path(path)):
+    definition = _read_version(Path(path))
+    if definition:
         return definition
     raise CronError(f"{path}: this version marks the job as dropped, and holds no definition")
 
@@ -60,7 +61,9 @@ def _read_version(path: Path) -> Definition | None:
         job, arguments = read_call(read_text(path))
         if job != name:
             raise CronError(f"the file is named for {name!r} but its job is {job!r}; make them the same")
-        return None if arguments is None else Definition(name, version=version, path=path, **arguments)
+        if arguments is None:
+            return None
+        return Definition(name, version=version, path=path, **arguments)
     except CronError as error:
         raise CronError(f"{path}: {error}") from None
 
@@ -85,7 +88,8 @@ def versions_of(name: str, directory: StrPath) -> dict[int, Path]:
 
 def find_version(name: str, version: int, directory: StrPath) -> Path:
     """The file of one version, or an error that says what there is instead."""
-    if path := versions_of(name, directory).get(version):
+    path = versions_of(name, directory).get(version)
+    if path:
         return path
     jobs = _scan(directory)[0]
     hint = f"; its highest version is {max(jobs[name])}" if name in jobs else did_you_mean(name, jobs)
@@ -116,12 +120,14 @@ def _scan(directory: StrPath, only: str = "") -> tuple[dict[str, dict[int, Path]
         except CronError as error:
             problems.append(str(error))
             continue
-        if (twin := jobs.setdefault(name, {}).setdefault(version, path)) != path:
+        twin = jobs.setdefault(name, {}).setdefault(version, path)
+        if twin != path:
             raise CronError(f"{path}: {twin.name} is also version {version} of {name!r}; remove one")
     return jobs, problems
 
 
 def _name_and_version(path: Path) -> tuple[str, int]:
-    if match := _FILE_NAME.fullmatch(path.name):
+    match = _FILE_NAME.fullmatch(path.name)
+    if match:
         return unquote(match[1]), int(match[2])
     raise CronError(f"{path}: a definition's file is named <job>_v<number>.sql, such as {path.stem}_v01.sql")

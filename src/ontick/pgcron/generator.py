@@ -49,9 +49,10 @@ def generate(
     if not (versions or job or re.fullmatch(r"\w([\w .-]*\w)?", name)):
         raise CronError(f"{name!r} will not do as a file name; use letters, digits, '_' and '-'")
     last = max(versions, default=0)
+    # The new file copies the latest version that is a definition.
     source = max((number for number, path in versions.items() if not _marks_a_drop(path)), default=None)
     content = _FIRST.format(name=literal(name)).encode() if source is None else versions[source].read_bytes()
-    is_applied = source == last
+    is_applied = source == last  # whether the migrations so far leave the job scheduled
     files = {}
     if job and not project.has(job):
         content = calls.definition_text(job).encode()

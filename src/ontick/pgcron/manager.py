@@ -116,17 +116,12 @@ class PgCron:
         if reverse:
             change = change.reversed()
         definition = change.load(self.directory)  # first, so that a test database finds a bad file too
-        if not (version := self._version(str(change))):
+        version = self._version(str(change))
+        if not version:
             return False
-        jobs = [job for job in self.adapter.jobs() if job.name == change.name]
-        if not _own(jobs) and change.action != "create":
-            template = messages.NOT_SCHEDULED if definition else messages.NOTHING_TO_DROP
-            message = template.format(name=change.name)
-            if jobs:
-                message += f" (the role {jobs[0].other_role!r} has one)"
-            if definition:
-                raise CronError(message)
-            messages.log.warning(message)
+        namesakes = [job for job in self.adapter.jobs() if job.name == change.name]
+        if change.action != "create" and not _own(namesakes):
+            _report_not_scheduled(change, namesakes)
             return False
         if definition:
             _check_version(definition, version)
@@ -142,7 +137,8 @@ class PgCron:
             dry_run: Make every check and return the same list, but change nothing.
         """
         latest = latest_versions(self.directory)
-        if not (version := self._version("schedule_all_jobs()")):
+        version = self._version("schedule_all_jobs()")
+        if not version:
             return []
         definitions = [definition for definition in latest.values() if definition]
         for definition in definitions:
@@ -160,13 +156,10 @@ class PgCron:
             self.adapter.check(stale)
         elif stale or dropped:
             self.adapter.apply(stale, dropped)
-        return [
-            *(
-                Change("update" if job.name in scheduled else "create", job.name, job.version)
-                for job in stale
-            ),
-            *(Change("drop", name) for name in dropped),
+        changes = [
+            Change("update" if job.name in scheduled else "create", job.name, job.version) for job in stale
         ]
+        return changes + [Change("drop", name) for name in dropped]
 
     def diff(self) -> list[drift.Drift]:
         """How the server differs from the highest version of each definition."""
@@ -182,7 +175,9 @@ class PgCron:
         Args:
             all_roles: Also those of other roles, if this one can see them, as a superuser can.
         """
-        jobs = self.adapter.jobs() if self._version("jobs()") else []
+        if not self._version("jobs()"):
+            return []
+        jobs = self.adapter.jobs()
         return jobs if all_roles else _own(jobs)
 
     def runs(
@@ -206,7 +201,9 @@ class PgCron:
         only: dict[str, Any] = {"failed": True} if failed else {}
         if since is not None:
             only["since"] = datetime.fromtimestamp(clock.now() - to_seconds(since, "since"), UTC)
-        return self.adapter.runs(name, limit, **only) if self._version("runs()") else []
+        if not self._version("runs()"):
+            return []
+        return self.adapter.runs(name, limit, **only)
 
     def checks(self) -> list[doctor.Check]:
         """What `doctor()` prints, as data."""
@@ -239,6 +236,16 @@ class PgCron:
 
 def _own(jobs: list[Job]) -> list[Job]:
     return [job for job in jobs if not job.other_role]
+
+
+def _report_not_scheduled(change: Change, of_other_roles: list[Job]) -> None:
+    """To update a job that is not there is an error. To drop one is worth only a warning."""
+    elsewhere = ""
+    if of_other_roles:
+        elsewhere = f" (the role {of_other_roles[0].other_role!r} has one)"
+    if change.action != "drop":
+        raise CronError(messages.NOT_SCHEDULED.format(name=change.name) + elsewhere)
+    messages.log.warning(messages.NOTHING_TO_DROP.format(name=change.name) + elsewhere)
 
 
 def _check_version(definition: Definition, version: str) -> None:

@@ -149,14 +149,15 @@ def _follow_block(block: _Statement, runs: Truth, path: Path, replay: Replay) ->
     body = max(re.finditer("'+|$", block.code), key=lambda found: len(found[0]))
     sql = unquoted(block.text[body.start() : body.end()])
     replay.forget_variables()
-    branches = [_Branch(runs, False)]
+    branches = [_Branch(entered=runs, all_before_failed=False)]
     for statement in _statements(sql, block.line + block.text.count("\n", 0, body.start())):
         while control := _CONTROL.match(statement.code):
             _steer(branches, control, statement.text, replay)
             statement = statement.after(control.end())
         entered = all_hold(branch.entered for branch in branches)
         if re.match(r"RETURN\b", statement.code, _FLAGS):
-            branches[0] = _Branch(all_hold([branches[0].entered, opposite(entered)]), False)
+            goes_on = all_hold([branches[0].entered, opposite(entered)])
+            branches[0] = _Branch(entered=goes_on, all_before_failed=False)
         else:
             _follow(statement, entered, path, replay)
 

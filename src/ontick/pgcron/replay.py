@@ -26,7 +26,11 @@ _CANNOT_TELL = "only the server can tell which jobs this statement changes"
 def all_hold(truths: Iterable[Truth]) -> Truth:
     """SQL's AND."""
     seen = set(truths)
-    return False if False in seen else None if None in seen else True
+    if False in seen:
+        return False
+    if None in seen:
+        return None
+    return True
 
 
 def opposite(truth: Truth) -> Truth:
@@ -94,9 +98,10 @@ class Replay:
         """Note what `SELECT jobid INTO variable FROM cron.job` puts in the variable."""
         with suppress(CronError):
             select = reader.parse(sql)
-            if isinstance(select, exp.Select) and (into := select.args.get("into")):
-                self._variables.pop(into.this.name.lower(), None)
-                self._variables[into.this.name.lower()] = self._selected(select)
+            if isinstance(select, exp.Select) and select.args.get("into"):
+                variable = select.args["into"].this.name.lower()
+                self._variables.pop(variable, None)  # it stays unknown if the query cannot be followed
+                self._variables[variable] = self._selected(select)
 
     def forget_variables(self) -> None:
         """Begin a new DO block."""
@@ -131,11 +136,15 @@ class Replay:
             runs = all_hold([runs, bool(rows)])
         elif where := select.args.get("where"):
             runs = all_hold([runs, self._holds(where.this)])
-        nodes = [column.unalias() for column in select.expressions] + ([source.this] if source else [])
-        calls = [call for node in nodes if (call := self._as_call(node))]
+        nodes = [column.unalias() for column in select.expressions]
+        if source:
+            nodes.append(source.this)
+        calls = list(filter(None, map(self._as_call, nodes)))
         if len(calls) < len(select.expressions) or not calls:  # another column could hold a call too
             raise CronError(_CANNOT_TELL)
-        for call in calls if runs is not False else ():
+        if runs is False:
+            return
+        for call in calls:
             self._call(call, rows, runs, place)
 
     def _as_call(self, node: exp.Expr) -> reader.Call | None:
@@ -154,12 +163,13 @@ class Replay:
             names = [reader.text(job, "job_name")]
             self._schedule(names[0], settings, runs, place)
             return names
-        if inner := self._as_call(job):  # as `ontick pgcron dump` writes it
-            names = self._call(inner, rows, runs, place)
+        inner = self._as_call(job)  # `ontick pgcron dump` writes one call inside another
+        names = self._call(inner, rows, runs, place) if inner else self._named_by(job, rows)
+        if call.function == "alter_job":
+            changed = {key: node for key, node in settings.items() if not isinstance(node, exp.Null)}
+            self._change(names, changed, runs, place)
         else:
-            names = self._named_by(job, rows)
-        changed = {key: node for key, node in settings.items() if not isinstance(node, exp.Null)}
-        self._change(names, changed if call.function == "alter_job" else None, runs, place)
+            self._change(names, None, runs, place)
         return names
 
     def _schedule(self, name: str, settings: dict[str, exp.Expr], runs: Truth, place: str) -> None:
@@ -176,7 +186,9 @@ class Replay:
         self, names: list[str], settings: dict[str, exp.Expr] | None, runs: Truth, place: str
     ) -> None:
         """Alter jobs, or with no settings remove them."""
-        for name in (name for name in names if name in self._rows):
+        for name in names:
+            if name not in self._rows:
+                continue
             # A row is copied before it is changed, as the committed jobs may share it.
             row = self._rows[name] = replace(self._rows[name], settings=dict(self._rows[name].settings))
             try:
@@ -224,7 +236,9 @@ class Replay:
         if not is_jobs or reader.clauses(statement) & {"joins", "using", "group", "offset"}:
             raise CronError(_CANNOT_TELL)
         where = statement.args.get("where")
-        kept = {name: self._holds(where.this, name) if where else True for name in self._rows}
+        kept: dict[str, Truth] = dict.fromkeys(self._rows, True)
+        if where:
+            kept = {name: self._holds(where.this, name) for name in self._rows}
         names = [name for name in kept if kept[name]]
         if None in kept.values() or (statement.args.get("limit") and len(names) > 1):
             raise CronError(_CANNOT_TELL)
@@ -243,25 +257,32 @@ class Replay:
                 return opposite(all_hold(opposite(self._holds(part, job)) for part in node.flatten()))
             case exp.Exists(this=exp.Select() as select):
                 if any(table.name.lower() in _CATALOGS for table in select.find_all(exp.Table)):
-                    return True if _asks_for_pg_cron(select) else None
+                    return _is_in_catalog(select)
                 with suppress(CronError):
                     return bool(self._matching(select))
             case exp.Is(this=subject, expression=exp.Null()):
-                found: Truth = None
-                if isinstance(subject, exp.Column) and subject.name.lower() in self._variables:
-                    found = bool(self._variables[subject.name.lower()])
-                elif isinstance(subject, exp.Anonymous) and subject.name.lower().startswith("to_reg"):
-                    found = True if _asks_for_pg_cron(subject) else None
-                return found if node.args.get("negate") else opposite(found)
+                has_value = self._has_value(subject)
+                return has_value if node.args.get("negate") else opposite(has_value)
             case exp.EQ() | exp.In() | exp.Like() if job is not None and node.this.name.lower() == "jobname":
                 with suppress(CronError):
                     return _name_matches(node, job) != bool(node.args.get("negate"))
         return None
 
+    def _has_value(self, node: exp.Expr) -> Truth:
+        """SQL's IS NOT NULL."""
+        name = node.name.lower()
+        if isinstance(node, exp.Column) and name in self._variables:
+            return bool(self._variables[name])
+        if isinstance(node, exp.Anonymous) and name.startswith("to_reg"):
+            return _is_in_catalog(node)
+        return None
 
-def _asks_for_pg_cron(node: exp.Expr) -> bool:
-    """Whether a look in the catalog is for pg_cron, or for pg_net, which jobs on Supabase call."""
-    return any(re.match(r"(pg_)?(cron|net)\b", each.name) for each in node.find_all(exp.Literal))
+
+def _is_in_catalog(lookup: exp.Expr) -> Truth:
+    """Only pg_cron is known to be there, and pg_net, which jobs on Supabase call."""
+    if any(re.match(r"(pg_)?(cron|net)\b", each.name) for each in lookup.find_all(exp.Literal)):
+        return True
+    return None
 
 
 def _name_matches(test: exp.EQ | exp.In | exp.Like, name: str) -> bool:

@@ -54,7 +54,8 @@ def checked(schedule: str) -> str:
     try:
         if text.startswith("@"):
             return _preset(text.lower())
-        if interval := _INTERVAL.fullmatch(text):
+        interval = _INTERVAL.fullmatch(text)
+        if interval:
             _check_interval(int(interval[1]), interval[2].lower())
         else:
             _check_fields(text.split())
@@ -105,12 +106,14 @@ def _check_interval(amount: int, unit: str) -> None:
 
 
 def _check_fields(fields: list[str]) -> None:
-    if zone := next(filter(_ZONE.fullmatch, fields[:1] + fields[5:]), None):
+    zone = next(filter(_ZONE.fullmatch, fields[:1] + fields[5:]), None)
+    if zone:
         raise CronError(
             f"pg_cron has one time zone for all jobs and would not use {zone!r};"
             " write the time in UTC, or set cron.timezone on the server"
         )
-    if quotable(five := " ".join(fields[:5])) != five:
+    five = " ".join(fields[:5])
+    if quotable(five) != five:
         raise CronError(
             "the rest is no part of a schedule; write minute, hour, date, month and weekday alone"
         )
@@ -122,7 +125,8 @@ def _check_fields(fields: list[str]) -> None:
         if field is _DATE and text == "$":
             continue
         for item in text.split(","):
-            if problem := _problem(field, item):
+            problem = _problem(field, item)
+            if problem:
                 raise CronError(f"{field.name} {item or text!r} {problem}")
     try:
         translate(" ".join(fields))
@@ -137,7 +141,8 @@ def _in_five(fields: list[str]) -> str:
     """What to write for a schedule that has too many fields."""
     if _LIKE_A_WEEKDAY.match(fields[5]):
         lacks, five = "it has no field for seconds", " ".join(fields[1:6]).replace("?", "*")
-        if five == "* * * * *" and (step := re.fullmatch(r"\*(?:/([1-5][0-9]|[1-9]))?", fields[0])):
+        step = re.fullmatch(r"\*(?:/([1-5][0-9]|[1-9]))?", fields[0])
+        if step and five == "* * * * *":
             return f"write '{step[1] or 1} seconds' (from pg_cron 1.5)"
     else:
         lacks, five = "it has no years, comments or time zones", " ".join(fields[:5])
@@ -150,14 +155,17 @@ def _in_five(fields: list[str]) -> str:
 
 def _problem(field: _Field, item: str) -> str | None:
     """What is wrong with one item of a field's list, and what to write."""
-    if advice := _foreign_syntax(field, item):
+    advice = _foreign_syntax(field, item)
+    if advice:
         return advice
-    if not (match := _ITEM.fullmatch(item)):
+    match = _ITEM.fullmatch(item)
+    if not match:
         return "is not a form that pg_cron reads whole; write the likes of 5, 1-5, 1,5 or */5"
     first, last, step = match.groups()
     ends = []
     for word in filter(None, (first, last)):
-        if (value := _value(field, word)) is None:
+        value = _value(field, word)
+        if value is None:
             if word[:3].lower() in field.names:
                 return f"has a name that pg_cron does not know; write {word[:3]!r}"
             return f"is not valid; write a number from {field.low} to {field.high}"
@@ -175,7 +183,8 @@ def _problem(field: _Field, item: str) -> str | None:
 def _foreign_syntax(field: _Field, item: str) -> str | None:
     if item == "?":
         return "is not known to pg_cron; write '*'"
-    if field is _WEEKDAY and (nth := re.fullmatch(r"(\w+)#([1-5])", item)):
+    nth = re.fullmatch(r"(\w+)#([1-5])", item)
+    if nth and field is _WEEKDAY:
         week = int(nth[2])
         return (
             f"would run every week, as pg_cron ignores '#'; write {nth[1]!r}, and have the command check"
@@ -191,7 +200,9 @@ def _foreign_syntax(field: _Field, item: str) -> str | None:
 def _value(field: _Field, word: str) -> int | None:
     if word.lower() in field.names:
         return field.low + field.names.index(word.lower())
-    return int(word) if word.isdigit() and field.low <= int(word) <= field.high else None
+    if word.isdigit() and field.low <= int(word) <= field.high:
+        return int(word)
+    return None
 
 
 def _unwrapped(field: _Field, first: int, last: int, step: int) -> str:

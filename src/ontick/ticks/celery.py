@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ontick.durations import Duration, to_seconds
 from ontick.errors import CronError, needs_extra
+from ontick.masking import MASK, mask
 from ontick.run import current_run
 from ontick.ticks.base import Tick
 
@@ -97,8 +98,12 @@ class CeleryTask(Tick):
 
         run = current_run()
         task_id = self.id_for(run.job, run.scheduled_at) if run else str(uuid.uuid4())
-        app: Any = self._app if isinstance(self._task, str) else self._task.app
-        task = app.tasks.get(self._task) if isinstance(self._task, str) else self._task
+        app: Any
+        if isinstance(self._task, str):
+            app = self._app
+            task = app.tasks.get(self._task)  # None for a task that only the workers have
+        else:
+            app, task = self._task.app, self._task
         send = partial(app.send_task, self._task) if task is None else task.apply_async
         send = partial(send, self._args, self._kwargs, task_id=task_id, **self._options)
         if task is not None and app.conf.task_always_eager:
@@ -115,7 +120,7 @@ class CeleryTask(Tick):
             else:
                 return task_id
             if connection.password:
-                reason = reason.replace(connection.password, "***")
+                reason = mask(reason.replace(connection.password, MASK), [connection.password])
         # Raised out here so that it has no link to the driver's error, whose frames hold the password.
         raise ConnectionError(f"{self} could not be sent to the Celery broker: {reason}")
 
@@ -123,7 +128,8 @@ class CeleryTask(Tick):
         """A connection for one send. The app's pooled ones would wait for ever on a silent broker."""
         with suppress(ValueError):  # its message can quote part of the password
             connection = app.connection_for_write(connect_timeout=self._broker_timeout)
-            if names := _TIMEOUT_OPTIONS.get(connection.get_transport_cls().driver_type):
+            names = _TIMEOUT_OPTIONS.get(connection.get_transport_cls().driver_type)
+            if names:
                 limits = dict.fromkeys(names, self._broker_timeout) | {"max_retries": 0}
                 connection.transport_options = connection.transport_options | limits
             return connection

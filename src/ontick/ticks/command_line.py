@@ -25,29 +25,44 @@ def split(line: str, escape: str) -> list[str]:
     """
     line = line.strip()
     quoted = _QUOTED_OR_ESCAPED if escape else _QUOTED
-    if rest := re.sub(rf"(?s)\A(?:{quoted.pattern}|[^'\"{re.escape(escape)}])*+", "", line):
-        lack = "escaped character" if rest == escape else "closing quotation"
-        raise CronError(f"the command cannot be split into words: no {lack}")
-    bare = quoted.sub(lambda found: "\n" if found[0] in ("\\\n", "\\\r") else "_", line)
-    if found := _SHELL_SYNTAX.search(bare):
-        raise CronError(
-            f"the command has an unquoted {found[0]!r}, which only a shell understands; "
-            "use ShellCommand(..., shell=True) or the option 'shell', or quote it to pass it as text"
-        )
-    if _ASSIGNMENT.match(line):
-        raise CronError("the command starts by setting a variable; use ShellCommand's env, or shell=True")
+    _refuse_open_quote(line, quoted, escape)
+    _refuse_shell_syntax(line, quoted)
 
     def unquote(found: re.Match[str]) -> str:
         text = found[0]
+        if text[0] == escape:
+            return text[1]
         if text[0] == '"' and escape:
             return re.sub(r'\\(["\\])', r"\1", text[1:-1])
-        return text[1] if text[0] == escape else text[1:-1]
+        return text[1:-1]
 
     words = re.findall(rf"(?s)(?:{quoted.pattern}|[^ \t\r\n])++", line)
     words = [quoted.sub(unquote, word) for word in words]
     if not words[0].strip():
         raise CronError("command is empty")
     return words
+
+
+def _refuse_open_quote(line: str, quoted: re.Pattern[str], escape: str) -> None:
+    unread = re.sub(rf"(?s)\A(?:{quoted.pattern}|[^'\"{re.escape(escape)}])*+", "", line)
+    if unread:
+        lack = "escaped character" if unread == escape else "closing quotation"
+        raise CronError(f"the command cannot be split into words: no {lack}")
+
+
+def _refuse_shell_syntax(line: str, quoted: re.Pattern[str]) -> None:
+    def placeholder(found: re.Match[str]) -> str:
+        is_continuation = found[0] in ("\\\n", "\\\r")
+        return "\n" if is_continuation else "_"
+
+    syntax = _SHELL_SYNTAX.search(quoted.sub(placeholder, line))
+    if syntax:
+        raise CronError(
+            f"the command has an unquoted {syntax[0]!r}, which only a shell understands; "
+            "use ShellCommand(..., shell=True) or the option 'shell', or quote it to pass it as text"
+        )
+    if _ASSIGNMENT.match(line):
+        raise CronError("the command starts by setting a variable; use ShellCommand's env, or shell=True")
 
 
 def is_plain_path(program: str) -> bool:
@@ -66,4 +81,6 @@ def program_name(program: str) -> str:
 def first_program(script: str) -> str | None:
     """The name of the program that a shell script begins with, if that is plain to see."""
     found = _FIRST_PROGRAM.match(script)
-    return program_name(found[1]) if found and is_plain_path(found[1]) else None
+    if found and is_plain_path(found[1]):
+        return program_name(found[1])
+    return None

@@ -20,7 +20,10 @@ Callback: TypeAlias = OneCallback | Sequence[OneCallback]
 Call: TypeAlias = Callable[[], object]
 
 # The CO_ flags of `inspect`, which is slow to import.
-_VARARGS, _GENERATOR, _COROUTINE, _ASYNC_GENERATOR = 0x04, 0x20, 0x80, 0x200
+_VARARGS = 0x04
+_GENERATOR = 0x20
+_COROUTINE = 0x80
+_ASYNC_GENERATOR = 0x200
 
 
 def do_nothing() -> None:
@@ -92,13 +95,17 @@ def count_parameters(function: Callable[..., object], role: str, offered: Sequen
     """How many of the `offered` arguments a function requires."""
     if _takes_nothing(function):  # as most ticks do, and reading a signature costs as much as making a job
         return 0
-    parameters = signature.parameters.values() if (signature := signature_of(function)) else ()
+    signature = signature_of(function)
+    if signature is None:
+        return 0
     required = [
-        p for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        each
+        for each in signature.parameters.values()
+        if each.default is each.empty and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
     ]
-    if len(required) > len(offered) or any(p.kind is p.KEYWORD_ONLY for p in required):
+    if len(required) > len(offered) or any(each.kind is each.KEYWORD_ONLY for each in required):
         raise CronError(
-            f"{role} {label(function)} requires ({', '.join(p.name for p in required)}), but is given "
+            f"{role} {label(function)} requires ({', '.join(each.name for each in required)}), but is given "
             f"at most ({', '.join(offered)}), by position; bind the rest with functools.partial"
         )
     return len(required)
@@ -109,9 +116,11 @@ def check_takes(function: Callable[..., object], role: str, argument: str) -> No
     if not callable(function):
         raise CronError(f"{role} must be a function, not {type(function).__name__}")
     refuse_generator(function, role)
+    signature = signature_of(function)
+    if signature is None:
+        return
     try:
-        if signature := signature_of(function):
-            signature.bind(None)
+        signature.bind(None)
     except TypeError:
         raise CronError(f"{role} {label(function)} must take one argument, the {argument}") from None
 
@@ -147,7 +156,9 @@ def bind(function: Callable[..., object], role: str, context: object, on_complet
         return function.wrap_functions(lambda step: bind(step, role, context, on_complete))
     refuse_generator(function, role)
     count = count_parameters(function, role, ("context", "on_complete"))
-    return partial(function, *(context, on_complete)[:count]) if count else function
+    if not count:
+        return function
+    return partial(function, *(context, on_complete)[:count])
 
 
 def refuse_generator(function: Callable[..., object], role: str) -> None:
@@ -162,7 +173,8 @@ def is_coroutine_function(function: Callable[..., object]) -> bool:
 
 
 def _code_flags(function: Callable[..., object]) -> int:
-    return code.co_flags if (code := code_of(function)) else 0
+    code = code_of(function)
+    return code.co_flags if code else 0
 
 
 def code_of(function: object) -> CodeType | None:
@@ -185,7 +197,8 @@ def source_of(function: object) -> str:
         if inner is None:
             break
         function = inner
-    if code := code_of(function):
+    code = code_of(function)
+    if code:
         return sys.intern(f"{getattr(function, '__module__', '')}.{code.co_qualname}:{code.co_firstlineno}")
     return str(getattr(function, "__qualname__", type(function).__qualname__))
 

@@ -29,7 +29,8 @@ _OPTIONS = ("cwd", "env", "shell", "timeout", "input", "user", "stdio")
 _LONGEST_COMMAND = 131_072  # Linux passes no longer script or argument to a program
 _LONGEST_TIMEOUT_MS = 10**12
 # A long crontab makes thousands of commands, and a union or an abstract class is slow to check against.
-_PATH, _MAPPING, _INPUT = (str, os.PathLike), (dict, Mapping), (str, bytes)
+_PATH = (str, os.PathLike)
+_MAPPING = (dict, Mapping)
 
 
 class ShellCommand(Tick):
@@ -64,42 +65,15 @@ class ShellCommand(Tick):
         input: str | bytes | None = None,
         user: str | None = None,
     ) -> None:
-        if not isinstance(command, _PATH):
-            raise CronError(
-                f"command must be text or a path, not {type(command).__name__}; arguments go in args"
-            )
-        text = _text(command, "command")
-        if len(text) > _LONGEST_COMMAND:
-            raise CronError(
-                f"command has {len(text):,} characters, and the limit is {_LONGEST_COMMAND:,}; "
-                "put a script in a file, and data in input"
-            )
-        if not text.strip():
-            raise CronError("command is empty")
-        words = _arguments(args)
-        if shell is not False:
-            if shell is not True and not (isinstance(shell, _PATH) and shell):
-                raise CronError(f"shell must be True, False or the path of a shell, not {shell!r}")
-            script, words = (text, words) if isinstance(command, str) else ("", [text, *words])
-            argv = system.through_shell(script, words, None if shell is True else os.fspath(shell))
-            label = command_line.first_program(text) or "shell"
-        else:
-            is_line = args is None and isinstance(command, str)
-            words = command_line.split(text, system.ESCAPE) if is_line else [text, *words]
-            argv = system.directly(words)
-            label = command_line.program_name(words[0])
-        if input is not None and not isinstance(input, _INPUT):
-            raise CronError(f"input must be text or bytes, not {type(input).__name__}")
-        if user is not None and not (isinstance(user, str) and user):
-            raise CronError("user must be a user's name, such as 'www-data'")
+        label, argv = _label_and_argv(command, args, shell)
         self._command = Command(
-            label,
-            argv,
-            None if cwd is None else _text(cwd, "cwd"),
-            {} if env is None else _environment(env),
-            input.encode(errors="surrogateescape") if isinstance(input, str) else input or b"",
-            None if timeout is None else to_seconds(timeout, "timeout"),
-            None if user is None else _text(user, "user"),
+            label=label,
+            argv=argv,
+            cwd=None if cwd is None else _text(cwd, "cwd"),
+            env=_environment(env),
+            input=_input_bytes(input),
+            timeout=None if timeout is None else to_seconds(timeout, "timeout"),
+            user=_user_name(user),
         )
 
     @classmethod
@@ -144,6 +118,62 @@ class ShellCommand(Tick):
         return f"<ShellCommand {self._command.label}>"
 
 
+def _label_and_argv(
+    command: str | os.PathLike[str], args: Iterable[Word] | None, shell: bool | str | os.PathLike[str]
+) -> tuple[str, list[str] | str]:
+    """What to call a command, and what to give the system to start it."""
+    text, words = _command_text(command), _arguments(args)
+    if shell is False:
+        is_command_line = args is None and isinstance(command, str)
+        words = command_line.split(text, system.ESCAPE) if is_command_line else [text, *words]
+        return command_line.program_name(words[0]), system.directly(words)
+    label = command_line.first_program(text) or "shell"
+    if isinstance(command, str):
+        return label, system.through_shell(text, words, _shell_path(shell))
+    return label, system.through_shell("", [text, *words], _shell_path(shell))  # a path is no script
+
+
+def _command_text(command: object) -> str:
+    if not isinstance(command, _PATH):
+        raise CronError(f"command must be text or a path, not {type(command).__name__}; arguments go in args")
+    text = _text(command, "command")
+    if len(text) > _LONGEST_COMMAND:
+        raise CronError(
+            f"command has {len(text):,} characters, and the limit is {_LONGEST_COMMAND:,}; "
+            "put a script in a file, and data in input"
+        )
+    if not text.strip():
+        raise CronError("command is empty")
+    return text
+
+
+def _shell_path(shell: object) -> str | None:
+    """None stands for the system's shell."""
+    if shell is True:
+        return None
+    if not (isinstance(shell, _PATH) and shell):
+        raise CronError(f"shell must be True, False or the path of a shell, not {shell!r}")
+    return os.fsdecode(shell)
+
+
+def _input_bytes(input: object) -> bytes:
+    if input is None:
+        return b""
+    if isinstance(input, str):
+        return input.encode(errors="surrogateescape")
+    if not isinstance(input, bytes):
+        raise CronError(f"input must be text or bytes, not {type(input).__name__}")
+    return input
+
+
+def _user_name(user: object) -> str | None:
+    if user is None:
+        return None
+    if not (isinstance(user, str) and user):
+        raise CronError("user must be a user's name, such as 'www-data'")
+    return _text(user, "user")
+
+
 def _text(value: object, what: str) -> str:
     if isinstance(value, (str, int, float)) and not isinstance(value, bool):
         text = str(value)
@@ -169,7 +199,9 @@ def _arguments(args: Iterable[Word] | None) -> list[str]:
     return [_text(arg, f"args[{index}]") for index, arg in enumerate(args)]
 
 
-def _environment(env: Mapping[str, Word | None]) -> dict[str, str | None]:
+def _environment(env: Mapping[str, Word | None] | None) -> dict[str, str | None]:
+    if env is None:
+        return {}
     if not isinstance(env, _MAPPING):
         raise CronError(f"env must be a mapping of names to values, not {type(env).__name__}")
     variables = {}

@@ -12,7 +12,9 @@ from ontick.ticks.sql.script import BEGIN, COMMIT, POSTGRES_TEXT, Dialect, State
 from ontick.ticks.sql.session import Script, Session
 
 _PROCEDURAL = ("CALL", "DO")
-_BAD_VALUE, _REFUSED_ROW = "22", ("23", "44")  # classes of SQLSTATE
+# Classes of SQLSTATE.
+_BAD_VALUE = "22"
+_REFUSED_ROW = ("23", "44")
 
 
 class PostgresSession(Session):
@@ -49,10 +51,10 @@ class PostgresSession(Session):
         """
         result = None
         for statement in batch:
-            commits = statement.verb in _PROCEDURAL and procedures.commits(
-                statement.text, self._definitions_of
-            )
-            result = super().run_batch([COMMIT, statement, BEGIN] if commits else [statement]) or result
+            part = [statement]
+            if statement.verb in _PROCEDURAL and procedures.commits(statement.text, self._definitions_of):
+                part = [COMMIT, statement, BEGIN]
+            result = super().run_batch(part) or result
         return result
 
     def _definitions_of(self, name: str) -> Sequence[tuple[Any, ...]]:
@@ -60,7 +62,9 @@ class PostgresSession(Session):
         return found.rows if found else ()
 
     def execute(self, statement: Statement) -> SqlResult | None:
-        return self.query(*self._numbered(statement)) if statement.params else self.query(statement.text)
+        if statement.params:
+            return self.query(*self._numbered(statement))
+        return self.query(statement.text)
 
     def without_rows(self, error: BaseException, script: Script) -> str:
         diagnosis = getattr(error, "diag", None)
@@ -78,11 +82,16 @@ class PostgresSession(Session):
         pieces = []
         position = count = 0
         for place in re.finditer(f"%%|{self.dialect.placeholder}", statement.code):
+            if place[0] != "%%":
+                count += 1
             if place[0] == "%%":
                 new = "%"
+            elif place["number"]:
+                new = place[0]
+            elif names:
+                new = f"${names.index(place['name']) + 1}"
             else:
-                count += 1
-                new = f"${place['number'] or (names.index(place['name']) + 1 if names else count)}"
+                new = f"${count}"
             pieces += [statement.text[position : place.start()], new]
             position = place.end()
         values = params.values() if isinstance(params, Mapping) else params

@@ -73,57 +73,76 @@ def plan(sql: str, params: Params | None, dialect: Dialect) -> list[list[Stateme
         raise CronError("the SQL has no statement in it")
     batches: list[list[Statement]] = []
     batch: list[Statement] = []
-    inside = False  # a transaction that the script began
+    in_own_transaction = False  # one that the script began
 
     def close_batch() -> None:
-        if batch:
-            batches.append([BEGIN, *batch, COMMIT] if len(batch) > 1 else batch[:])
-            batch.clear()
+        if len(batch) > 1:
+            batches.append([BEGIN, *batch, COMMIT])
+        elif batch:
+            batches.append(batch.copy())
+        batch.clear()
 
     for statement in _bind(statements, params, dialect):
         if re.match(dialect.needs_client, statement.words):
             raise CronError("scheduled SQL has no STDIN or STDOUT to COPY with; name a file instead")
-        if not inside and _COMMITS.fullmatch(statement.words):
+        if not in_own_transaction and _COMMITS.fullmatch(statement.words):
             close_batch()
         elif _ENDS.match(statement.words) and not statement.words.endswith("AND CHAIN"):
-            batches.append([*batch, statement] if inside else [BEGIN, *batch, statement])
+            if not in_own_transaction:
+                batch.insert(0, BEGIN)
+            batches.append([*batch, statement])
             batch.clear()
-            inside = False
-        elif inside:
+            in_own_transaction = False
+        elif in_own_transaction:
             batch.append(statement)
         elif _BEGINS.match(statement.words):
             close_batch()
             batch.append(statement)
-            inside = True
+            in_own_transaction = True
         elif re.match(dialect.alone, statement.words):
             close_batch()
             batches.append([statement])
         else:
             batch.append(statement)
-    if inside:
+    if in_own_transaction:
         raise CronError("the SQL begins a transaction and never ends it; add COMMIT")
     close_batch()
     return batches
 
 
 def split(sql: str, dialect: Dialect) -> Iterator[Statement]:
+    """Cut a script at each semicolon that is outside any quotes, comment, parentheses or block."""
     sql += "\n"  # ends a comment on the last line, which would swallow the COMMIT that we put after it
     code = blank(sql, dialect.text)
-    start = after_semicolon = depth = 0
+    start = after_semicolon = 0
     in_block = False
-    for mark in re.finditer(r"[();]|\Z", code):
-        if mark[0] in ("(", ")"):
-            depth = max(0, depth + (1 if mark[0] == "(" else -1))
-        elif not (mark[0] and depth):
-            words = _words(code[after_semicolon : mark.start()])
-            in_block = words != "END" if in_block else bool(re.match(dialect.opens_block, words))
-            after_semicolon = mark.end()
-            if not (mark[0] and in_block):
-                part = code[start : mark.start()]
-                if words := _words(part):
-                    verb = re.split(r"\W", words.lstrip("( "), maxsplit=1)[0]
-                    yield Statement(sql[start : mark.start()], part, words, verb)
-                start = mark.end()
+    for end in _possible_ends(code):
+        words = _words(code[after_semicolon:end])
+        after_semicolon = end + 1
+        if in_block:
+            in_block = words != "END"
+        elif re.match(dialect.opens_block, words):
+            in_block = True
+        if in_block and end < len(code):
+            continue
+        words = _words(code[start:end])
+        if words:
+            verb = re.split(r"\W", words.lstrip("( "), maxsplit=1)[0]
+            yield Statement(sql[start:end], code[start:end], words, verb)
+        start = end + 1
+
+
+def _possible_ends(code: str) -> Iterator[int]:
+    """Where each semicolon outside parentheses is, and then where the code ends."""
+    depth = 0
+    for mark in re.finditer(r"[();]", code):
+        if mark[0] == "(":
+            depth += 1
+        elif mark[0] == ")":
+            depth = max(0, depth - 1)
+        elif not depth:
+            yield mark.start()
+    yield len(code)
 
 
 def _words(code: str) -> str:
@@ -137,10 +156,17 @@ def blank(sql: str, text: str) -> str:
     position = 0
     while found := pattern.search(sql, position):
         end = _end_of_comment(sql, found.start()) if found[0] == "/*" else found.end()
-        filler = " " if found[0].startswith(("--", "/*")) else '"' if found[0][0] in '"`[' else "'"
-        pieces += [sql[position : found.start()], filler * (end - found.start())]
+        pieces += [sql[position : found.start()], _filler_for(found[0]) * (end - found.start())]
         position = end
     return "".join([*pieces, sql[position:]])
+
+
+def _filler_for(text: str) -> str:
+    if text.startswith(("--", "/*")):
+        return " "
+    if text.startswith(('"', "`", "[")):  # a quoted name
+        return '"'
+    return "'"
 
 
 def names_parameter(sql: str, name: str) -> bool:
@@ -154,7 +180,8 @@ def names_parameter(sql: str, name: str) -> bool:
 
 def unquoted(string: str) -> str:
     """What a PostgreSQL string holds, such as the body of a DO."""
-    if tag := re.match(r"\$\w*\$", string):
+    tag = re.match(r"\$\w*\$", string)
+    if tag:
         return string[tag.end() : -tag.end()]
     return string.lstrip("Ee")[1:-1].replace("''", "'")
 
@@ -186,7 +213,8 @@ def _bind(statements: list[Statement], params: Params | None, dialect: Dialect) 
                 raise CronError(
                     "the SQL has a placeholder with no name; name them all, or make params a list"
                 )
-            if missing := [name for name in names if name not in given and name not in run_times]:
+            missing = [name for name in names if name not in given and name not in run_times]
+            if missing:
                 where = "which is not in params" if given is params else "so params must be a mapping"
                 raise CronError(f"the SQL uses the parameter {missing[0]!r}, {where}")
             share = {name: given[name] for name in names if name in given}
