@@ -67,6 +67,8 @@ def benchmarks(session):
     """Time ontick beside its peers. With no topics given, write the figures into docs/performance.md."""
     install(session, ".[all]", "benchmarks")
     session.run("python", "-m", "benchmarks", *session.posargs, env={"PYTHONDONTWRITEBYTECODE": None})
+    if not session.posargs:
+        session.run("python", "-m", "benchmarks.publish")
 
 
 @nox.session

@@ -1,21 +1,35 @@
-"""Run the benchmarks: `python -m benchmarks [TOPIC ...]`. A full run rewrites the docs' figures."""
+"""Run the benchmarks: `python -m benchmarks [TOPIC ...]`."""
 
-import sys
+import os
 from importlib import import_module
+from pathlib import Path
 
-from benchmarks.publish import publish
-from benchmarks.report import HEADER
+import click
 
-TOPICS = ["schedule", "timer", "store", "queue", "cli", "shell", "sql", "on_call", "dashboard"]
+from benchmarks.harness import SCALE_VARIABLE
+from benchmarks.report import HEADER, save
+
+TOPICS = sorted(file.stem.removeprefix("bench_") for file in Path(__file__).parent.glob("bench_*.py"))
+
+
+@click.command(epilog=f"The topics are {', '.join(TOPICS)}.")
+@click.argument("topics", nargs=-1, type=click.Choice(TOPICS), metavar="[TOPIC]...")
+@click.option("--scale", default=1.0, help="Multiply the sizes of the store's topics, as by 0.01 for a try.")
+def main(topics, scale):
+    """Measure the topics, or all of them. Figures at full scale are kept for `benchmarks.publish`."""
+    os.environ[SCALE_VARIABLE] = str(scale)
+    missed = []
+    for topic in topics or TOPICS:
+        print(f"\n### {topic}\n\n{HEADER}", flush=True)
+        results = []
+        for result in import_module(f"benchmarks.bench_{topic}").measure():
+            print(result.row(), result.verdict(), flush=True)
+            results.append(result)
+        missed += [result.work for result in results if result.met is False]
+        if scale == 1:
+            save(topic, results)
+    print("\nTargets missed:", "; ".join(missed) or "none")
+
 
 if __name__ == "__main__":
-    results = {}
-    for topic in sys.argv[1:] or TOPICS:
-        print(f"\n### {topic}\n\n{HEADER}")
-        for result in import_module(f"benchmarks.bench_{topic}").measure():
-            print(result.row(), flush=True)
-            results.setdefault(topic, []).append(result)
-    if not sys.argv[1:]:
-        publish(results)
-    missed = [result.work for topic in results.values() for result in topic if result.met is False]
-    print("\nTargets missed:", "; ".join(missed) or "none")
+    main()

@@ -9,9 +9,9 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import closing
 
+from benchmarks.harness import milliseconds
 from benchmarks.report import Result
 from ontick import JobConfig, Scheduler
 from ontick.store.db.database import Database
@@ -123,15 +123,6 @@ COMMANDS = [
     "logs mail",
     f"backfill {TENANT} 2020-01-01 2021-01-01 --dry-run",
 ]
-
-
-def milliseconds(query):
-    times = []
-    for _ in range(3):
-        start = time.perf_counter()
-        query()
-        times.append((time.perf_counter() - start) * 1000)
-    return min(times)
 
 
 # A process's peak memory starts at that of its parent, so a small one starts the command.

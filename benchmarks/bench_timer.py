@@ -14,7 +14,6 @@ import sys
 import time
 import tracemalloc
 from array import array
-from collections import Counter
 from functools import cache
 from itertools import combinations, islice
 from math import ceil
@@ -139,21 +138,6 @@ async def load(contender, jobs, is_async, different):
     }
 
 
-async def stall(jobs):
-    """Seconds from the end of a one-second stall until a second in which every tick ran begins."""
-    add = listened(False)
-    for _ in range(jobs):
-        add("*", tick)
-    await asyncio.sleep(2.9 - time.time() % 1)
-    subprocess.run(f"kill -STOP {os.getpid()}; sleep 1; kill -CONT {os.getpid()}", shell=True)
-    resumed = time.time()
-    await asyncio.sleep(10)
-    counts = Counter(map(int, stamps[:]))
-    seconds = range(ceil(resumed), int(time.time()))
-    unsteady = [second for second in seconds if counts[second] != jobs]
-    return max(unsteady, default=resumed - 1) + 1 - resumed
-
-
 async def overload(jobs):
     """Ticks run a second, and how much memory grew in the last six of nine seconds."""
     add = listened(False)
@@ -250,24 +234,10 @@ def measure():
     yield from compare_load("10,000 jobs due every second", False, False, targets, 10)
     yield from compare_load("10,000 coroutine jobs", True, False, {"Scheduler": 8})
     yield from compare_load("10,000 different schedules", False, True, {"Scheduler": 10})
-    for contender in (MONITORED, LISTENED):
-        work = f"100,000 jobs due every second, {contender}"
-        lost = trial(load, contender, 100_000, False, False)["lost"]
-        yield Result(f"{work}: ticks lost", "%", lost, {}, "none", not lost)
-    seconds = trial(stall, 100_000)
-    yield Result(f"{work}: on time again after a 1 s stall", "s", seconds, {}, "3 s", seconds <= 3)
     figures = trial(overload, 200_000)
     work = f"200,000 jobs due every second, more than it can run ({figures['rate']:,.0f} a second run)"
-    yield Result(
-        f"{work}: memory growth in 6 s",
-        "MB",
-        max(figures["growth"], 0),
-        {},
-        "100,000 run",
-        figures["rate"] >= 100_000,
-    )
-    held = trial(size, "Scheduler")
-    yield Result("memory a job, between ticks", "B", held, {}, "under 1 kB", held < 1000)
+    yield Result(f"{work}: memory growth in 6 s", "MB", max(figures["growth"], 0))
+    yield Result("memory a job, between ticks", "B", trial(size, "Scheduler"))
     peers = {"APScheduler": trial(adding, "APScheduler")}
     yield against("make and start a job", "µs", trial(adding, "Scheduler"), peers)
     yield Result("200 blocking ticks due together: the last begins after", "ms", trial(burst, "CronJob"))

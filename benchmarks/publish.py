@@ -1,4 +1,8 @@
-"""Write a run's figures into docs/performance.md, and draw its chart."""
+"""Write the latest figures into docs/performance.md, and draw its chart: `python -m benchmarks.publish`.
+
+A topic's table goes between the page's lines `<!-- TOPIC -->` and `<!-- end -->`. The tables of topics that
+have not been run are left as they are.
+"""
 
 import os
 import platform
@@ -9,32 +13,44 @@ from pathlib import Path
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from benchmarks.report import HEADER
+from benchmarks.peers import GRAPHILE_VERSION
+from benchmarks.report import HEADER, load_saved
 
 DOCS = Path(__file__).parents[1] / "docs"
 PACKAGES = ["APScheduler", "aiocron", "croniter", "croniter-rs", "cronsim", "pgqueuer", "procrastinate"]
-PACKAGES += ["SQLAlchemy", "psycopg", "duckdb"]
-# The other topics measure overhead on a bare driver or process, which is no rival.
-CHARTED = ["schedule", "timer", "store", "queue", "cli"]
+PACKAGES += ["psycopg", "duckdb"]
+# The other topics compare ontick with itself, or with a bare driver or process, which is no rival.
+CHARTED = ["schedule", "timer", "store", "drain", "enqueue", "network", "cli"]
 
 
 def publish(results):
     blocks = {
         topic: "\n".join([HEADER, *(result.row() for result in rows)]) for topic, rows in results.items()
     }
-    blocks["versions"] = (
-        f"{platform.system()} on {platform.machine()}, {os.cpu_count()} cores of {processor()}; "
-        f"Python {platform.python_version()}; {', '.join(f'{name} {version(name)}' for name in PACKAGES)}."
-    )
+    blocks["versions"] = versions()
     page = DOCS / "performance.md"
-    pattern = r"(<!-- (\w+) -->\n).*?(<!-- end -->)"
-    page.write_text(
-        re.sub(pattern, lambda m: f"{m[1]}{blocks[m[2]]}\n{m[3]}", page.read_text(), flags=re.DOTALL)
-    )
+    text = page.read_text(encoding="utf-8")
+    for name, block in blocks.items():
+        before, marker, rest = text.partition(f"<!-- {name} -->\n")
+        if not marker:
+            print(f"{page.name} has no line <!-- {name} -->, so that table is left out.")
+            continue
+        text = f"{before}{marker}{block}\n{rest[rest.index('<!-- end -->') :]}"
+    page.write_text(text, encoding="utf-8")
+
+    if missing := [topic for topic in CHARTED if topic not in results]:
+        print(f"The chart is left as it is until these have been run: {' '.join(missing)}")
+        return
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "ontick", "font.size": 9}):
         chart([result for topic in CHARTED for result in results[topic]]).savefig(
             DOCS / "performance.svg", bbox_inches="tight", metadata={"Date": None, "Creator": None}
         )
+
+
+def versions():
+    machine = f"{platform.system()} on {platform.machine()}, {os.cpu_count()} cores of {processor()}"
+    packages = [f"{name} {version(name)}" for name in PACKAGES] + [f"Graphile Worker {GRAPHILE_VERSION}"]
+    return f"{machine}; Python {platform.python_version()}; {', '.join(packages)}."
 
 
 def processor():
@@ -64,3 +80,7 @@ def chart(results):
     axes.minorticks_off()
     axes.spines[["top", "right"]].set_visible(False)
     return figure
+
+
+if __name__ == "__main__":
+    publish(load_saved())
