@@ -34,7 +34,12 @@ class Result:
         return f"{self.target}: MISSED"
 
     def _against(self, value: float) -> str:
-        return f"{figure(value)} ({value / self.ontick:.1f}x)" if self.ontick else figure(value)
+        if not self.ontick:
+            return figure(value)
+        ratio = value / self.ontick
+        if ratio < 1:
+            return f"{figure(value)} ({ratio:.2g}x)"
+        return f"{figure(value)} ({ratio:.1f}x)"
 
 
 def rate(work: str, ours: float, peers: dict[str, float] | None = None, times: float | None = None) -> Result:
