@@ -40,11 +40,18 @@ def test_it_reads_a_dialect_and_shows_the_ontick_spelling():
     }
 
 
+def test_a_seed_chooses_the_values_of_h():
+    arguments = ("H 17 * * *", "--dialect", "jenkins")
+    assert data("next", *arguments, "--seed", "stuff")["translation"]["cron_time"] == "56 17 * * *"
+    assert data("check", *arguments, "--seed", "stuff")["translations"][0]["cron_time"] == "56 17 * * *"
+    assert "give that as the seed" in ontick("next", *arguments, code=2).stderr
+
+
 def test_check_translates_each_expression_of_a_dialect():
-    arguments = ("check", "at(2099-01-01T09:00:00)", "0 9 1 1 ? 2030", "--dialect", "aws")
+    arguments = ("check", "at(2099-01-01T09:00:00)", "0 9 L-3W 1 ? 2030", "--dialect", "aws")
     lines = ontick(*arguments, code=1).stdout.splitlines()
     assert lines[1] == "In ontick, write '2099-01-01T09:00:00' with time_zone='UTC'"
-    assert "no year field" in lines[2]
+    assert "no equivalent" in lines[2]
     assert data("check", "0 0 9 1-7 * MON", "--dialect", "spring")["translations"] == [
         {"cron_time": "0 9 1-7 * mon", "time_zone": None, "days": "both"}
     ]
@@ -63,7 +70,7 @@ def test_it_marks_both_passes_of_a_repeated_hour():
         (["0 25 * * *"], "invalid hour field '25'"),
         (["0", "9", "a", "b", "c"], "in quotes"),
         (["0 9 * * ? *"], "from AWS EventBridge; write '0 9 * * *' with time_zone='UTC'"),
-        (["0 0 9 1 1 ? 2030", "--dialect", "quartz"], "no year field"),
+        (["0 0 9 L-3W 1 ?", "--dialect", "quartz"], "no equivalent"),
         (["0 0 9 1 * 1", "--dialect", "spring", "--days", "either"], "leave --days out"),
         (["@daily", "-z", "Paris"], "did you mean 'Europe/Paris'"),
         (["@daily", "--after", "03/04/2027"], "2027-03-04 or 2027-04-03"),

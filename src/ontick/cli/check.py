@@ -7,7 +7,7 @@ import click
 
 from ontick.cli.output import Exit, json_option, paint, print_json, printable, width_of
 from ontick.cli.targets import exists, open_provider, user_column_option
-from ontick.cli.translation import translation_data, translation_text
+from ontick.cli.translation import seed_option, translation_data, translation_text
 from ontick.schedule import CronTime, ExpressionError, quotable
 from ontick.schedule.crontab_dialects import CRONTAB_DIALECTS
 from ontick.schedule.dialects import SYSTEMS, Dialect
@@ -24,9 +24,12 @@ if TYPE_CHECKING:
     type=click.Choice([*CRONTAB_DIALECTS, *SYSTEMS], case_sensitive=False),
     help="Read it as this program does. Only cron and supercronic have files.",
 )
+@seed_option
 @user_column_option
 @json_option
-def check(targets: tuple[str, ...], dialect: str | None, user_column: bool | None, as_json: bool) -> None:
+def check(
+    targets: tuple[str, ...], dialect: str | None, seed: str | None, user_column: bool | None, as_json: bool
+) -> None:
     """Find every error in a schedule or a file of jobs.
 
     FILE is a crontab (- for standard input), a cron.d directory, a job file or a directory of pg_cron
@@ -40,7 +43,7 @@ def check(targets: tuple[str, ...], dialect: str | None, user_column: bool | Non
       crontab -l | ontick check - --dialect cron
       ontick check "0 0 9 ? * 2-6" --dialect quartz
     """
-    results = [_check(target, dialect, user_column) for target in targets]
+    results = [_check(target, dialect, seed, user_column) for target in targets]
     is_valid = not any(result.listing.errors for result in results)
     if as_json:
         remarks = [_as_data(remark) for result in results for remark in result.listing.remarks]
@@ -64,7 +67,7 @@ class _Result(NamedTuple):
     translated: CronTime | None = None  # for another system's schedule that is valid
 
 
-def _check(target: str, dialect: str | None, user_column: bool | None) -> _Result:
+def _check(target: str, dialect: str | None, seed: str | None, user_column: bool | None) -> _Result:
     from ontick.config.listing import Listing, check_expression, schedule_hints
 
     if dialect not in SYSTEMS:
@@ -75,7 +78,7 @@ def _check(target: str, dialect: str | None, user_column: bool | None) -> _Resul
         raise click.UsageError(f"--dialect {dialect} is for an expression, and {target} is a file")
     listing = Listing(None)
     try:
-        cron_time = CronTime.from_dialect(target, cast("Dialect", dialect))
+        cron_time = CronTime.from_dialect(target, cast("Dialect", dialect), seed=seed)
     except ExpressionError as error:
         listing.error(None, str(error))
         return _Result(listing)

@@ -104,7 +104,7 @@ class Console(logging.Handler):
             fields |= {field: getattr(record, field) for field in _RECORD_FIELDS if hasattr(record, field)}
         if record.exc_info:
             fields |= _error_fields(record.exc_info[1])
-        self._write(job, mask(message), **fields)
+        self._write(job, mask(message, current_secrets()), **fields)
 
     def _is_printed_elsewhere(self, record: logging.LogRecord) -> bool:
         """Whether one of the application's handlers also writes it to our streams, as Django's does."""
@@ -232,10 +232,11 @@ def _error_fields(error: BaseException | None) -> dict[str, str]:
     """An error's summary, with its traceback if it came through the user's own Python code."""
     if error is None:
         return {}
-    fields = {"error": summarise(error)}
+    fields = {"error": mask(summarise(error), current_secrets())}
     trace = _first_frame_of_user(error)
     if trace:
-        fields["traceback"] = mask("".join(traceback.format_exception(type(error), error, trace)).rstrip())
+        text = "".join(traceback.format_exception(type(error), error, trace))
+        fields["traceback"] = mask(text.rstrip(), current_secrets())
     return fields
 
 

@@ -9,7 +9,7 @@ import click
 
 from ontick.cli.dates import read_date
 from ontick.cli.output import Coloured, json_option, note, paint, print_json, print_table
-from ontick.cli.translation import translation_data, translation_text
+from ontick.cli.translation import seed_option, translation_data, translation_text
 from ontick.schedule import CronTime, Days, moved_from, timeline_of
 from ontick.schedule.clock_changes import clock_change, is_repeated
 from ontick.schedule.crontab_dialects import CRONTAB_DIALECTS, day_rule_hints, read_schedule, to_dialect
@@ -32,6 +32,7 @@ from ontick.schedule.dialects import SYSTEMS, Dialect
     type=click.Choice([*CRONTAB_DIALECTS, *SYSTEMS], case_sensitive=False),
     help="Read it as that system does, and show how to write it here.",
 )
+@seed_option
 @json_option
 def next_runs(
     expression: tuple[str, ...],
@@ -40,6 +41,7 @@ def next_runs(
     after: str | None,
     days: Days | None,
     dialect: Dialect | None,
+    seed: str | None,
     as_json: bool,
 ) -> None:
     """Explain a schedule and list its coming runs.
@@ -58,7 +60,7 @@ def next_runs(
     if str(dialect) in CRONTAB_DIALECTS:
         cron_time = read_schedule(expression[0], to_dialect(dialect), time_zone)
     elif dialect:
-        cron_time = CronTime.from_dialect(expression[0], dialect, time_zone)
+        cron_time = CronTime.from_dialect(expression[0], dialect, time_zone, seed=seed)
     else:
         cron_time = CronTime(expression[0], time_zone, days=days or "either")
     hints = cron_time.hints() + ([] if dialect or days else day_rule_hints(expression[0]))

@@ -1,7 +1,15 @@
 """How `next` and `check` show the ontick spelling of a schedule that was read from a dialect."""
 
+import click
+
 from ontick.schedule import CronTime
 from ontick.schedule.dialects import Translation
+
+seed_option = click.option(
+    "--seed",
+    metavar="NAME",
+    help="What H is chosen from: the Jenkins job's full name, or croniter's hash_id.",
+)
 
 
 def translation_text(cron_time: CronTime) -> str:

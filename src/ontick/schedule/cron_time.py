@@ -79,7 +79,18 @@ class CronTime:
         2026-07-06 09:30:00+02:00
     """
 
-    __slots__ = ("_clock", "_days", "_rule", "_source", "_time_zone", "_timeline", "_utc_offset")
+    __slots__ = (
+        "_clock",
+        "_days",
+        "_dialect_hints",
+        "_rule",
+        "_source",
+        "_time_zone",
+        "_timeline",
+        "_utc_offset",
+    )
+
+    _dialect_hints: tuple[str, ...]  # set only by `from_dialect`
 
     validate_cron_expression = staticmethod(validate_cron_expression)
 
@@ -114,17 +125,22 @@ class CronTime:
             )
 
     @classmethod
-    def from_dialect(cls, text: str, dialect: "Dialect", time_zone: Zone | None = None) -> Self:
+    def from_dialect(
+        cls, text: str, dialect: "Dialect", time_zone: Zone | None = None, *, seed: str | None = None
+    ) -> Self:
         """Read another system's schedule. The result's `repr` shows how to write it in ontick.
 
         Args:
-            text: The schedule as that system has it.
-            dialect: "quartz", "spring", "aws" (EventBridge) or "kubernetes".
+            text: The schedule as that system has it. One that is valid there but never runs is `@never`.
+            dialect: "quartz", "spring", "aws" (EventBridge), "kubernetes", "systemd", "jenkins" or
+                "croniter".
             time_zone: The zone that the system runs it in. The default is the one that the text names; else
-                UTC for AWS and Kubernetes, and the system's for Quartz and Spring.
+                UTC for AWS and Kubernetes, and this host's for the others.
+            seed: What the value of an `H` is chosen from: the full name of Jenkins's job, or croniter's
+                `hash_id`.
 
         Raises:
-            CronError: The text is no schedule in that dialect, or ontick has no equivalent, as for a year.
+            CronError: The text is no schedule in that dialect, or ontick has no equivalent.
 
         Example:
             >>> CronTime.from_dialect("cron(0 9 ? * 2-6 *)", "aws")
@@ -136,15 +152,22 @@ class CronTime:
             raise CronError(f"dialect must be one of {', '.join(SYSTEMS)}, not {dialect!r}")
         if not isinstance(text, str):
             raise CronError(f"a schedule in a dialect must be text, not {type(text).__name__}")
+        if not isinstance(seed, str | None):
+            raise CronError(f"seed must be text, such as the job's name, not {type(seed).__name__}")
         try:
-            source, days, named = translate(text, dialect)
-            if faults := find_faults(source, days):
+            source, days, named_zone, hints = translate(text, dialect, seed)
+            faults = find_faults(source, days)
+            if faults:
                 raise faults[0]
-            if named and clock_of(named).zone != clock_of(time_zone or named).zone:
-                raise CronError(f"it names the zone {named!r}, and time_zone is {time_zone!r}")
+            if named_zone and clock_of(named_zone).zone != clock_of(time_zone or named_zone).zone:
+                raise CronError(f"it names the zone {named_zone!r}, and time_zone is {time_zone!r}")
         except CronError as error:
             raise whole_fault(text, str(error), f"a schedule to take from {SYSTEMS[dialect]}") from None
-        return cls(source, (named or default_zone(dialect)) if time_zone is None else time_zone, days=days)
+        if time_zone is None:
+            time_zone = named_zone or default_zone(dialect)
+        cron_time = cls(source, time_zone, days=days)
+        cron_time._dialect_hints = hints
+        return cron_time
 
     @property
     def source(self) -> str | datetime:
@@ -353,7 +376,8 @@ def hints_for(cron_time: CronTime, start_at: float | None) -> list[str]:
     from ontick.schedule.foreign import other_readings
     from ontick.schedule.hints import hints
 
-    remarks = list(hints(cron_time._rule, cron_time._clock or system_clock(), start_at))
+    remarks = list(getattr(cron_time, "_dialect_hints", ()))
+    remarks += hints(cron_time._rule, cron_time._clock or system_clock(), start_at)
     if isinstance(cron_time._rule, Pattern):
         return [*other_readings(str(cron_time.source)), *remarks]
     return remarks
