@@ -8,7 +8,7 @@ when the workers' own polls are as quick.
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from threading import Lock
+from threading import RLock
 from typing import Any
 
 from ontick.clock import SYSTEM
@@ -17,7 +17,9 @@ from ontick.store.db.sql import Transaction
 
 _WATCH_FOR = 0.5
 _SHORTEST_PAUSE = 0.0005
-_REST = 0.004  # after a commit was announced, so that a stream of them is announced in batches
+# The thread rests this long for each commit that it has announced, so a stream of them goes in batches.
+_REST = 0.003
+_LONGEST_REST = 0.02
 _LINGER = 5.0  # how long an idle thread waits for more to watch
 
 
@@ -26,7 +28,7 @@ class CommitWatcher:
 
     def __init__(self, look: Callable[[Collection[Any]], Collection[Any]]) -> None:
         self._look = look
-        self._lock = Lock()
+        self._lock = RLock()  # A signal handler may enqueue too.
         self._bell = Bell()
         self._since: dict[Any, float] = {}
         self._has_thread = False
@@ -68,7 +70,7 @@ class CommitWatcher:
                     del self._since[transaction]
             latest = max(self._since.values(), default=None)
         if ended:
-            time.sleep(_REST)
+            time.sleep(min(_REST * len(ended), _LONGEST_REST))
         if latest is None:
             return _LINGER
         return max((now - latest) / 4, _SHORTEST_PAUSE)

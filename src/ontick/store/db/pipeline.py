@@ -6,7 +6,6 @@ much for each statement, and cannot give up on a silent server.
 
 from collections.abc import Callable, Sequence
 from math import ceil
-from selectors import EVENT_READ, EVENT_WRITE
 from typing import Any, NamedTuple
 
 import psycopg
@@ -16,7 +15,7 @@ from psycopg.pq.abc import PGresult
 
 from ontick.store.db.sessions import Session, no_answer
 from ontick.store.db.sql import Query
-from ontick.store.db.wakeup import becomes_ready
+from ontick.store.db.wakeup import ready
 
 _MOST_PREPARED = 300
 _LONGEST_LOOK = 0.25
@@ -98,11 +97,11 @@ class PipelineSession(Session):
         """Write all that libpq has buffered, and read the results up to the end of the pipeline."""
         libpq = self._libpq
         while libpq.flush():
-            self._wait(EVENT_READ | EVENT_WRITE, seconds)
+            self._wait(seconds, or_writable=True)
         results: list[PGresult] = []
         while True:
             while libpq.is_busy():
-                self._wait(EVENT_READ, seconds)
+                self._wait(seconds)
             result = libpq.get_result()
             if result is None:  # This separates one statement's results from the next's.
                 if libpq.status == ConnStatus.BAD:
@@ -114,10 +113,10 @@ class PipelineSession(Session):
             else:
                 results.append(result)
 
-    def _wait(self, events: int, seconds: float) -> None:
+    def _wait(self, seconds: float, *, or_writable: bool = False) -> None:
         """It counts looks rather than time, so that a machine that was frozen keeps a sound connection."""
         for _ in range(ceil(seconds / _LONGEST_LOOK)):
-            if becomes_ready(self._libpq.socket, events, _LONGEST_LOOK):
+            if ready([self._libpq.socket], _LONGEST_LOOK, or_writable=or_writable):
                 self._libpq.consume_input()
                 return
         raise no_answer(seconds)

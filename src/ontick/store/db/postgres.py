@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
-from selectors import EVENT_READ
 from typing import Any, Literal, TypeAlias
 
 from ontick.checks import is_a
@@ -13,7 +12,7 @@ from ontick.store.db.pool import Link, Pool
 from ontick.store.db.sessions import Session
 from ontick.store.db.sql import Query, StoreError, Transaction
 from ontick.store.db.templates import TRANSACTION_CLOCK, Target
-from ontick.store.db.wakeup import becomes_ready
+from ontick.store.db.wakeup import ready
 
 # "read" sees one moment, so that a run that moves on meanwhile is seen neither twice nor not at all.
 # "write" stands or falls as a whole. "schema" is the same, for statements that may take an hour.
@@ -180,7 +179,7 @@ class PostgresTransaction(Transaction):
     def _borrow(self) -> Link:
         link = self._pool.borrow(self._patience)
         # A server writes to an idle connection before closing it. Looking for that saves a ping.
-        if hasattr(link.connection, "fileno") and becomes_ready(link.connection.fileno(), EVENT_READ, 0):
+        if hasattr(link.connection, "fileno") and ready([link.connection.fileno()], 0):
             self._pool.discard(link)
             self._pool.close_idle()
             return self._pool.borrow(self._patience)
@@ -227,4 +226,4 @@ def _opening(mode: Mode, patience: float) -> str:
         return f"SELECT {TRANSACTION_CLOCK}"
     settings = {"statement_timeout": round(patience * 1000), **_SETTINGS}
     calls = [f"set_config('{name}', '{value}', true)" for name, value in settings.items()]
-    return f"SELECT {TRANSACTION_CLOCK}, {', '.join(calls)}"
+    return f"SELECT {TRANSACTION_CLOCK}, concat({', '.join(calls)})"

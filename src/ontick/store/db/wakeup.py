@@ -1,20 +1,27 @@
 """Waiting on sockets, and the poller's sleep, which other threads and PostgreSQL's notifications can end."""
 
-import selectors
+import select
 import socket
+from collections.abc import Sequence
 from contextlib import suppress
 
 
-def _selector() -> selectors.BaseSelector:
-    """`poll` is the cheapest to set up. It is looked for each time, as gevent and eventlet may replace it."""
-    return getattr(selectors, "PollSelector", selectors.SelectSelector)()
+def ready(sockets: Sequence[int], seconds: float, *, or_writable: bool = False) -> list[int]:
+    """Those that have something to read within this time.
 
-
-def becomes_ready(descriptor: int, events: int, seconds: float) -> bool:
-    """Whether a socket is ready for any of these `selectors` events within this time."""
-    with _selector() as selector:
-        selector.register(descriptor, events)
-        return bool(selector.select(seconds))
+    `select` fails on a socket with a high number, but Windows and eventlet have no `poll`. The `selectors`
+    module would choose for us, at several times the cost of the wait itself.
+    """
+    if not hasattr(select, "poll"):
+        readable, writable, _ = select.select(sockets, sockets if or_writable else [], [], seconds)
+        return [*readable, *writable]
+    events = select.POLLIN
+    if or_writable:
+        events |= select.POLLOUT
+    poll = select.poll()
+    for each in sockets:
+        poll.register(each, events)
+    return [each for each, _ in poll.poll(seconds * 1000)]
 
 
 class Wakeup:
@@ -36,12 +43,10 @@ class Wakeup:
         """Wait until it is rung, or the socket `also` becomes readable."""
         self._is_asleep = True
         if seconds > 0 and not self._is_rung:
-            with _selector() as selector:
-                own = selector.register(self._reader, selectors.EVENT_READ)
-                if also is not None:
-                    selector.register(also, selectors.EVENT_READ)
-                if any(key.fd == own.fd for key, _ in selector.select(seconds)):
-                    self._reader.recv(1024)
+            own = self._reader.fileno()
+            sockets = [own] if also is None else [own, also]
+            if own in ready(sockets, seconds):
+                self._reader.recv(1024)
         self._is_asleep = self._is_rung = False
 
     def close(self) -> None:
