@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet, finalize
@@ -24,6 +24,7 @@ __all__ = ["PATIENCE", "Database", "Mode", "PrivateLine", "Source"]
 
 PATIENCE = 30.0
 _SCHEMA_PATIENCE = 3600.0
+_COMMIT_PATIENCE = 0.1
 # A server is known by when it started. A copy of one, as for staging, has the same system identifier.
 _IDENTITY = """
     SELECT CAST(current_database() AS text), CAST(extract(epoch FROM pg_postmaster_start_time()) AS text)
@@ -204,6 +205,9 @@ class Database:
                 ended = commits.announce_ended(tx, watched)
         else:
             ended = [connection for connection in watched if commits.has_ended(connection)]
+            if ended:  # A connection says so as its commit begins. The file's lock is free once that is done.
+                with suppress(StoreError), self.transaction("write", _COMMIT_PATIENCE):
+                    pass
         if ended:
             for callback in list(self.on_commit_seen):
                 callback()
