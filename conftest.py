@@ -70,6 +70,11 @@ def page_celery():
 
 
 @pytest.fixture(scope="module")
+def page_holidays():
+    pytest.importorskip("holidays")
+
+
+@pytest.fixture(scope="module")
 def page_monitoring():
     for module in ("apprise", "opentelemetry.sdk", "prometheus_client", "sentry_sdk"):
         pytest.importorskip(module)
@@ -89,9 +94,13 @@ def pages(*fixtures, **selection):
 DATABASE_PAGES = ["sql.md", "duckdb.md", "pg-cron.md", "store.md", "tutorial.md"]
 pytest_collect_file = SybilCollection(
     [
-        pages(patterns=["*.md"], excludes=[*DATABASE_PAGES, "alerts.md", "celery.md", "dashboard.md"]),
+        pages(
+            patterns=["*.md"],
+            excludes=[*DATABASE_PAGES, "alerts.md", "calendars.md", "celery.md", "dashboard.md"],
+        ),
         pages("page_cluster", patterns=DATABASE_PAGES),
         pages("page_monitoring", patterns=["alerts.md"]),
+        pages("page_holidays", patterns=["calendars.md"]),
         pages("page_celery", patterns=["celery.md"]),
         pages("page_dashboard", patterns=["dashboard.md"]),
     ]

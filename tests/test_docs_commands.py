@@ -32,6 +32,12 @@ def test_a_command_prints_what_the_page_shows(line, shown):
     assert ontick(*arguments, cwd=ROOT, code=1 if shown.startswith("error:") else 0).stdout == shown
 
 
+def test_the_calendars_page_shows_what_the_command_prints():
+    pytest.importorskip("holidays")
+    [(line, shown)] = exchanges("docs/calendars.md")
+    assert ontick(*shlex.split(line)[1:]).stdout == shown
+
+
 def test_the_store_commands_add_and_run_a_job(tmp_path):
     pytest.importorskip("sqlalchemy")
     [script] = [block for block in blocks("docs/command-line.md", "sh") if "ONTICK_STORE" in block]

@@ -34,6 +34,17 @@ def field(low, high, favourites=()):
 
 RANGES = [(0, 59), (0, 59), (0, 23), (1, 31), (1, 12), (0, 7)]
 EXPRESSIONS = st.tuples(*(field(*bounds) for bounds in RANGES)).map(lambda fs: " ".join(f.text for f in fs))
+DATE_PARTS = st.one_of(
+    st.integers(1, 31).map(str),
+    st.integers(1, 31).map("{}W".format),
+    st.integers(0, 30).map("L-{}".format),
+    st.integers(1, 23).map("{}B".format),
+    st.integers(0, 22).map("L-{}B".format),
+    st.sampled_from(["L", "LW", "1W", "30W", "31W"]),
+)
+WEEKDAY_PARTS = st.builds(
+    "{}{}".format, st.integers(0, 7), st.sampled_from(["", "L", "#1", "#2", "#4", "#5"])
+)
 
 
 def read_clock(zone, start, minutes):
@@ -42,9 +53,9 @@ def read_clock(zone, start, minutes):
     return [(int(t.timestamp()), t.astimezone(zone).replace(tzinfo=None, fold=0)) for t in instants]
 
 
-def runs(readings, seconds, minutes, hours, is_day=lambda date: True):
+def runs(readings, seconds, minutes, hours, is_day=lambda date: True, is_excluded=lambda wall: False):
     def matches(wall):
-        return wall.minute in minutes and wall.hour in hours and is_day(wall.date())
+        return wall.minute in minutes and wall.hour in hours and is_day(wall.date()) and not is_excluded(wall)
 
     found = set()
     unseen = readings[0][1]  # the earliest wall time that the clock has yet to reach
@@ -66,14 +77,18 @@ def month_of(date):
     return [date.replace(day=day) for day in range(1, calendar.monthrange(date.year, date.month)[1] + 1)]
 
 
-def is_date(part, date):
+def is_date(part, date, is_workday=lambda day: day.weekday() < 5):
     month = month_of(date)
-    working = [day for day in month if day.weekday() < 5]
+    working = [day for day in month if is_workday(day)] if part[-1] in "WB" else []
     if part == "LW":
         return date == working[-1]
     if part.endswith("W"):
         wanted = int(part[:-1])
         return wanted <= len(month) and date == min(working, key=lambda day: abs(day.day - wanted))
+    if part.startswith("L-") and part.endswith("B"):
+        return date in working and len(working) - 1 - working.index(date) == int(part[2:-1])
+    if part.endswith("B"):
+        return date in working and working.index(date) + 1 == int(part[:-1])
     if part.startswith("L"):
         return (month[-1] - date).days == int(part[2:] or 0)
     return date.day == int(part)

@@ -76,6 +76,37 @@ def test_any_schedule_around_any_shape_of_change(data):
     check(cron_time, readings, expected, [*starts, change.instant, *expected[:3]])
 
 
+@settings(max_examples=200)
+@given(st.data())
+def test_rules_and_exclusions_around_any_shape_of_change(data):
+    change = data.draw(st.sampled_from(shapes()))
+    walls = [oracle.utc(change.instant + offset) for offset in (change.before, change.after)]
+    times = st.tuples(
+        oracle.field(0, 59, [wall.minute for wall in walls]),
+        oracle.field(0, 23, [wall.hour for wall in walls]),
+    )
+    rules = data.draw(st.lists(times, min_size=1, max_size=3))
+    exclusions = data.draw(st.lists(times, max_size=2))
+    period = data.draw(st.none() | st.integers(1, 100))
+    readings = readings_around(change)
+
+    def is_excluded(wall):  # exclusions hold in this month alone, so that some run is always left
+        return wall.month == walls[0].month and any(
+            wall.minute in minutes.values and wall.hour in hours.values for minutes, hours in exclusions
+        )
+
+    texts = [f"{minutes.text} {hours.text} * * *" for minutes, hours in rules]
+    expected = set()
+    for minutes, hours in rules:
+        expected.update(oracle.runs(readings, [0], minutes.values, hours.values, is_excluded=is_excluded))
+    if period:
+        texts.append(f"@every {period}m")
+        expected.update(at for at, wall in readings if at % (period * 60) == 0 and not is_excluded(wall))
+    clauses = [f" except {minutes.text} {hours.text} * {walls[0].month} *" for minutes, hours in exclusions]
+    cron_time = CronTime(" and ".join(texts) + "".join(clauses), change.zone)
+    check(cron_time, readings, sorted(expected), [change.instant + n for n in (-1800, -1, 0, 0.5, 1800)])
+
+
 @pytest.mark.parametrize("days_away", [1, 2, 3, 4, 5, 200])
 def test_a_search_from_afar_lands_on_the_same_runs(days_away):
     for change in shapes():
@@ -117,22 +148,11 @@ def test_the_database_keeps_within_what_the_search_assumes():
             assert following.instant - change.instant > 3 * DAY + 1 or following.after != change.before
 
 
-DATE_PARTS = st.one_of(
-    st.integers(1, 31).map(str),
-    st.integers(1, 31).map("{}W".format),
-    st.integers(0, 30).map("L-{}".format),
-    st.sampled_from(["L", "LW", "1W", "30W", "31W"]),
-)
-WEEKDAY_PARTS = st.builds(
-    "{}{}".format, st.integers(0, 7), st.sampled_from(["", "L", "#1", "#2", "#4", "#5"])
-)
-
-
 @settings(max_examples=150)
 @given(
-    dates=st.lists(DATE_PARTS, max_size=3),
+    dates=st.lists(oracle.DATE_PARTS, max_size=3),
     months=oracle.field(1, 12, [2]),
-    weekdays=st.lists(WEEKDAY_PARTS, max_size=2),
+    weekdays=st.lists(oracle.WEEKDAY_PARTS, max_size=2),
     days=st.sampled_from(["either", "both"]),
     year=st.sampled_from([1899, 1969, 1999, 2099]) | st.integers(2020, 2050),
 )
@@ -173,3 +193,17 @@ def test_listing_stepping_and_retracing_agree_and_text_round_trips(text, zone, s
     assert [again.get_next_date_from(run).isoformat() for run in [start, *runs[:-1]]] == written
     back = islice(cron_time.iter_from(runs[-1], reverse=True), 79)
     assert [run.isoformat() for run in back] == written[-2::-1]
+
+
+@pytest.mark.parametrize("zone", ["America/Santiago", "Australia/Lord_Howe", "UTC"])
+@pytest.mark.parametrize(
+    "text", ["0 0,23 * * *", "15,45 0 2 * * sat,sun", "30 */7 L,1 * *", "59 59 23 31 12 *"]
+)
+def test_a_long_listing_is_the_same_as_one_search_after_another(text, zone):
+    cron_time = CronTime(text, zone)
+    timeline = timeline_of(cron_time)
+    for reverse, search in [(False, timeline.after), (True, timeline.before)]:
+        instant = 1_800_000_000
+        for run in islice(cron_time.iter_from(oracle.utc(instant), reverse), 40 if "31" in text else 1500):
+            instant = search(instant)
+            assert run.isoformat() == oracle.utc(instant).astimezone(ZoneInfo(zone)).isoformat()

@@ -21,6 +21,8 @@ SCHEDULES = [
     *("0 3 * * *", "0 0 3 * * mon", "0 3 * *", "0 3 *", "0 3", "", "61 3 * * *", "0 3 * * ? *", "H 3 * * *"),
     *("@daily", "@dayly", "@reboot", "@every 5m", "@every", "2030-01-01T09:00", "2030-01-01"),
     *("cron(0 3 * * ? *)", "CRON_TZ=UTC 0 3 * * *", "0 0 3 ? * 2 *", "Mon 09:00"),
+    *("0 3 * * * and", "0 3 * * * from", "0 3 * * * except", "0 3 * * * on", "0 3 * * * on US workdays"),
+    *("@daily until 2030-01-01", "DTSTART:20270105T090000 RRULE:FREQ=DAILY", "RRULE:", "every day at 3"),
 ]
 READERS = [
     CronTime,
@@ -47,6 +49,10 @@ def test_no_error_quotes_the_command(schedule):
                 read(text)
             said += traceback.format_exception(caught.value)
         assert not leaks("\n".join(said)), said
+
+
+def test_a_word_that_ends_in_digits_is_not_shown():
+    assert quotable("0 9 * * * hunter2") == "0 9 * * * ..."
 
 
 def test_the_error_says_where_the_schedule_ends():

@@ -48,6 +48,7 @@ class Combined(Rule):
     def __init__(self, text: str, members: Sequence[Member], clauses: Clauses) -> None:
         self.members = members
         self.clauses = clauses
+        self.series: list[list[Series]] = []  # those of each member in turn
         self._text = text
         self._origin: float | None = None
         self._strands: list[Strand] = []
@@ -73,7 +74,9 @@ class Combined(Rule):
                 "'else' cannot move the ticks of an elapsed interval; "
                 "write the times as fields, or count in days, weeks, months or years"
             )
-        strands = [_strand(member, each, self.clauses) for each in series_of(member, self.clauses.calendar)]
+        all_series = _series_of(member, self.clauses.calendar)
+        self.series.append(all_series)
+        strands = [_strand(member, series, self.clauses) for series in all_series]
         self._slots += sum(len(strand.selection.slots) for strand in strands)
         if self._slots > MOST_SLOTS:
             raise CronError(TOO_INTRICATE)
@@ -94,8 +97,8 @@ class Combined(Rule):
     @cached_property
     def _strands_without_a_start(self) -> list[Strand]:
         strands: list[Strand] = []
-        for member in self.members:
-            for series in series_of(member, self.clauses.calendar):
+        for member, all_series in zip(self.members, self.series, strict=True):
+            for series in all_series:
                 strand = _strand(member, series, self.clauses, has_start=False)
                 strands.append(strand if self._origin is None else strand.counting_from(self._origin))
         return strands
@@ -120,6 +123,10 @@ class Combined(Rule):
         vars(counted).pop("_strands_without_a_start", None)
         return counted
 
+    def all_times(self) -> list[Pattern]:
+        """The times of day that its rules have before any is excluded."""
+        return [series.times for all_series in self.series for series in all_series]
+
     def without_calendar(self) -> Rule:
         """The schedule as it would be if every day were a working day, but for its `W` and `B`."""
         try:
@@ -142,7 +149,7 @@ class Combined(Rule):
         return hash(self._key)
 
 
-def series_of(member: Member, calendar: Calendar | None) -> list[Series]:
+def _series_of(member: Member, calendar: Calendar | None) -> list[Series]:
     """The wall times that a rule can run at. For an elapsed interval, that is all of them."""
     if isinstance(member, Pattern):
         return [Series(days_of(member, calendar), member.times())]

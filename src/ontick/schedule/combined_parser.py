@@ -30,11 +30,13 @@ from ontick.schedule.plain_parser import (
     split,
 )
 from ontick.schedule.quoting import spans
+from ontick.schedule.rrule import Rrule
 from ontick.schedule.rrule_parser import RruleError, read_rrule
 from ontick.schedule.rules import Every, Never
 from ontick.schedule.wall_intervals import LONGEST, WallInterval
 
 MOST_RULES = 20
+MOST_RRULES = 5
 MOST_EXCEPT_PATTERNS = 10
 
 
@@ -42,8 +44,13 @@ class _Part(NamedTuple):
     """A keyword and the words up to the next one. The first rule has no keyword, and counts as an `and`."""
 
     keyword: str
-    text: str  # the words after the keyword, one space apart
+    written: str  # the words after the keyword
     span: tuple[int, int]  # of those words, or of the keyword if there are none
+
+    @property
+    def text(self) -> str:
+        """Its words, one space apart."""
+        return " ".join(split(self.written))
 
 
 def parse_combined(text: str, days: Days) -> Combined:
@@ -64,6 +71,8 @@ def parse_combined(text: str, days: Days) -> Combined:
     for part in rules:
         with _faults_at(part):
             members.append(_read_member(part, clauses, days))
+        if sum(isinstance(member, Rrule) for member in members) > MOST_RRULES:
+            raise PartError(f"a schedule may have at most {MOST_RRULES} RRULEs", part.span)
     try:
         return Combined(" ".join(split(text)), members, clauses)
     except MemberError as error:
@@ -78,8 +87,8 @@ def _parts(text: str) -> list[_Part]:
         part = parts[-1]
         if word.lower() in KEYWORDS:
             parts.append(_Part(word.lower(), "", (start, end)))
-        elif part.text:
-            parts[-1] = _Part(part.keyword, f"{part.text} {word}", (part.span[0], end))
+        elif part.written:
+            parts[-1] = _Part(part.keyword, text[part.span[0] : end], (part.span[0], end))
         else:
             parts[-1] = _Part(part.keyword, word, (start, end))
     return parts
@@ -169,11 +178,10 @@ def _read_pattern(words: list[str], part: _Part, days: Days) -> Pattern:
 
 
 def _span_within(part: _Part, culprit: str) -> tuple[int, int]:
-    start, end = part.span
-    index = part.text.upper().find(culprit.upper())
-    if not culprit or index < 0 or end - start != len(part.text):
+    found = re.search(re.escape(culprit), part.written, re.IGNORECASE)
+    if not (culprit and found):
         return part.span
-    return start + index, start + index + len(culprit)
+    return part.span[0] + found.start(), part.span[0] + found.end()
 
 
 def _wall_interval(amount: int, unit: str, start: datetime | None) -> WallInterval:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self, overload
 
 from ontick import clock as time_source
 from ontick.errors import CronError
-from ontick.schedule.faults import find_faults, whole_fault
+from ontick.schedule.faults import faults_behind, find_faults, whole_fault
 from ontick.schedule.parser import Days, parse
 from ontick.schedule.pattern import Pattern
 from ontick.schedule.rules import Once, Rule
@@ -48,8 +48,8 @@ def validate_cron_expression(text: object) -> Validation:
         return Validation(False, CronError(f"a cron expression must be text, not {type(text).__name__}"))
     try:
         rule = parse(text, "either")
-    except CronError:
-        return Validation(False, find_faults(text)[0])
+    except CronError as error:
+        return Validation(False, faults_behind(error, text, "either")[0])
     if isinstance(rule, Once):
         return Validation(False, CronError(f"{text!r} is a one-off date, not a cron expression"))
     return Validation(True)
@@ -113,8 +113,8 @@ class CronTime:
         if isinstance(source, str):
             try:
                 self._rule: Rule = parse(source, days)
-            except CronError:
-                raise find_faults(source, days)[0] from None
+            except CronError as error:
+                raise faults_behind(error, source, days)[0] from None
             if self._clock is None:
                 self._clock = self._rule.own_clock
         elif isinstance(source, datetime):

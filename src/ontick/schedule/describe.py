@@ -3,7 +3,7 @@
 from datetime import datetime, time
 
 from ontick.schedule.clauses import DateRange
-from ontick.schedule.combined import Combined, Member, series_of
+from ontick.schedule.combined import Combined, Member
 from ontick.schedule.describe_fields import describe_days, describe_hours, describe_pattern
 from ontick.schedule.describe_rrule import describe_rrule
 from ontick.schedule.english import (
@@ -144,8 +144,7 @@ def _exclusion(pattern: Pattern, rule: Combined) -> str:
         return describe_pattern(pattern)
     if not pattern.minutes.is_full:
         on_the_minute = Pattern(TimeField(SECOND, "0"), pattern.minutes, pattern.hours, pattern.days)
-        all_series = [series for member in rule.members for series in series_of(member, None)]
-        if all(series.times.seconds.values == (0,) for series in all_series):
+        if all(times.seconds.values == (0,) for times in rule.all_times()):
             return describe_pattern(on_the_minute)
         return f"for a minute {describe_pattern(on_the_minute)}"
     days = describe_days(pattern.days)

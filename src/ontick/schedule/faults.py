@@ -44,9 +44,7 @@ def find_faults(text: str, days: Days = "either") -> list[ExpressionError]:
     try:
         parse(text, days)
     except CronError as error:
-        if len(text) > MAX_LENGTH:
-            return [ExpressionError(str(error), (0, len(text)))]
-        return _faults(text, days, error)
+        return faults_behind(error, text, days)
     return []
 
 
@@ -56,9 +54,12 @@ def whole_fault(text: str, reason: str, kind: str = "a schedule") -> ExpressionE
     return ExpressionError(f"{shown!r} is not {kind}: {reason}", _whole_span(text))
 
 
-def _faults(text: str, days: Days, error: CronError) -> list[ExpressionError]:
+def faults_behind(error: CronError, text: str, days: Days) -> list[ExpressionError]:
+    """The faults of text for which `parse` has raised an error."""
     from ontick.schedule.foreign import recognise
 
+    if len(text) > MAX_LENGTH:
+        return [ExpressionError(str(error), (0, len(text)))]
     shown = text[: quotable_length(text)]
     if not isinstance(error, PartError):
         origin = recognise(text)

@@ -1,6 +1,7 @@
 """One field of an expression: from its text to the values it holds."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache, partial
 
@@ -247,9 +248,19 @@ def dates_in_month(part: str, length: int, workdays: Sequence[int]) -> Sequence[
     date = int(part.removesuffix("W"))
     if date > length:
         return []
-    if part.endswith("W"):  # of two that are as near, the earlier
-        return sorted(workdays, key=lambda workday: abs(workday - date))[:1]
+    if part.endswith("W"):
+        return _nearest(workdays, date)
     return [date]
+
+
+def _nearest(workdays: Sequence[int], date: int) -> Sequence[int]:
+    """Of two that are as near, it is the earlier. A month with no working day has none."""
+    after = bisect_left(workdays, date)
+    if after == len(workdays):
+        return workdays[-1:]
+    if after > 0 and date - workdays[after - 1] <= workdays[after] - date:
+        return [workdays[after - 1]]
+    return [workdays[after]]
 
 
 def _weekday_dates(part: str, length: int, starts_on: int) -> range:

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from ontick import clock as time_source
-from ontick.schedule.combined import Combined, series_of
+from ontick.schedule.combined import Combined
 from ontick.schedule.english import long_moment
 from ontick.schedule.exclusions import slots_of
 from ontick.schedule.fields import Field
 from ontick.schedule.pattern import Pattern
 from ontick.schedule.rrule import Rrule
 from ontick.schedule.rules import MICROSECONDS, Every, Rule
+from ontick.schedule.series import Series
 from ontick.schedule.wall_clock import LATEST, WallClock, within_calendar
 from ontick.schedule.years import DAY, day_number, days_between
 
@@ -31,14 +32,13 @@ def _combined_hints(rule: Combined, clock: WallClock, start_at: float | None) ->
     clock = rule.own_clock or clock
     if rule.clauses.start:
         start_at = clock.instant(rule.clauses.start)
-    for member in rule.members:
+    for member, all_series in zip(rule.members, rule.series, strict=True):
         if isinstance(member, Rrule):
-            yield from _rrule_hints(member)
+            yield from _rrule_hints(member, all_series)
         elif isinstance(member, Rule):
             yield from hints(member, clock, start_at)
-    all_times = [series.times for member in rule.members for series in series_of(member, None)]
     for exclusion in rule.clauses.except_patterns:
-        if not any(slot.covered_by for times in all_times for slot in slots_of(times, [exclusion])):
+        if not any(slot.covered_by for times in rule.all_times() for slot in slots_of(times, [exclusion])):
             yield (
                 "an 'except' leaves nothing out, as no run is at its times; "
                 "for whole days, write * in its minute and hour fields"
@@ -61,7 +61,7 @@ def _drift(interval: Every, clock: WallClock, start: float) -> Iterator[str]:
     )
 
 
-def _rrule_hints(rule: Rrule) -> Iterator[str]:
+def _rrule_hints(rule: Rrule, all_series: list[Series]) -> Iterator[str]:
     if rule.frequency == "MONTHLY" and not rule.positions and min(rule.dates, default=0) > 28:
         yield (
             f"it skips months with fewer than {min(rule.dates)} days; to use their last day, "
@@ -69,9 +69,8 @@ def _rrule_hints(rule: Rrule) -> Iterator[str]:
         )
     first_day = day_number(rule.start)
     start_day = days_between(first_day, first_day, rule.start.year)
-    if rule.start.date() not in rule.except_days and not any(
-        series.days(rule.start.year) & start_day for series in rule.series()
-    ):
+    is_picked = any(series.days(rule.start.year) & start_day for series in all_series)
+    if not is_picked and rule.start.date() not in rule.except_days:
         yield f"DTSTART ({long_moment(rule.start)}) is not a day that the rule picks, so nothing runs then"
 
 

@@ -5,11 +5,12 @@ search takes a `step`, 1 or -1, for its direction, and may answer with the point
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from functools import cache, lru_cache, partial
-from itertools import compress, takewhile
-from operator import ge, le
+from itertools import chain, compress, product, starmap, takewhile
+from operator import add, ge, le
+from typing import TypeVar
 
 from ontick.schedule.fields import (
     DATE,
@@ -28,6 +29,7 @@ from ontick.schedule.years import DAY, EVERY_DAY, days_in_year, months_of, neare
 
 _SECOND = timedelta(seconds=1)
 _DIGITS_AS_FLAGS = bytes.maketrans(b"01", b"\0\1")
+_Start = TypeVar("_Start", datetime, timedelta)
 
 
 class DaySet:
@@ -64,15 +66,15 @@ class DaySet:
         months = days_in_year(self.months.days, year)
         return self._allowed(dates, months, days_in_year(self.weekdays.days, year))
 
-    def after(self, today: int, last: int, step: int) -> Iterator[timedelta]:
-        """How far from today each of its days is, up to a last one that is less than a year away."""
-        early, late = sorted([today, last])
-        year = year_of(early)
+    def between(self, first: int, last: int) -> Iterator[timedelta]:
+        """How far after `first` each of its days is, up to a `last` that is less than a year later."""
+        year = year_of(first)
         days = year_days(year)
-        two_years = self.in_year(year) | self.in_year(year + 1) << len(days)
-        between = two_years >> (early - days.start) & ((2 << late - early) - 1)
-        latest_first = f"{between:0{late - early + 1}b}".encode().translate(_DIGITS_AS_FLAGS)
-        return compress(_whole_days(step), latest_first[::-step][1:])
+        chosen = self.in_year(year)
+        if last >= days.stop:
+            chosen |= self.in_year(year + 1) << len(days)
+        chosen = chosen >> (first - days.start) & ((1 << last + 1 - first) - 1)
+        return compress(_whole_days(), f"{chosen:b}".encode()[::-1].translate(_DIGITS_AS_FLAGS))
 
 
 class Pattern:
@@ -143,8 +145,8 @@ class Pattern:
         time = self.hours.entry[step] + self.minutes.entry[step] + self.seconds.entry[step]
         return day * DAY + (time if step > 0 else DAY - 1 - time)
 
-    def matches_beyond(self, moment: datetime, wall: int, end: int, step: int) -> Iterator[datetime]:
-        """The matches that follow one, up to an end that is less than a year away.
+    def later_today(self, moment: datetime, wall: int, end: int, step: int) -> Iterable[datetime]:
+        """The matches that follow one in its hour, and then in its day.
 
         Args:
             moment: A match, as a datetime. The results are in its zone.
@@ -154,28 +156,39 @@ class Pattern:
         """
         hours = _offsets(self.hours, step)
         within_hour = _within_hour(self.minutes, self.seconds, step)
+        if len(hours) == len(within_hour) == 1:
+            return ()
         time = wall % DAY if step > 0 else DAY - 1 - wall % DAY
-        opening = moment - _SECOND * (time * step)
-        this_hour = _SECOND * (time - time % 3600) * step
-        limit = moment + _SECOND * (end - wall)
+        into_day = timedelta(0, time * step)
+        into_hour = timedelta(0, time % 3600 * step)
+        this_hour = within_hour[bisect_right(within_hour, abs(into_hour), key=abs) :]
+        later_hours = hours[hours.index(into_day - into_hour) + 1 :]
+        matches = chain(
+            _sums([moment - into_hour], this_hour),
+            _sums(_sums([moment - into_day], later_hours), within_hour),
+        )
+        if end // DAY != wall // DAY:
+            return matches
+        return takewhile(partial(ge if step > 0 else le, moment + timedelta(0, end - wall)), matches)
 
-        def hour_openings() -> Iterator[datetime]:
-            for hour in hours[hours.index(this_hour) + 1 :]:
-                yield opening + hour
-            for days in self.days.after(wall // DAY, end // DAY, step):
-                day_opening = opening + days
-                for hour in hours:
-                    yield day_opening + hour
+    def on_days_between(self, moment: datetime, wall: int, end_day: int, step: int) -> Iterator[datetime]:
+        """The matches on the days strictly between that of one match and another, within a year of it."""
+        early, late = sorted([wall // DAY, end_day])
+        # The first of those days opens with its first second, or with its last one going backwards.
+        opening = (early + 1) * DAY if step > 0 else (early + 2) * DAY - 1
+        days = list(self.days.between(early + 1, late - 1))[::step]
+        times = _sums(_offsets(self.hours, step), _within_hour(self.minutes, self.seconds, step))
+        return _sums(_sums([moment + timedelta(0, opening - wall)], days), times)
 
-        def matches() -> Iterator[datetime]:
-            hour_opening = opening + this_hour
-            for offset in within_hour[bisect_right(within_hour, _SECOND * (time % 3600), key=abs) :]:
-                yield hour_opening + offset
-            for hour_opening in hour_openings():
-                for offset in within_hour:
-                    yield hour_opening + offset
 
-        return takewhile(partial(ge if step > 0 else le, limit), matches())
+def _sums(starts: Iterable[_Start], offsets: Iterable[timedelta]) -> Iterator[_Start]:
+    """Each offset from each start in turn. No Python code runs for each one, which makes listing fast."""
+    return starmap(add, product(starts, offsets))
+
+
+@cache
+def _whole_days() -> list[timedelta]:
+    return [timedelta(days) for days in range(366)]
 
 
 @lru_cache(maxsize=256)
@@ -187,12 +200,7 @@ def _offsets(field: TimeField, step: int) -> list[timedelta]:
 
 @lru_cache(maxsize=32)
 def _within_hour(minutes: TimeField, seconds: TimeField, step: int) -> list[timedelta]:
-    return [minute + second for minute in _offsets(minutes, step) for second in _offsets(seconds, step)]
-
-
-@cache
-def _whole_days(step: int) -> list[timedelta]:
-    return [timedelta(days * step) for days in range(1, 367)]
+    return list(_sums(_offsets(minutes, step), _offsets(seconds, step)))
 
 
 def daily(seconds: int, minutes: int, hours: int) -> Pattern:

@@ -55,7 +55,8 @@ def quotable_length(text: str) -> int:
         unknown = [letters for letters in re.findall(r"[^\W\d_]+", word) if letters not in _VOCABULARY]
         if not unknown:
             continue
-        if len(unknown) > 1 or not _is_misspelling(unknown[0]):
+        ends_in_digits = re.search(f"{unknown[0]}[0-9]+$", word)  # as passwords do, and names do not
+        if len(unknown) > 1 or ends_in_digits or not _is_misspelling(unknown[0]):
             return start
         # It might still be a program's name, so only stars may follow.
         return len(text) - len(text[end:].lstrip(" \t\r\n*?"))
@@ -63,12 +64,5 @@ def quotable_length(text: str) -> int:
 
 
 def _is_misspelling(letters: str) -> bool:
-    names = [
-        *MONTH.names,
-        *WEEKDAY.names,
-        *(preset[1:] for preset in PRESETS),
-        "every",
-        *KEYWORDS,
-        "workdays",
-    ]
+    names = [*MONTH.names, *WEEKDAY.names, *(preset[1:] for preset in PRESETS), "every"]
     return len(letters) <= 3 or (len(letters) <= 10 and bool(did_you_mean(letters, names)))

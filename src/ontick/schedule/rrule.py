@@ -5,12 +5,13 @@ INTERVAL, BYSETPOS and COUNT are worked out here, for any one year alone.
 """
 
 from bisect import bisect_left
+from calendar import isleap
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import date, datetime, timedelta, tzinfo
-from functools import partial
+from functools import lru_cache, partial
 from math import lcm
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ontick.errors import CronError
 from ontick.schedule.pattern import Pattern, daily
@@ -21,6 +22,7 @@ from ontick.schedule.years import (
     days_between,
     every_nth_day,
     months_of,
+    whole_year,
     year_days,
     year_like,
 )
@@ -36,6 +38,9 @@ class Weekday(NamedTuple):
 
     number: int  # Monday is 0
     nth: int = 0  # 0 for every one; a negative one counts from the end
+
+
+_EVERY_WEEKDAY = tuple(map(Weekday, range(7)))
 
 
 class Rrule(NamedTuple):
@@ -102,50 +107,43 @@ class _PickedDays:
 
     def __init__(self, rule: Rrule) -> None:
         self._rule = rule
-        self._matching: dict[int, int] = {}
         self._picked: dict[int, int] = {}
 
     def in_year(self, year: int) -> int:
         year = year_like(year)
         if year not in self._picked:
-            self._picked[year] = self._at_positions(year) if self._rule.positions else self._matches(year)
+            self._picked[year] = self._by_position(year) if self._rule.positions else self._matches(year)
         return self._picked[year]
 
     def _matches(self, year: int) -> int:
-        year = year_like(year)
-        if year not in self._matching:
-            # Given both `MO` and `1TU`, dateutil would want a day to be both, so each kind is asked apart.
-            plain = [weekday for weekday in self._rule.weekdays if not weekday.nth]
-            numbered = [weekday for weekday in self._rule.weekdays if weekday.nth]
-            if not numbered:
-                plain = plain or [Weekday(number) for number in range(7)]
-            self._matching[year] = self._ask_dateutil(plain, year) | self._ask_dateutil(numbered, year)
-        return self._matching[year]
-
-    def _ask_dateutil(self, weekdays: list[Weekday], year: int) -> int:
-        from dateutil import rrule
-
-        if not weekdays:
-            return 0
+        """The days that match every BY part."""
         rule = self._rule
-        months: Iterable[int] | None = rule.months or None
-        if rule.frequency == "MONTHLY":  # so that `2TU` counts within each month
-            months = months or range(1, 13)
-        new_year = datetime(year, 1, 1)
-        days = rrule.rrule(
-            rrule.YEARLY,
-            dtstart=new_year,
-            interval=10_000,  # which ends it after one year; `until` does not end a rule that finds nothing
-            wkst=rule.week_start,
-            bymonth=months,
-            byweekno=rule.week_numbers or None,
-            byyearday=rule.year_days or None,
-            bymonthday=rule.dates or None,
-            byweekday=[rrule.weekday(number, nth or None) for number, nth in weekdays],
-        )
-        return _bits((day - new_year).days for day in days)
+        year = year_like(year)
+        days = whole_year(year)
+        if rule.months or rule.dates or rule.year_days:
+            alike = 2004 if isleap(year) else 2001  # these parts do not depend on the days of the week
+            days &= _ask_dateutil(alike, bymonth=rule.months, bymonthday=rule.dates, byyearday=rule.year_days)
+        if rule.week_numbers:
+            days &= _ask_dateutil(year, byweekno=rule.week_numbers, wkst=rule.week_start)
+        if rule.weekdays:
+            days &= self._on_weekdays(year)
+        return days
 
-    def _at_positions(self, year: int) -> int:
+    def _on_weekdays(self, year: int) -> int:
+        """Given both `MO` and `1TU`, dateutil would want a day to be both, so it is asked only of `1TU`."""
+        rule = self._rule
+        numbered = tuple(weekday for weekday in rule.weekdays if weekday.nth)
+        days = 0
+        if numbered and (rule.months or rule.frequency == "MONTHLY"):  # then they count within each month
+            days = _ask_dateutil(year, numbered, bymonth=range(1, 13))
+        elif numbered:
+            days = _ask_dateutil(year, numbered)
+        for weekday in rule.weekdays:
+            if not weekday.nth:
+                days |= every_nth_day(7, _week_of(0, weekday.number), year)
+        return days
+
+    def _by_position(self, year: int) -> int:
         """BYSETPOS: of the matching days in each week, month or year, those at the given positions."""
         days = year_days(year)
         # A week may cross New Year, so bit 0 here is a week before that.
@@ -159,14 +157,34 @@ class _PickedDays:
             periods = list(months_of(year))
         else:
             periods = [range(len(days))]
-        positions = set(self._rule.positions)
         picked = 0
         for period in periods:
-            matching = [day for day in period if matches >> (day + 7) & 1]
-            for index, day in enumerate(matching):
-                if day in range(len(days)) and (index + 1 in positions or index - len(matching) in positions):
-                    picked |= 1 << day
-        return picked
+            in_period = matches >> (period.start + 7) & ((1 << len(period)) - 1)
+            picked |= _at_positions(in_period, self._rule.positions) << (period.start + 7)
+        return picked >> 7 & whole_year(year)
+
+
+@lru_cache(maxsize=256)
+def _at_positions(days: int, positions: tuple[int, ...]) -> int:
+    in_order = [day for day in range(days.bit_length()) if days >> day & 1]
+    indexes = [position - 1 if position > 0 else position for position in positions]
+    return _bits(in_order[index] for index in indexes if -len(in_order) <= index < len(in_order))
+
+
+@lru_cache(maxsize=512)
+def _ask_dateutil(year: int, weekdays: tuple[Weekday, ...] = _EVERY_WEEKDAY, **parts: Any) -> int:
+    """The days of one year that some BY parts pick. The parts have the names that dateutil gives them."""
+    from dateutil import rrule
+
+    new_year = datetime(year, 1, 1)
+    days = rrule.rrule(
+        rrule.YEARLY,
+        dtstart=new_year,
+        interval=10_000,  # which ends it after one year; `until` does not end a rule that finds nothing
+        byweekday=[rrule.weekday(number, nth or None) for number, nth in weekdays],
+        **parts,
+    )
+    return _bits((day - new_year).days for day in days)
 
 
 def _week_of(day: int, week_start: int) -> int:
@@ -188,7 +206,7 @@ def _beats(rule: Rrule) -> list[tuple[DaysOfYear, Pattern]]:
     seconds = times.seconds.mask & _bits(range(rule.start.second % rule.interval, 60, rule.interval))
     if not seconds:
         return []
-    return [(partial(every_nth_day, 1, 0), daily(seconds, times.minutes.mask, times.hours.mask))]
+    return [(whole_year, daily(seconds, times.minutes.mask, times.hours.mask))]
 
 
 def _days_in_step(rule: Rrule, year: int) -> int:
@@ -203,7 +221,7 @@ def _days_in_step(rule: Rrule, year: int) -> int:
         return sum((1 << month.stop) - (1 << month.start) for month in months)
     if (year - rule.start.year) % rule.interval:
         return 0
-    return every_nth_day(1, 0, year)
+    return whole_year(year)
 
 
 def _beats_within_a_day(rule: Rrule) -> list[tuple[DaysOfYear, Pattern]]:

@@ -1,6 +1,6 @@
 """Wall times on a zone's clock: the rules for clock changes, in one search for both directions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import chain
 from math import ceil, floor
@@ -9,6 +9,7 @@ from ontick.schedule.fields import TimeField
 from ontick.schedule.pattern import Pattern
 from ontick.schedule.rules import Rule
 from ontick.schedule.wall_clock import SPREAD, WallClock, within_calendar
+from ontick.schedule.years import DAY
 
 
 class WallRule(Rule):
@@ -85,19 +86,22 @@ class Recurrence(Pattern, WallRule):
     __slots__ = ()
 
     def runs(self, clock: WallClock, start: float, step: int) -> Iterator[datetime]:
-        return chain.from_iterable(self._runs_by_stretch(clock, start, step))
+        return chain.from_iterable(self._batches(clock, start, step))
 
-    def _runs_by_stretch(self, clock: WallClock, start: float, step: int) -> Iterator[Iterator[datetime]]:
+    def _batches(self, clock: WallClock, start: float, step: int) -> Iterator[Iterable[datetime]]:
         """The search finds a run. From there to the next clock change, every match is a run too."""
         run = self.beyond(clock, start, step)
         while run is not None:
             moment = clock.moment(run)
-            yield iter([moment])
-            stretch = clock.stretch_at(run)
-            assert stretch is not None
-            first, last, offset, change, _ = stretch
+            yield [moment]
+            first, last, offset, change, _ = clock.stretch_of(run)
             if not change:
-                end = last if step > 0 else first
-                yield self.matches_beyond(moment, run + offset, end + offset, step)
-                run = end
+                wall = run + offset
+                end = (last if step > 0 else first) + offset
+                yield self.later_today(moment, wall, end, step)
+                if end // DAY != wall // DAY:
+                    yield self.on_days_between(moment, wall, end // DAY, step)
+                    # The search takes over for the day on which the stretch ends.
+                    end = end // DAY * DAY - 1 if step > 0 else (end // DAY + 1) * DAY
+                run = end - offset
             run = self.beyond(clock, run, step)

@@ -1,5 +1,7 @@
 """The wall times that are left of a series once the calendar and the exclusions have been applied."""
 
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -19,7 +21,7 @@ HORIZON = 400
 # stays valid, and it is shorter with a calendar, whose years are slow to load.
 _TRIAL_START = 2026
 _TRIAL_YEARS = 100
-_TRIAL_YEARS_WITH_CALENDAR = 28
+_TRIAL_YEARS_WITH_CALENDAR = 12
 
 _OFF_THE_CALENDAR = 2 * LATEST
 
@@ -46,9 +48,10 @@ class Selection(WallRule):
         self._clauses = clauses
         self._first_day, self._last_day = self.bounds.days()
         self._times = [slot.times() for slot in self.slots]
-        self._except_days = [(day_number(first), day_number(last)) for first, last in clauses.except_dates]
+        self._except_firsts = [day_number(dates.first) for dates in clauses.except_dates]
+        self._except_lasts = [day_number(dates.last) for dates in clauses.except_dates]
         self._except_patterns = [days_of(pattern, clauses.calendar) for pattern in clauses.except_patterns]
-        self._year = lru_cache(maxsize=16)(self._work_out)
+        self._year = lru_cache(maxsize=64)(self._work_out)
 
     def seek(self, wall: int, step: int) -> int:
         day = self._nearest_day(wall // DAY, step)
@@ -76,17 +79,25 @@ class Selection(WallRule):
 
     def _nearest_day(self, day: int, step: int) -> int | None:
         day = max(day, self._first_day) if step > 0 else min(day, self._last_day)
-        year = year_of(day)
         for _ in range(HORIZON + 1):
+            for first, last in self._except_dates_within(day, day):
+                day = last + 1 if step > 0 else first - 1
             if not self._first_day <= day <= self._last_day:
                 break
+            year = year_of(day)
             days = year_days(year)
             index = nearest_in_year(self._year(year).with_runs, day - days.start, step)
             if index is not None:
                 return days[index]
             day = days.stop if step > 0 else days.start - 1
-            year += step
         return None
+
+    def _except_dates_within(self, first: int, last: int) -> Iterable[tuple[int, int]]:
+        """The first and last day of each excluded range that touches some days."""
+        if not self._except_firsts:
+            return ()
+        touching = slice(bisect_left(self._except_lasts, first), bisect_right(self._except_firsts, last))
+        return zip(self._except_firsts[touching], self._except_lasts[touching], strict=True)
 
     def _times_on(self, day: int) -> list[Pattern]:
         year = year_of(day)
@@ -98,7 +109,7 @@ class Selection(WallRule):
     def _work_out(self, year: int) -> _Year:
         """The calendar applies first, then `except`, then the bounds."""
         days = self._on_workdays(year)
-        for first, last in self._except_days:
+        for first, last in self._except_dates_within(year_days(year)[0], year_days(year)[-1]):
             days &= ~days_between(first, last, year)
         days &= days_between(self._first_day, self._last_day, year)
         if not days:

@@ -10,7 +10,7 @@ from ontick.schedule.selection import Selection
 from ontick.schedule.wall_clock import WallClock
 
 # How many closed periods in a row an interval's ticks may fall in before a search gives up.
-MOST_LEAPS = 1000
+MOST_LEAPS = 400
 
 
 class _Placed(NamedTuple):
@@ -91,6 +91,6 @@ class IntervalStrand(Strand):
                 return None
             start = nextafter(open_second, -inf) if step > 0 else open_second + 1
         raise CronError(
-            f"the ticks of '{interval}' fall in {MOST_LEAPS:,} excluded periods in a row, "
+            f"the ticks of '{interval}' fall in {MOST_LEAPS} excluded periods in a row, "
             "so it may never run; move them with 'from', or write the times as fields"
         )

@@ -71,10 +71,17 @@ class WallClock:
 
     def wall_time(self, instant: int) -> int:
         """What the clock reads at an instant that is on the calendar."""
-        stretch = self.stretch_at(instant)
-        assert stretch is not None
-        _, _, offset, _, _ = stretch
+        _, _, offset, _, _ = self.stretch_of(instant)
         return instant + offset
+
+    def stretch_of(self, run: int) -> Stretch:
+        """The stretch that holds an instant which is known to be on the calendar."""
+        stretch = self.recent
+        if stretch[0] <= run <= stretch[1]:
+            return stretch
+        found = self.stretch_at(run)
+        assert found is not None
+        return found
 
     def stretch_at(self, instant: int) -> Stretch | None:
         """The stretch that holds an instant. Off the calendar there is none."""

@@ -99,6 +99,11 @@ def days_in_year(days: int, year: int) -> int:
     return days >> _layout(year)[2] & _ONE_YEAR
 
 
+def whole_year(year: int) -> int:
+    first, end, _ = _layout(year)
+    return (1 << end - first) - 1
+
+
 def days_between(first: int, last: int, year: int) -> int:
     """Those of a year's days that lie from `first` to `last`."""
     new_year, end, _ = _layout(year)
