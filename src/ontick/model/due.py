@@ -1,0 +1,84 @@
+"""Which of a job's ticks are to run when several are due, or one is late."""
+
+from collections.abc import Sequence
+from math import inf
+from typing import NamedTuple
+
+from ontick.model.policy import Policy
+from ontick.schedule import Timeline
+
+MOST_OWED = 1000  # This many late ticks are made up at a time.
+# A job that skips no tick may fall about this many behind. Without a limit, a clock that was set on by
+# decades would keep a process busy for hours.
+MOST_BEHIND = 100_000
+
+
+class Due(NamedTuple):
+    """What has come due for a job."""
+
+    instants: Sequence[float]  # These ticks are to run, oldest first.
+    late: int = 0  # This many of those are late.
+    missed: tuple[float, float] | None = None  # These are the first and last of the ticks that will not run.
+    following: float | None = None  # This is the next tick to come.
+
+    def latest(self, default: float) -> float:
+        """The last tick that this accounts for, whether it runs or is missed."""
+        if self.instants:
+            return self.instants[-1]
+        if self.missed:
+            return self.missed[1]
+        return default
+
+
+def sort_due(timeline: Timeline, policy: Policy, first: float, now: float, late_before: float) -> Due:
+    """Sort the ticks from `first` through `now`. The work is bounded, however long that stretch is."""
+    following = timeline.after(first)
+    is_alone = following is None or following > now
+    if is_alone and first >= late_before:
+        return Due((first,), following=following)
+    if policy.skips_none:
+        return _oldest_ticks(timeline, first, now, late_before)
+    latest = first
+    if not is_alone:
+        following = timeline.after(now)
+        latest = timeline.before(now + 1e-6 if following is None else following) or first
+
+    late_to_run = {"skip": 0, "run_once": 1, "run_all": MOST_OWED}[policy.missed]
+    newest_first: list[float] = []
+    late = 0
+    instant: float | None = latest
+    while instant is not None and instant >= first:
+        if instant < late_before or len(newest_first) - late == MOST_OWED:
+            if late == late_to_run:
+                return Due(newest_first[::-1], late, (first, instant), following)
+            late += 1
+        newest_first.append(instant)
+        instant = timeline.before(instant)
+    return Due(newest_first[::-1], late, None, following)
+
+
+def _oldest_ticks(timeline: Timeline, first: float, now: float, late_before: float) -> Due:
+    """A job that skips no tick catches up from its oldest, so the tick that follows may be due already."""
+    instants: list[float] = []
+    following: float | None = first
+    while following is not None and following <= now and len(instants) < MOST_OWED:
+        instants.append(following)
+        following = timeline.after(following)
+    if following is not None and following <= now:
+        horizon = now - (following - first) * MOST_BEHIND / MOST_OWED
+        if horizon > following:
+            last_missed = timeline.before(horizon) or first
+            return Due((), missed=(first, last_missed), following=timeline.after(last_missed))
+    late = sum(instant < late_before for instant in instants)
+    return Due(instants, late, None, following)
+
+
+def jitter(policy: Policy, due: Due, now: float, chance: float) -> float:
+    """A tick's delay. It ends before the following tick, so that it cannot take that tick's place.
+
+    `chance` is a random number from 0 to 1.
+    """
+    room = inf
+    if due.following is not None:
+        room = max(due.following - max(now, due.instants[-1]), 0)
+    return chance * min(policy.jitter, room)
