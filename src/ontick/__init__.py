@@ -3,7 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ontick.errors import CronError, ExclusiveParametersError, UnknownJobError, UnknownRunError
+from ontick.errors import (
+    CronError,
+    ExclusiveParametersError,
+    GiveUp,
+    RetryLater,
+    UnknownJobError,
+    UnknownRunError,
+)
 from ontick.run import Outcome, Run, current_run
 
 if TYPE_CHECKING:
@@ -24,10 +31,12 @@ __all__ = [
     "CronJob",
     "CronTime",
     "ExclusiveParametersError",
+    "GiveUp",
     "JobConfig",
     "MemoryConfigProvider",
     "Outcome",
     "Problem",
+    "RetryLater",
     "Run",
     "Scheduler",
     "ShellCommand",

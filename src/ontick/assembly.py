@@ -7,12 +7,13 @@ from ontick.config.builder import Builder
 from ontick.config.job_config import JobConfig
 from ontick.config.providers import ConfigProvider
 from ontick.config.sync import ProviderSync
-from ontick.runtime.backend import Ledger
+from ontick.memory.backend import MemoryBackend
+from ontick.memory.history import History
+from ontick.memory.ledger import MemoryLedger
+from ontick.model.problems import Fault
 from ontick.runtime.engine import Engine, Settings
-from ontick.runtime.history import History
 from ontick.runtime.job_set import JobSet
-from ontick.runtime.memory import MemoryBackend
-from ontick.runtime.memory_ledger import MemoryLedger
+from ontick.runtime.ledger import Ledger
 from ontick.schedule.zones import resolve_zone
 
 if TYPE_CHECKING:
@@ -25,9 +26,13 @@ class Registry(Protocol):
     @property
     def provider(self) -> ConfigProvider: ...
 
-    def register(self, config: JobConfig, connection: object = None) -> str: ...
+    def register(self, config: JobConfig, connection: object = None, *, replace: bool = True) -> str: ...
 
-    def unregister(self, name: str, connection: object = None) -> None: ...
+    async def aregister(self, config: JobConfig, connection: object, *, replace: bool) -> str: ...
+
+    def unregister(self, name: str, connection: object = None, *, missing_ok: bool = False) -> None: ...
+
+    async def aunregister(self, name: str, connection: object, *, missing_ok: bool) -> None: ...
 
     def has(self, name: str) -> bool:
         """Whether a job that is declared here came from the provider."""
@@ -42,7 +47,7 @@ class Keeping(NamedTuple):
 
     store: "Source | Database | None"
     namespace: str | None
-    lease: float
+    lease: float | None
     keep_runs: int
     keep_for: float
     keep_output: bool
@@ -57,12 +62,13 @@ class Assembly:
         self.time_zone, self.has_store = builder.time_zone, keeping.store is not None
         self.ledger: Ledger
         self.registry: Registry
+        faults: dict[str, Fault] = {}  # The provider's sync writes these, and the ledger reports them.
         if keeping.store is None:
             history = History(keeping.keep_for)
             memory = MemoryBackend(history, keeps_output=keeping.keep_output)
             self.jobs = JobSet(memory, settings)
             self.ledger = MemoryLedger(
-                memory, history, self.jobs, builder.tasks, resolve_zone(self.time_zone)
+                memory, history, self.jobs, builder.tasks, resolve_zone(self.time_zone), faults
             )
             self.learn_task: Callable[[str], None] = memory.learn_task
         else:
@@ -77,13 +83,14 @@ class Assembly:
                 builder,
                 retention,
                 keeping.lease,
+                faults,
                 keeps_output=keeping.keep_output,
             )
             self.jobs = JobSet(backend, settings)
             self.ledger, self.learn_task = backend.store, backend.learn_task
             self.registry = StoreRegistry(backend.store, self.jobs)
         if keeping.store is None or provider is not None:
-            self.registry = ProviderSync(provider, self.jobs, self.ledger, builder)
+            self.registry = ProviderSync(provider, self.jobs, self.ledger, builder, faults)
 
     def register(self, config: JobConfig) -> str:
         return self.registry.register(config)

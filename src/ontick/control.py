@@ -1,6 +1,6 @@
 """What passes between a tick and its runner while it is under way: a request to end, and its output."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from threading import RLock
 
 from ontick.masking import mask
@@ -19,13 +19,15 @@ class Control:
         "_text",
         "is_cancelled",
         "keeps_output",
+        "secrets",
         "was_hooked",
         "was_seen",
         "writes",
     )
 
-    def __init__(self, *, keeps_output: bool) -> None:
+    def __init__(self, *, keeps_output: bool, secrets: Collection[str] = ()) -> None:
         self.keeps_output = keeps_output
+        self.secrets = secrets  # the values under its run's secret-named keys, which its output must not show
         self.is_cancelled = False
         self.was_seen = False  # the tick has read that it is cancelled
         self.was_hooked = False  # a command or SQL in the tick was told to end
@@ -52,14 +54,6 @@ class Control:
             self.is_cancelled = True
             self.was_hooked |= bool(hooks)
             return hooks
-
-    def reprieve(self) -> bool:
-        """Take back the request to end, unless the tick has heard of it."""
-        with self._lock:
-            # `check` takes no lock. Clearing the flag first keeps a tick from hearing of it as this decides.
-            self.is_cancelled = False
-            self.is_cancelled = self.was_seen or self.was_hooked
-            return not self.is_cancelled
 
     def add_hook(self, hook: Callable[[], object]) -> bool:
         """False if the run is already cancelled."""
@@ -90,4 +84,4 @@ class Control:
         """The end of the output. Without `settled`, what is yet to be rendered is left out."""
         if settled and self._pending:
             self.write("")
-        return self._text and mask(self._text)[-LONGEST_OUTPUT:]
+        return self._text and mask(self._text, self.secrets)[-LONGEST_OUTPUT:]

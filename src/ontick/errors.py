@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime, timedelta
 
 from ontick.masking import mask
 
@@ -29,6 +30,33 @@ class RecordedError(Exception):
     """An error read from history. Its text is the original's type and message."""
 
 
+class RetryLater(Exception):
+    """Raised by a tick to be run again later. Its outcome is `postponed`, which uses up no retry.
+
+    Example:
+        if response.status_code == 429:
+            raise RetryLater("2m")
+
+    Args:
+        at: A duration from now, or a datetime. A naive one is in the run's zone, and a past one means now.
+    """
+
+    def __init__(self, at: timedelta | datetime | str) -> None:
+        super().__init__(at)
+        self.at = at
+
+
+class GiveUp(Exception):
+    """Raised by a tick that cannot succeed. It has `failed` for good, whatever retries are left.
+
+    Args:
+        why: The error's message.
+    """
+
+    def __init__(self, why: str = "") -> None:
+        super().__init__(why)
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """The end of an error message that suggests the nearest choice, or nothing if none is near."""
     from difflib import get_close_matches
@@ -44,11 +72,11 @@ def unknown_job(name: str, names: Collection[str]) -> UnknownJobError:
     return UnknownJobError(f"there is no job named {name!r}{hint}")
 
 
-def summarise(error: BaseException) -> str:
-    """An error's type and message with secrets masked, or only its type if it cannot say more."""
+def summarise(error: BaseException, secrets: Collection[str] = ()) -> str:
+    """An error's type and message, or only its type if it cannot say more. `secrets` are masked too."""
     with suppress(BaseException):  # `__str__` is the user's code
         text = str(error) if isinstance(error, RecordedError) else f"{type(error).__name__}: {error}"
-        return mask(text.removesuffix(": "))
+        return mask(text.removesuffix(": "), secrets)
     return type(error).__name__
 
 

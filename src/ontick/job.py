@@ -2,26 +2,26 @@
 
 from collections.abc import Callable, Mapping
 from datetime import date, datetime
-from typing import TYPE_CHECKING, Any, Protocol, Self, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, cast
 
 from ontick import clock
 from ontick.checks import flag, whole_number
 from ontick.durations import Duration
 from ontick.errors import CronError
 from ontick.interpreter.call_context import may_block, signal_safe
+from ontick.memory.bare import BARE_JOBS, BareJobs
+from ontick.model.jobs import JobStatus, status
+from ontick.model.options import ErrorHandler, JobOptions, read_options
+from ontick.model.policy import Missed, OnCrash, Policy
+from ontick.model.spec import JobSpec, Schedule, describe_job, has_zone, make_spec, next_dates, to_cron_time
 from ontick.run import Outcome, Run, current_run
 from ontick.runtime.attempt import Attempt
-from ontick.runtime.backend import JobInfo, JobQuery, Ledger, RunQuery
-from ontick.runtime.bare import BARE_JOBS, BareJobs
-from ontick.runtime.due import first_due
 from ontick.runtime.job_set import JobSet
+from ontick.runtime.ledger import JobInfo, JobQuery, Ledger, RunQuery
 from ontick.runtime.member import Member
-from ontick.runtime.options import ErrorHandler, JobOptions, read_options
-from ontick.runtime.policy import Missed, OnCrash, Policy, describe_options
-from ontick.runtime.spec import JobSpec, Schedule, has_zone, make_spec, to_cron_time
 from ontick.schedule import CronTime, Days, Timeline
 from ontick.schedule.zones import Zone
-from ontick.ticks.function import Callback, bind, in_turn_after, to_callable
+from ontick.ticks.function import Callback, bind, in_turn_after, to_callable, waits_for_completion
 
 if TYPE_CHECKING:
     from ontick.config.job_config import JobConfig
@@ -36,6 +36,12 @@ class Owner(Protocol):
     has_store: bool
 
     def register(self, config: "JobConfig") -> str: ...
+
+
+class _Timing(NamedTuple):
+    cron_time: CronTime
+    timeline: Timeline
+    policy: Policy
 
 
 class CronJob:
@@ -63,7 +69,8 @@ class CronJob:
         name: For logs and runs, which otherwise use the tick's name.
         threshold: Milliseconds after which a tick is late. The default is 250.
         missed: Which late ticks to run: the latest ("run_once"), all ("run_all") or none ("skip"). The
-            default is "run_once", or "skip" if `threshold` is given.
+            default is "run_once", or "skip" if `threshold` is given. For SQL or a command that names
+            `previous_scheduled_at` it is "run_all", and no tick is overlapped either.
         time_limit: The longest that an attempt may take.
         retries: How many further attempts follow a failure.
         retry_delay: The wait before the first retry. It doubles each time, up to an hour.
@@ -79,6 +86,7 @@ class CronJob:
         lock: Runs with the same lock never run together. They wait, in order.
         isolate: Run the function in a child process, which a time limit or a cancel can kill.
         ping_url: A Healthchecks-style URL to tell of each start, success and failure.
+        every_host: With a store, each host that has the job runs each tick, in place of only one of them.
 
     Raises:
         CronError: The schedule or an option cannot be used.
@@ -117,11 +125,12 @@ class CronJob:
         lock: str | None = None,
         isolate: bool = False,
         ping_url: str | None = None,
+        every_host: bool = False,
     ) -> None:
         # The arguments that differ from their defaults, by name.
         options = {key: value for key, value in locals().items() if value is not _DEFAULTS.get(key, value)}
         tick = to_callable(on_tick, "on_tick")
-        options.setdefault("wait_for_completion", getattr(type(tick), "wait_for_completion", False))
+        options.setdefault("wait_for_completion", waits_for_completion(tick))
         spec = make_spec(cron_time, tick, self if context is None else context, options)
         self._become(None, Member(spec, self), name, context)
         start = flag(start, "start")
@@ -159,6 +168,9 @@ class CronJob:
             self._set_paused(False)
         else:
             self._jobs.start(self._member)
+            if self._owner and self._member.spec.work.policy.starts_paused:
+                self._owner.jobs.keep(self._key)
+                self._owner.ledger.set_paused(self._key, False)
 
     @signal_safe
     def stop(self) -> None:
@@ -221,14 +233,13 @@ class CronJob:
     def fire_on_tick(self) -> None:
         """Run the tick now, in this thread. A coroutine is handed to the job's loop.
 
-        A job that is known only from a store is triggered instead, and so is one whose `lock` is in a store.
+        A job that is known only from a store is triggered instead. A run that must wait, as for its `lock`,
+        is left to the workers.
         """
-        member, owner = self._member, self._owner
-        if member and not (owner and owner.has_store and member.spec.work.policy.lock):
-            self._jobs.fire(member)
-        elif owner:
-            owner.jobs.keep(self._key)
-            owner.ledger.trigger(self._key, None)
+        if self._member:
+            self._jobs.fire(self._member)
+        elif self._owner:
+            self._owner.ledger.trigger(self._key, None)
 
     def next_date(self) -> datetime | None:
         """When the job is next due, or None if it never is."""
@@ -240,21 +251,13 @@ class CronJob:
         Args:
             count: How many. There are fewer if it runs out.
         """
-        if whole_number(count, "count", 0) > 1_000_000:
-            raise CronError(f"count must be at most 1,000,000, not {count:,}")
-        _, timeline, policy = self._timing()
-        dates: list[datetime] = []
-        instant: float | None = clock.now()
-        while instant is not None and len(dates) < count:
-            if (instant := first_due(timeline, policy, instant)) is not None:
-                dates.append(datetime.fromtimestamp(instant, timeline.zone))
-        return dates
+        return next_dates(self._timing().timeline, clock.now(), whole_number(count, "count", 0))
 
     def last_date(self) -> datetime | None:
         """The scheduled time of the last tick that ran, on any host."""
         own = self._member.state.last_date if self._member else None
         last = (self._store and self._store.last_date(self._key)) or own
-        return None if last is None else datetime.fromtimestamp(last, self._timing()[1].zone)
+        return None if last is None else datetime.fromtimestamp(last, self._timing().timeline.zone)
 
     @property
     def last_run(self) -> Run | None:
@@ -269,7 +272,7 @@ class CronJob:
     @property
     def cron_time(self) -> CronTime:
         """Its schedule."""
-        return self._timing()[0]
+        return self._timing().cron_time
 
     @property
     def name(self) -> str | None:
@@ -293,28 +296,28 @@ class CronJob:
     @property
     def options(self) -> dict[str, object]:
         """Its options for running that differ from a `Scheduler`'s defaults, as they would be written."""
-        _, timeline, policy = self._timing()
-        return describe_options(policy, timeline.zone)
+        timing = self._timing()
+        return describe_job(timing.timeline, timing.policy)
 
     @property
     def threshold(self) -> float:
         """Milliseconds after which a tick is late."""
-        return self._timing()[2].threshold
+        return self._timing().policy.threshold
 
     @property
     def wait_for_completion(self) -> bool:
         """Whether its runs are kept from overlapping."""
-        return self._timing()[2].wait_for_completion
+        return self._timing().policy.wait_for_completion
 
     @property
     def priority(self) -> int:
         """A lower number is served first."""
-        return self._timing()[2].priority
+        return self._timing().policy.priority
 
     @property
     def queue(self) -> str:
         """The queue that a scheduler must run to take it."""
-        return self._timing()[2].queue
+        return self._timing().policy.queue
 
     @property
     def unref_timeout(self) -> bool:
@@ -339,10 +342,25 @@ class CronJob:
     @property
     def is_active(self) -> bool:
         """Whether the job has been started, and has neither been stopped nor run out of ticks."""
-        if self._member and not (self._member.is_active and self._store):
-            return self._member.is_active
+        member = self._member
+        if member and not (member.is_active and self._owner):
+            return member.is_active
         info = self._read()
-        return info is not None and info.has_ticks and (self._member is not None or not info.is_orphaned)
+        if info is None or (info.is_paused and info.policy.starts_paused):
+            return False
+        return info.has_ticks and (member is not None or info.is_served)
+
+    @property
+    def state(self) -> JobStatus:
+        """One of "active", "paused", "finished" and "orphaned". With no store, a stopped job is paused."""
+        info = self._read()
+        if info is not None:
+            return info.status
+        member = self._member
+        has_work = bool(self.next_date() or (member and (member.is_active or member.state.runs)))
+        is_bare = self._owner is None
+        is_stopped = is_bare and has_work and not (member and member.is_active)
+        return status(is_paused=is_stopped, has_work=has_work, is_served=is_bare)
 
     @property
     def is_callback_running(self) -> bool:
@@ -372,7 +390,7 @@ class CronJob:
     @property
     def is_orphaned(self) -> bool:
         """Whether it is in a store, and no live process can run it."""
-        return (info := self._read()) is not None and info.is_orphaned
+        return (info := self._read()) is not None and not info.is_served
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, CronJob) and self._identity() == other._identity()
@@ -382,7 +400,7 @@ class CronJob:
 
     def __repr__(self) -> str:
         member, info = self._member, self._info if self._store else self._read()  # so that it does no I/O
-        is_active = member.is_active if member else info and info.has_ticks and not info.is_orphaned
+        is_active = member.is_active if member else info and info.has_ticks and info.is_served
         state = "paused" if info and info.is_paused else "active" if is_active else "inactive"
         timing = member.spec if member else info
         return f"<CronJob {self._key!r} at {str(timing and timing.cron_time.source)!r}, {state}>"
@@ -416,12 +434,13 @@ class CronJob:
         assert info is not None
         return info
 
-    def _timing(self) -> tuple[CronTime, Timeline, Policy]:
+    def _timing(self) -> _Timing:
         is_fresh = self._info and self._owner and self._info.revision == self._owner.ledger.revision
         if self._member and not (is_fresh and self._member.is_active):
-            return self._member.spec.cron_time, self._member.spec.timeline, self._member.spec.work.policy
+            spec = self._member.spec
+            return _Timing(spec.cron_time, spec.timeline, spec.work.policy)
         info = self._stored()
-        return info.cron_time, info.timeline, info.policy
+        return _Timing(info.cron_time, info.timeline, info.policy)
 
     def _latest(self, own: Attempt | None, outcome: Outcome | None) -> Run | None:
         """This process's own run has the real result and error, so it is preferred to its stored copy."""

@@ -2,17 +2,11 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from ontick.errors import CronError
 
 LARGEST_JSON = 1_000_000
-
-
-class Verbatim(NamedTuple):
-    """A result that a program will read back. Like a payload, it is stored whole and masked where shown."""
-
-    value: object
 
 
 def json_text(value: object, name: str) -> str:

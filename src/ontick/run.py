@@ -1,6 +1,6 @@
 """`Run`, the record of one attempt at one tick, and what a tick can learn of its own run."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime, timedelta, tzinfo
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from ontick.control import Control
 from ontick.errors import summarise
+from ontick.masking import secrets_in
 
 
 class Outcome(StrEnum):
@@ -21,6 +22,7 @@ class Outcome(StrEnum):
     overlapped = "overlapped"
     cancelled = "cancelled"
     abandoned = "abandoned"
+    postponed = "postponed"
 
 
 class State(StrEnum):
@@ -69,10 +71,18 @@ class RunRecord(NamedTuple):
     waits_for: str | None = None
     starts: float | None = None
     rerun_id: int | str | None = None
+    original_id: int | str | None = None
+    meta: str | None = None  # JSON
+    is_cancelled: bool = False
+    position: float | None = None  # the time by which it is ordered among the runs in progress
 
-    def still_going(self) -> "RunRecord":
-        """A tick that has its outcome but has not ended, as it is listed among the runs in progress."""
-        return self._replace(state=State.running, finished=None)
+    def lingering(self) -> "RunRecord":
+        """A run that has its outcome is shown as running for as long as its function is."""
+        return self._replace(state=State.running, finished=None, is_cancelled=True)
+
+    def secrets(self) -> Collection[str]:
+        """The values that no text about this run may show, besides those that every text is rid of."""
+        return secrets_in(self.payload, self.meta)
 
 
 class Run:
@@ -130,9 +140,12 @@ class Run:
     @property
     def payload(self) -> dict[str, Any] | None:
         """A copy of the keyword arguments that its task is given."""
-        import json
+        return _from_json(self._record.payload)
 
-        return None if self._record.payload is None else dict(json.loads(self._record.payload))
+    @property
+    def meta(self) -> dict[str, Any] | None:
+        """A copy of the data that it was enqueued with and that its task is not given, such as a trace."""
+        return _from_json(self._record.meta)
 
     @property
     def scheduled_at(self) -> datetime:
@@ -172,7 +185,7 @@ class Run:
 
     @property
     def starts_at(self) -> datetime | None:
-        """For a run that waits for its time or its retry, when that comes."""
+        """For a run that waits for its time, its retry or the end of a postponement, when that comes."""
         return self._date(self._record.starts)
 
     @property
@@ -189,6 +202,11 @@ class Run:
     def rerun_id(self) -> str | None:
         """In history, the id of the latest run that `rerun` has made of this one; None if there is none."""
         return None if self._record.rerun_id is None else str(self._record.rerun_id)
+
+    @property
+    def original_id(self) -> str | None:
+        """For a run that `rerun` made, the id of the one that it repeats."""
+        return None if self._record.original_id is None else str(self._record.original_id)
 
     @property
     def result(self) -> object:
@@ -213,7 +231,9 @@ class Run:
     @property
     def is_cancelled(self) -> bool:
         """Whether the tick should end now. One that has seen this true is taken to have left work undone."""
-        return self._control is not None and self._control.check()
+        if self._control is None:
+            return self._record.is_cancelled
+        return self._control.check()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Run) and self._identity() == other._identity()
@@ -225,7 +245,7 @@ class Run:
         return Run, (self._record._replace(previous=self._previous(), output=self.output),)
 
     def __repr__(self) -> str:
-        error = "" if self.error is None else f", error={summarise(self.error)!r}"
+        error = "" if self.error is None else f", error={summarise(self.error, self._record.secrets())!r}"
         how = f"outcome={self.outcome}" if self.outcome else f"state={self.state}"
         return f"Run({self.job!r}, {self.scheduled_at}, attempt={self.attempt}, {how}{error})"
 
@@ -240,6 +260,14 @@ class Run:
 
     def _date(self, timestamp: float | None) -> datetime | None:
         return None if timestamp is None else datetime.fromtimestamp(timestamp, self._record.zone)
+
+
+def _from_json(text: str | None) -> dict[str, Any] | None:
+    import json  # A bare job never needs it.
+
+    if text is None:
+        return None
+    return dict(json.loads(text))
 
 
 def record_of(run: Run) -> RunRecord:

@@ -1,61 +1,52 @@
 """`Scheduler`: the public face of a set of jobs and tasks, in memory or on a store."""
 
+import logging
 from collections.abc import Callable, Iterable, Mapping
-from datetime import MAXYEAR, UTC, date, datetime, timedelta, tzinfo
+from datetime import UTC, date, datetime, tzinfo
 from functools import partial
-from itertools import islice
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, Unpack, get_args, overload
 
-from ontick import clock
+from ontick import arguments, clock, waiting
+from ontick.arguments import Match, Payload, When
 from ontick.assembly import Assembly, Keeping
-from ontick.checks import flag, identifier, namespace_or_default, one_of, to_date, whole_number
+from ontick.checks import flag, identifier, namespace_or_default, one_of, whole_number
 from ontick.config.builder import Builder
 from ontick.config.job_config import JobConfig
 from ontick.config.providers import ConfigProvider
-from ontick.durations import Duration, is_duration, to_seconds
+from ontick.durations import Duration, to_seconds
 from ontick.errors import CronError
 from ontick.interpreter.call_context import may_block, running_loop, signal_safe
 from ontick.interpreter.lock import LOCK
 from ontick.job import CronJob, declare, handle_for
+from ontick.model.backfill import ticks_between
+from ontick.model.jobs import JobStatus
+from ontick.model.options import JobOptions, RunOptions, TaskOptions, read_options
+from ontick.model.spec import Schedule, has_zone, make_spec, to_run_time
 from ontick.monitoring.problems import Problem
 from ontick.monitoring.receivers import Alert, read_receivers
 from ontick.run import Outcome, Run, current_run
 from ontick.runtime.activity import Activity, ActivityQuery
 from ontick.runtime.around import Around, Wrapper
-from ontick.runtime.backend import (
-    Enqueued,
-    JobInfo,
-    JobOrder,
-    JobQuery,
-    JobStatus,
-    Ledger,
-    ProcessInfo,
-    RunQuery,
-)
-from ontick.runtime.backfill import ticks_between
 from ontick.runtime.engine import Engine, Settings
-from ontick.runtime.options import JobOptions, RunOptions, TaskOptions, read_options
+from ontick.runtime.ledger import JobInfo, JobOrder, JobQuery, Ledger, ProcessInfo, ProgressQuery, RunQuery
 from ontick.runtime.output import capture_log_records
 from ontick.runtime.reporter import Listener
-from ontick.runtime.spec import Schedule, has_zone, make_spec
 from ontick.runtime.until_signalled import run_until_signalled
 from ontick.runtime.workers import WorkerPriority, queue_names, worker_ceilings
-from ontick.schedule.zones import Zone, resolve_zone, to_timestamp
+from ontick.schedule.zones import Zone, from_timestamp, resolve_zone
 from ontick.ticks.function import Callback, check_takes, label, to_callable
+from ontick.words import plural
 
 if TYPE_CHECKING:
     from ontick.runtime.alerting import Alerting
     from ontick.store.db.database import Database, Source
 
 Function = TypeVar("Function", bound=Callable[..., object])
-Payload = Mapping[str, Any] | None
-When = datetime | Duration | None
+
+log = logging.getLogger("ontick")
 
 _TIMER_STALL = 5.0
-_OR_DURATION = " or a duration such as '10m'"
-_MOST_AT_ONCE = 1_000_000
-_EARLIEST = datetime(1, 1, 2, tzinfo=UTC).timestamp()
 
 
 class Status(NamedTuple):
@@ -101,7 +92,8 @@ class Scheduler:
         around: Context managers to enter around each attempt, or functions of the `Run` that give one.
         store: A database URL or a SQLAlchemy engine, through which processes share jobs and history.
         config_provider: Where registered jobs are kept. The default is the store, or else memory.
-        lease: How long a process may be silent before the others take over its runs.
+        lease: How long a process may be silent before the others take over its runs. The default is
+            "30s", and on a `VirtualClock` for ever.
         allow_stored_commands: Run commands, SQL and import paths that come from a store or a provider.
         keep_runs: About how many runs a store keeps of each job that is declared or registered here.
         keep_for: How long a store keeps their runs, and how long enqueued runs are kept.
@@ -121,7 +113,7 @@ class Scheduler:
         around: Iterable[Wrapper] = (),
         store: "Source | Database | None" = None,
         config_provider: ConfigProvider | None = None,
-        lease: Duration = "30s",
+        lease: Duration | None = None,
         allow_stored_commands: bool = False,
         keep_runs: int = 1000,
         keep_for: Duration = "30d",
@@ -136,7 +128,7 @@ class Scheduler:
         self._keeping = Keeping(
             store,
             namespace_or_default(namespace),
-            to_seconds(lease, "lease"),
+            None if lease is None else to_seconds(lease, "lease"),
             whole_number(keep_runs, "keep_runs", 1),
             to_seconds(keep_for, "keep_for"),
             flag(keep_output, "keep_output"),
@@ -217,7 +209,9 @@ class Scheduler:
 
         Args:
             name: The default is the function's. The decorator also works bare, as `@scheduler.task`.
-            **options: The defaults for its runs and its registered jobs, as `CronJob` explains them.
+            **options: The defaults for its runs and its registered jobs, as `CronJob` explains them. A task
+                may also have a `rate`, such as "10/s", "100/m" or "5/10s". No more than that many of its runs
+                start in any such span, on all hosts together.
         """
 
         def add(function: Function) -> Function:
@@ -230,24 +224,50 @@ class Scheduler:
 
         return add(name) if callable(name) else add
 
-    def register(self, config: JobConfig | Mapping[str, Any], *, connection: object = None) -> str:
-        """Save a job as data, in place of any with its name. Returns the name.
+    def register(
+        self, config: JobConfig | Mapping[str, Any], *, replace: bool = True, connection: object = None
+    ) -> str:
+        """Save a job as data, and return its name.
 
         Args:
             config: The job.
+            replace: If False, a job that already has its name is left as it is.
             connection: Join this connection's transaction, as for `enqueue`.
         """
-        config = config if isinstance(config, JobConfig) else JobConfig.from_dict(config)
-        return self._registry.register(config, connection)
+        return self._registry.register(arguments.config(config), connection, replace=flag(replace, "replace"))
 
-    def unregister(self, name: str, *, connection: object = None) -> None:
+    async def aregister(
+        self, config: JobConfig | Mapping[str, Any], *, replace: bool = True, connection: object = None
+    ) -> str:
+        """Like `register`, without blocking the event loop.
+
+        Args:
+            config: The job.
+            replace: As for `register`.
+            connection: As for `aenqueue`.
+        """
+        job = arguments.config(config)
+        return await self._registry.aregister(job, connection, replace=flag(replace, "replace"))
+
+    def unregister(self, name: str, *, missing_ok: bool = False, connection: object = None) -> None:
         """Delete a registered job, and cancel its waiting runs.
 
         Args:
             name: The job.
+            missing_ok: It is no error if there is no such job.
             connection: Join this connection's transaction, as for `enqueue`.
         """
-        self._registry.unregister(name, connection)
+        self._registry.unregister(name, connection, missing_ok=flag(missing_ok, "missing_ok"))
+
+    async def aunregister(self, name: str, *, missing_ok: bool = False, connection: object = None) -> None:
+        """Like `unregister`, without blocking the event loop.
+
+        Args:
+            name: The job.
+            missing_ok: As for `unregister`.
+            connection: As for `aenqueue`.
+        """
+        await self._registry.aunregister(name, connection, missing_ok=flag(missing_ok, "missing_ok"))
 
     def reload(self) -> None:
         """Read the config provider now. In a signal handler or an event loop this returns at once."""
@@ -311,8 +331,9 @@ class Scheduler:
         if state is not None:
             one_of(state, "state", get_args(JobStatus))
         one_of(order, "order", get_args(JobOrder))
-        page = whole_number(offset, "offset", 0), whole_number(limit, "limit", 0)
-        found = self._ledger().jobs(JobQuery(None, search, state, queue, order, *page))
+        offset, limit = whole_number(offset, "offset", 0), whole_number(limit, "limit", 0)
+        query = JobQuery(search=search, state=state, queue=queue, order=order, offset=offset, limit=limit)
+        found = self._ledger().jobs(query)
         return [self._handle(info.name, info) for info in found]
 
     def count_jobs(self) -> int:
@@ -323,6 +344,11 @@ class Scheduler:
     def task_names(self) -> list[str]:
         """The tasks of this process, and with a store, of any that has been started on it."""
         return self._parts.ledger.task_names()
+
+    @property
+    def paused_tasks(self) -> list[str]:
+        """The names of the tasks whose enqueued runs are held back."""
+        return self._parts.ledger.paused_tasks()
 
     # Steering.
 
@@ -341,21 +367,26 @@ class Scheduler:
 
     @signal_safe
     def pause(self, name: str) -> None:
-        """Hold a job and its retries until `resume`. It owes no ticks for that time, except a one-off date.
+        """Hold a job and its retries, or a task's enqueued runs, until `resume`.
+
+        A job owes no ticks for that time, except a one-off date. A task's runs can still be enqueued.
 
         Args:
-            name: The job.
+            name: The job or task.
         """
         self._ledger(name).set_paused(name, True)
 
     @signal_safe
     def resume(self, name: str) -> None:
-        """Let a paused job run again.
+        """Let a paused job or task run again. With no store, this also starts a job that is stopped.
 
         Args:
-            name: The job.
+            name: The job or task.
         """
         self._ledger(name).set_paused(name, False)
+        member = self._jobs.members.get(name)
+        if member and not self._parts.has_store and self._jobs.is_stopped(member):
+            self._jobs.start(member)
 
     @signal_safe
     def trigger(self, name: str, scheduled_at: datetime | str | None = None) -> Run:
@@ -364,17 +395,17 @@ class Scheduler:
         Args:
             name: The job.
             scheduled_at: The time that the run is for; a naive one is in the job's zone. With one, the run
-                waits its turn rather than being `overlapped`.
+                waits for the job's earlier runs rather than being `overlapped`.
         """
         ledger = self._ledger(name)
         if scheduled_at is None:
             return ledger.trigger(name, None)
-        return ledger.trigger(name, _run_time(scheduled_at, "scheduled_at", self._info(name).timeline.zone))
+        return ledger.trigger(name, to_run_time(scheduled_at, "scheduled_at", self._info(name).timeline.zone))
 
     def backfill(
         self, name: str, start: date | str, end: date | str, *, rerun: bool = False, dry_run: bool = False
     ) -> list[datetime]:
-        """Run a job's past ticks, oldest first and in turn, up to 10,000. Returns their times.
+        """Run a job's past ticks, oldest first and one at a time, up to 10,000. Returns their times.
 
         Args:
             name: The job.
@@ -384,9 +415,9 @@ class Scheduler:
             dry_run: Only return the times.
         """
         ledger, job = self._ledger(name), self._info(name)
-        ticks = ticks_between(job, start, end, clock.now())
+        ticks = ticks_between(job.timeline, start, end, clock.now())
         chosen = ledger.backfill(name, ticks, rerun=flag(rerun, "rerun"), dry_run=flag(dry_run, "dry_run"))
-        return [datetime.fromtimestamp(tick, job.timeline.zone) for tick in chosen]
+        return [from_timestamp(tick, job.timeline.zone) for tick in chosen]
 
     def enqueue(
         self,
@@ -395,6 +426,8 @@ class Scheduler:
         *,
         at: When = None,
         key: str | None = None,
+        replace: bool = False,
+        meta: Payload = None,
         connection: object = None,
         **options: Unpack[RunOptions],
     ) -> Run:
@@ -407,12 +440,16 @@ class Scheduler:
             task: Its name, or its function.
             payload: Its keyword arguments, as JSON data.
             at: A datetime, or a duration from now. A past one means now.
-            key: While a run of this task with this key is waiting or running, return that and add none.
+            key: If a run of this task with this key is waiting, also for a retry, return that and add none.
+                If one is running, the new run waits until that is over.
+            replace: The run that is waiting with this key takes the new time, payload and meta.
+            meta: JSON data that stays with the run and is not given to its task, such as a trace or a tenant.
             connection: A psycopg, sqlite3, SQLAlchemy or Django connection, or a SQLAlchemy session, on the
                 store's database. The run is added if and when its transaction commits.
             **options: For this run, over the task's own.
         """
-        return self._parts.ledger.enqueue(self._enqueued(task, [payload], at, key, options), connection)
+        runs = arguments.enqueued(self._tasks, self._zone, task, [payload], at, meta, options)
+        return self._parts.ledger.enqueue(arguments.keyed(runs, key, replace), connection)
 
     def enqueue_many(
         self,
@@ -420,6 +457,7 @@ class Scheduler:
         payloads: Iterable[Payload],
         *,
         at: When = None,
+        meta: Payload = None,
         connection: object = None,
         **options: Unpack[RunOptions],
     ) -> list[str]:
@@ -429,12 +467,14 @@ class Scheduler:
             task: Its name, or its function.
             payloads: Up to 1,000,000.
             at: As for `enqueue`.
+            meta: As for `enqueue`. Each run has it.
             connection: As for `enqueue`.
             **options: As for `enqueue`.
         """
         if isinstance(payloads, Mapping | str) or not isinstance(payloads, Iterable):
             raise CronError(f"payloads must be a list of mappings, not {type(payloads).__name__}")
-        return self._parts.ledger.enqueue_many(self._enqueued(task, payloads, at, None, options), connection)
+        runs = arguments.enqueued(self._tasks, self._zone, task, payloads, at, meta, options)
+        return self._parts.ledger.enqueue_many(runs, connection)
 
     async def aenqueue(
         self,
@@ -443,6 +483,8 @@ class Scheduler:
         *,
         at: When = None,
         key: str | None = None,
+        replace: bool = False,
+        meta: Payload = None,
         connection: object = None,
         **options: Unpack[RunOptions],
     ) -> Run:
@@ -453,16 +495,19 @@ class Scheduler:
             payload: Its keyword arguments.
             at: As for `enqueue`.
             key: As for `enqueue`.
+            replace: As for `enqueue`.
+            meta: As for `enqueue`.
             connection: An async psycopg, aiosqlite or SQLAlchemy connection, an async session, or a Django
                 connection.
             **options: As for `enqueue`.
         """
-        return await self._parts.ledger.aenqueue(
-            self._enqueued(task, [payload], at, key, options), connection
-        )
+        runs = arguments.enqueued(self._tasks, self._zone, task, [payload], at, meta, options)
+        return await self._parts.ledger.aenqueue(arguments.keyed(runs, key, replace), connection)
 
-    def cancel(self, id: str) -> None:
-        """End a waiting or running run for good, on whichever host has it. A finished one is left as it is.
+    def cancel(self, id: str) -> bool:
+        """End a waiting or running run for good, on whichever host has it.
+
+        Returns False if the run already had its final outcome, which is left as it is.
 
         Args:
             id: The run's.
@@ -470,18 +515,44 @@ class Scheduler:
         Raises:
             UnknownRunError: There is no such run.
         """
-        self._parts.ledger.cancel(_run_id(id))
+        return self._parts.ledger.cancel(arguments.run_id(id))
 
-    def rerun(self, id: str) -> Run:
-        """Run a finished run again, with its time and payload. Returns the new run, which has its own id.
+    def cancel_all(self, name: str, *, matching: Match = None) -> int:
+        """Cancel the runs of a job or a task that are waiting. Returns how many there were.
+
+        Args:
+            name: The job or task.
+            matching: As for `history`.
+        """
+        action = partial(
+            self._parts.ledger.cancel_all, identifier(name, "name"), arguments.matching(matching)
+        )
+        return _in_bulk(name, "cancelled", action)
+
+    def rerun(self, id: str, *, once: bool = False) -> Run:
+        """Run a finished run again, with its time, payload, meta and key. Returns the new run.
 
         Args:
             id: The finished run's.
+            once: Refuse if it succeeded, if it has been rerun already, or if its function is still running.
 
         Raises:
             UnknownRunError: There is no such run.
         """
-        return self._ledger().rerun(_run_id(id))
+        return self._ledger().rerun(arguments.run_id(id), once=flag(once, "once"))
+
+    def rerun_all(self, name: str, *, matching: Match = None, since: When = None) -> int:
+        """Rerun the runs that `given_up` lists, oldest first. Returns how many.
+
+        Each is rerun once, whoever else is doing the same. Those of a job that is gone are left.
+
+        Args:
+            name: The job or task.
+            matching: As for `history`.
+            since: As for `history`.
+        """
+        query = self._given_up(identifier(name, "name"), matching, since)
+        return _in_bulk(name, "rerun", partial(self._ledger().rerun_all, query))
 
     # Seeing.
 
@@ -493,26 +564,60 @@ class Scheduler:
         """
         return next(reversed(self.attempts(id)), None)
 
+    def wait_for(self, id: str, timeout: Duration | None = None) -> Run:
+        """Wait until a run is over, however it ends, and return its final attempt.
+
+        Args:
+            id: The run's.
+            timeout: How long to wait. The default is for ever.
+
+        Raises:
+            TimeoutError: The run is not over in time. It goes on.
+            UnknownRunError: There is no such run.
+        """
+        return waiting.wait_for(self.get_run, arguments.run_id(id), timeout)
+
+    async def await_for(self, id: str, timeout: Duration | None = None) -> Run:
+        """Like `wait_for`, without blocking the event loop.
+
+        Args:
+            id: The run's.
+            timeout: As for `wait_for`.
+        """
+        return await waiting.await_for(self.get_run, arguments.run_id(id), timeout)
+
     def attempts(self, id: str) -> list[Run]:
         """Every attempt at a tick, oldest first.
 
         Args:
             id: The run's.
         """
-        return self._parts.ledger.attempts(_run_id(id))
+        return self._parts.ledger.attempts(arguments.run_id(id))
 
-    def in_progress(self, name: str | None = None, limit: int = 100) -> list[Run]:
+    def in_progress(
+        self, name: str | None = None, limit: int = 100, *, matching: Match = None, after: Run | None = None
+    ) -> list[Run]:
         """The runs that are running, then those that wait, soonest first.
 
         Args:
             name: Only those of this job or task.
             limit: The most to return.
+            matching: As for `history`.
+            after: For the next page, the last `Run` of this one.
         """
-        return self._parts.ledger.in_progress(name, whole_number(limit, "limit", 0))
+        if not isinstance(after, Run | None):
+            raise CronError(f"after must be a Run from the page before, not {type(after).__name__}")
+        query = ProgressQuery(name, arguments.matching(matching), whole_number(limit, "limit", 0), after)
+        return self._parts.ledger.in_progress(query)
 
-    def count_in_progress(self) -> tuple[int, int]:
-        """How many runs are running, and how many wait."""
-        return self._parts.ledger.count_in_progress()
+    def count_in_progress(self, name: str | None = None, *, matching: Match = None) -> tuple[int, int]:
+        """How many runs are running, and how many wait.
+
+        Args:
+            name: Only those of this job or task.
+            matching: As for `history`.
+        """
+        return self._parts.ledger.count_in_progress(ProgressQuery(name, arguments.matching(matching)))
 
     def history(
         self,
@@ -522,6 +627,7 @@ class Scheduler:
         outcome: Outcome | str | None = None,
         since: When = None,
         before: datetime | str | Run | None = None,
+        matching: Match = None,
     ) -> list[Run]:
         """Finished runs, newest first.
 
@@ -531,11 +637,52 @@ class Scheduler:
             outcome: Only those with this outcome.
             since: Only those that finished at or after this datetime, or within this duration.
             before: Only those that finished before this datetime. For the next page, give the last `Run`.
+            matching: Only those with these items in their payload or their meta, as in `{"order_id": 7}`.
+                Text, such as "7", finds a value under any key.
         """
-        wanted = None if outcome is None else Outcome(one_of(outcome, "outcome", tuple(Outcome)))
-        first = self._since(since)
-        end = before if isinstance(before, Run | None) else self._timestamp(before, "before")
-        return self._parts.ledger.history(RunQuery(name, whole_number(limit, "limit", 0), wanted, first, end))
+        query = RunQuery(
+            name=name,
+            limit=whole_number(limit, "limit", 0),
+            outcome=None if outcome is None else Outcome(one_of(outcome, "outcome", tuple(Outcome))),
+            since=arguments.since(since, self._zone),
+            before=arguments.before(before, self._zone),
+            matching=arguments.matching(matching),
+        )
+        return self._parts.ledger.history(query)
+
+    def given_up(
+        self,
+        name: str | None = None,
+        limit: int = 100,
+        *,
+        matching: Match = None,
+        since: When = None,
+        before: datetime | str | Run | None = None,
+    ) -> list[Run]:
+        """The runs that failed, timed out or crashed for good, and that nobody has rerun, newest first.
+
+        Args:
+            name: Only those of this job or task.
+            limit: The most to return.
+            matching: As for `history`.
+            since: As for `history`.
+            before: As for `history`.
+        """
+        query = self._given_up(name, matching, since)
+        page = query._replace(
+            limit=whole_number(limit, "limit", 0), before=arguments.before(before, self._zone)
+        )
+        return self._parts.ledger.history(page)
+
+    def count_given_up(self, name: str | None = None, *, matching: Match = None, since: When = None) -> int:
+        """How many runs `given_up` has to list.
+
+        Args:
+            name: Only those of this job or task.
+            matching: As for `history`.
+            since: As for `history`.
+        """
+        return self._parts.ledger.count_history(self._given_up(name, matching, since))
 
     def activity(
         self, names: Iterable[str], limit: int = 1000, *, since: When = None, step: Duration | None = None
@@ -553,21 +700,21 @@ class Scheduler:
         query = ActivityQuery(
             [identifier(name, "a name") for name in names],
             whole_number(limit, "limit", 0),
-            self._since(since) or 0.0,
+            arguments.since(since, self._zone) or 0.0,
             None if step is None else to_seconds(step, "step"),
         )
         return self._parts.ledger.activity(query)
 
     def problems(self) -> list[Problem]:
-        """The jobs that are failing, stuck, overdue or in conflict, oldest first."""
-        return sorted(self._parts.ledger.problems(), key=lambda problem: (problem.since, problem.job))
+        """What is wrong now, oldest first. With a store, it covers every host."""
+        return self._parts.ledger.problems()
 
     def processes(self) -> list[ProcessInfo]:
         """The live schedulers: all those on the store, or else this one."""
         return self._parts.ledger.processes()
 
     def add_listener(self, listener: Listener) -> None:
-        """Hear of each run that ends in this process, in order, on another thread.
+        """Hear of each run that ends in this process once it is in history, in order and on another thread.
 
         Args:
             listener: A function or a coroutine function, which is given the `Run`.
@@ -722,47 +869,21 @@ class Scheduler:
             )
         return name
 
-    def _since(self, since: When) -> float | None:
-        if is_duration(since):
-            return clock.now() - to_seconds(since, "since")
-        return (
-            None if since is None else to_timestamp(to_date(since, "since", or_else=_OR_DURATION), self._zone)
-        )
-
-    def _timestamp(self, moment: object, name: str) -> float:
-        return to_timestamp(to_date(moment, name), self._zone)
-
-    def _enqueued(
-        self,
-        task: object,
-        payloads: Iterable[Payload],
-        at: When,
-        key: str | None,
-        options: Mapping[str, object],
-    ) -> Enqueued:
-        name = self._tasks.name_of(task)
-        texts = list(map(partial(self._tasks.payload_text, name), islice(payloads, _MOST_AT_ONCE + 1)))
-        if len(texts) > _MOST_AT_ONCE:
-            raise CronError(f"at most {_MOST_AT_ONCE:,} runs can be enqueued in one call")
-        runs = Enqueued(name, texts, self._tasks.run_options(name, options) if options else {})
-        if key is not None:
-            runs = runs._replace(key=identifier(key, "key"))
-        if at is None or (isinstance(at, timedelta) and at <= timedelta()):
-            return runs
-        if is_duration(at):
-            return runs._replace(delay=to_seconds(at, "at", allow_zero=True))
-        at = to_date(at, "at", or_else=_OR_DURATION)
-        return runs._replace(at=_run_time(at, "at", self._zone))
+    def _given_up(self, name: str | None, matching: Match, since: When) -> RunQuery:
+        first = arguments.since(since, self._zone)
+        return RunQuery(name, since=first, matching=arguments.matching(matching), needs_rerun=True)
 
 
-def _run_time(moment: object, name: str, zone: tzinfo) -> float:
-    """`datetime.max` cannot be shown in every zone, so a run for it would break every list of runs."""
-    if (date := to_date(moment, name)).year >= MAXYEAR:
-        raise CronError(f"{name} must be before the year {MAXYEAR}, not {date}")
-    return max(to_timestamp(date, zone), _EARLIEST)
-
-
-def _run_id(id: object) -> str:
-    if isinstance(id, bool) or not isinstance(id, str | int):
-        raise CronError(f"a run's id is text, as in run.id, not {type(id).__name__}")
-    return str(id)
+def _in_bulk(name: str, what: str, action: Callable[[Callable[[int], object]], None]) -> int:
+    """Count the batches of a bulk command, and log them in one line even if the store fails half-way."""
+    batches: list[int] = []
+    try:
+        action(batches.append)
+    except OSError as error:
+        if not sum(batches):
+            raise
+        raise type(error)(f"{error} (by then, {plural(sum(batches), 'run')} had been {what})") from None
+    finally:
+        if sum(batches):
+            log.warning("Job %r had %s %s", name, plural(sum(batches), "run"), what, extra={"job": name})
+    return sum(batches)

@@ -3,10 +3,10 @@
 from datetime import datetime, tzinfo
 from typing import NamedTuple
 
-from ontick.config.at_start import is_end_of_at_start
+from ontick.config.at_start import is_at_start
 from ontick.errors import CronError
 from ontick.job import CronJob
-from ontick.runtime.backend import JobStatus
+from ontick.model.jobs import JobStatus
 from ontick.schedule import timeline_of
 from ontick.schedule.zones import zone_name
 
@@ -23,20 +23,14 @@ class Summary(NamedTuple):
 
 
 def summary_of(job: CronJob) -> Summary:
-    at_start = is_end_of_at_start(job.options.get("end_at"))
     next_run = None if job.is_paused else job.next_date()
-    state: JobStatus = "orphaned" if job.is_orphaned else "active"
-    if job.is_paused:
-        state = "paused"
-    elif job.is_finished and not at_start:
-        state = "finished"
     try:
         tick = job.config.tick if job.config else None
     except CronError:
         tick = "(unreadable)"
-    schedule = "@reboot" if at_start else str(job.cron_time.source)
+    schedule = "@reboot" if is_at_start(job.cron_time.source, job.options) else str(job.cron_time.source)
     zone = zone_label(timeline_of(job.cron_time).zone)
-    return Summary(job.name or "", schedule, zone, state, next_run, job.queue, job.priority, tick)
+    return Summary(job.name or "", schedule, zone, job.state, next_run, job.queue, job.priority, tick)
 
 
 def zone_label(zone: tzinfo) -> str:

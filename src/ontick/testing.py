@@ -33,6 +33,7 @@ def running(
     *,
     attempt: int = 1,
     payload: Mapping[str, Any] | None = None,
+    meta: Mapping[str, Any] | None = None,
 ) -> Iterator[Run]:
     """Give `current_run()` a run, for a tick that a test calls directly.
 
@@ -47,6 +48,7 @@ def running(
         previous_scheduled_at: The tick before it, likewise.
         attempt: Its number, from 1.
         payload: What `run.payload` shows.
+        meta: What `run.meta` shows.
     """
     date = None if scheduled_at is None else to_date(scheduled_at, "scheduled_at")
     zone, now, before = resolve_zone(date.tzinfo if date else None), clock.now(), previous_scheduled_at
@@ -60,10 +62,11 @@ def running(
         host=host_name(),
         started=now,
         payload=None if payload is None else json_text(payload, "payload"),
+        meta=None if meta is None else json_text(meta, "meta"),
         previous=None if before is None else to_timestamp(to_date(before, "previous_scheduled_at"), zone),
     )
     capture_log_records()
-    token = CURRENT.set(run := Run(record, Control(keeps_output=True)))
+    token = CURRENT.set(run := Run(record, Control(keeps_output=True, secrets=record.secrets())))
     try:
         yield run
     finally:

@@ -35,7 +35,6 @@ def place(request, tmp_path):
     if request.param == "memory":
         url = None
     else:
-        pytest.importorskip("sqlalchemy")
         is_sqlite = request.param == "sqlite"
         url = f"sqlite:///{tmp_path}/jobs.db" if is_sqlite else request.getfixturevalue("emptied_database")
     place = Place(url)

@@ -25,14 +25,7 @@ class Place:
         self.url, self.clock, self._made = url, None, []
 
     def scheduler(self, **options):
-        store = self.url
-        if store and self.clock:
-            from ontick.store.db.database import Database
-
-            store = Database(
-                store, options.get("namespace"), lambda: round(self.clock.now().timestamp() * 1e6)
-            )
-        self._made.append(Scheduler(**{"store": store, "time_zone": "UTC"} | options))
+        self._made.append(Scheduler(**{"store": self.url, "time_zone": "UTC"} | options))
         return self._made[-1]
 
     def started(self, **options):

@@ -14,8 +14,8 @@ import pytest
 import ontick
 from ontick import CronJob, JobConfig
 from ontick.config.job_config import ConfigOptions
-from ontick.runtime.options import JobOptions, RunOptions, TaskOptions
-from ontick.runtime.policy import Policy
+from ontick.model.options import JobOptions, RunOptions, TaskOptions
+from ontick.model.policy import Policy
 from tests.contract.support import NEVER, at, fail, nothing
 from tests.support import wait_until
 
@@ -58,8 +58,8 @@ def test_every_form_of_a_job_takes_the_same_options():
     }
     assert parameters == fields == JobOptions.__annotations__.keys()
     assert ConfigOptions.__annotations__.keys() == inspect.signature(JobConfig).parameters.keys()
-    assert RunOptions.__annotations__.keys() < set(Policy._fields) < parameters
-    assert TaskOptions.__annotations__.keys() < parameters
+    assert RunOptions.__annotations__.keys() < set(Policy._fields) & parameters
+    assert TaskOptions.__annotations__.keys() - parameters == {"rate"}
     assert [name for name in parameters if f"{name}:" not in CronJob.__doc__] == []
 
 
@@ -68,7 +68,8 @@ def test_each_option_has_the_same_effect_in_code_and_as_data(scheduler, onlooker
     options |= {"retries": 2, "retry_delay": "5s", "jitter": "3s", "priority": 7, "queue": "mail"}
     options |= {"start_at": at(60).isoformat(), "end_at": at(days=9).isoformat(), "on_crash": "skip"}
     options |= {"concurrency": 3, "lock": "db", "isolate": True}
-    assert options.keys() == set(Policy._fields) - {"ping_url"}  # which is a secret, and is not shown
+    left_out = {"ping_url", "every_host", "rate", "skips_none", "starts_paused"}  # They have their own tests.
+    assert options.keys() == {*Policy._fields, "start_at", "end_at"} - left_out
     scheduler.task(nothing)
     scheduler.add(NEVER, nothing, name="code", **options)
     scheduler.register(JobConfig(NEVER, name="data", task="nothing", **options))

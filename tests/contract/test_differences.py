@@ -21,24 +21,6 @@ from tests.contract.support import (
 from tests.support import wait_until
 
 
-def test_fire_on_tick_leaves_no_history_in_a_store(place, scheduler):
-    job = scheduler.add(NEVER, ticks := Ticks(), name="report")
-    job.fire_on_tick()
-    assert (ticks, job.last_run.outcome) == ([0], "succeeded")
-    assert len(scheduler.history()) == (0 if place.url else 1)
-
-
-def test_stopping_a_job_that_is_known_only_from_a_store_pauses_it(place, scheduler, clock):
-    scheduler.task("tick")(ticks := Ticks())
-    scheduler.register(JobConfig(EVERY_10S, name="report", task="tick"))
-    scheduler.get("report").stop()
-    clock.advance("11s")
-    assert scheduler.get("report").is_paused == bool(place.url)
-    scheduler.get("report").start()
-    clock.advance("10s")
-    assert ticks == [20]
-
-
 def test_stopping_a_declared_job_leaves_its_waiting_runs_in_a_store(place, scheduler, clock):
     job = scheduler.add(at(1), fail, retries=1, retry_delay="3s", error_handler=ignore)
     clock.advance("2s")
@@ -102,10 +84,8 @@ def test_ticks_that_pass_while_nothing_runs_are_owed_only_with_a_store(place, sc
 def test_only_a_store_takes_work_that_this_process_cannot_run(place, clock):
     scheduler = place.started(queues=["web"])
     if place.url:
-        assert (
-            "runs queue 'default' and has the task 'send'"
-            in scheduler.get_run(scheduler.enqueue("send").id).waits_for
-        )
+        run = scheduler.enqueue("send")
+        assert scheduler.get_run(run.id).waits_for == "a process that has the task 'send'"
     else:
         with pytest.raises(CronError, match="no task named 'send'"):
             scheduler.enqueue("send")

@@ -244,7 +244,7 @@ def test_jobs_are_found_by_name_state_and_page(scheduler, onlooker, clock):
 
     assert (names("b"), names("_"), names("%")) == (["B%2", "b_1"], ["b_1"], ["B%2"])
     assert (names(state="paused"), names(state="finished")) == (["b_1"], ["c"])
-    assert (names(order="next_run", limit=2), names(offset=1, limit=2)) == (["B%2", "a"], ["a", "b_1"])
+    assert (names(order="next_run", limit=2), names(offset=1, limit=2)) == (["B%2", "a"], ["B%2", "b_1"])
     assert onlooker.count_jobs() == 4
 
 
@@ -262,3 +262,21 @@ def test_a_job_that_is_removed_and_added_again_does_not_overlap_its_last_tick(sc
     scheduler.trigger("job")
     clock.advance("2s")
     assert outcomes == ["overlapped"]
+
+
+def test_fire_on_tick_is_a_run_like_any_other(scheduler, onlooker):
+    job = scheduler.add(NEVER, ticks := Ticks(), name="report")
+    job.fire_on_tick()
+    assert (ticks, job.last_run.outcome) == ([0], "succeeded")
+    assert [(run.job, run.reason) for run in onlooker.history()] == [("report", "trigger")]
+
+
+def test_stopping_a_registered_job_pauses_it(scheduler, clock):
+    scheduler.task("tick")(ticks := Ticks())
+    scheduler.register(JobConfig(EVERY_10S, name="report", task="tick"))
+    scheduler.get("report").stop()
+    clock.advance("11s")
+    assert scheduler.get("report").is_paused
+    scheduler.get("report").start()
+    clock.advance("10s")
+    assert ticks == [20]

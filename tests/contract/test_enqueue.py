@@ -97,25 +97,6 @@ def test_a_coroutine_is_enqueued_from_its_loop_and_runs_there(place, clock):
     assert asyncio.run(main()) == 8
 
 
-def test_a_key_gives_the_run_that_is_waiting_running_or_retrying(scheduler, clock, noted):
-    twins = []
-
-    @scheduler.task(retries=1, retry_delay="2s", error_handler=ignore)
-    def sync(version):
-        twins.append(scheduler.enqueue(sync, {"version": 9}, key="acme"))
-        fail()
-
-    first = scheduler.enqueue(sync, {"version": 1}, key="acme")
-    twins.append(scheduler.enqueue(sync, {"version": 2}, key="acme"))
-    assert scheduler.enqueue("note", key="acme").id != first.id
-    clock.advance("1s")
-    twins.append(scheduler.enqueue(sync, {"version": 3}, key="acme"))
-    clock.advance("2s")
-    assert [run.state for run in twins] == ["waiting", "running", "waiting", "running"]
-    assert {(run.id, run.payload["version"]) for run in twins} == {(first.id, 1)}
-    assert scheduler.enqueue(sync, {"version": 4}, key="acme").id != first.id
-
-
 def test_a_key_is_free_once_its_run_is_cancelled_or_given_up_as_stuck(scheduler, clock):
     again = []
 

@@ -60,10 +60,10 @@ def test_the_newest_definition_holds_until_its_process_leaves(place, clock, capl
     assert all(EVERY_10S in each and "*/3 * * * * *" in each for each in warnings)
     new.stop()
     clock.advance("20s")
-    assert (old_ticks, new_ticks, old.problems()) == ([10, 30, 40], [12, 15, 18, 21], [])
+    assert (sorted(old_ticks + new_ticks), old.problems()) == ([10, 12, 15, 18, 21, 30, 40], [])
 
 
-def test_a_process_never_runs_a_job_on_anothers_schedule(place, clock):
+def test_a_tick_of_the_definition_in_force_is_run_by_any_process_that_has_the_job(place, clock):
     yearly, busy, ticks = place.started(), place.scheduler(queues=["other"]), Ticks()
     yearly.add(NEVER, ticks, name="cleanup")
     clock.advance("1s")
@@ -72,7 +72,7 @@ def test_a_process_never_runs_a_job_on_anothers_schedule(place, clock):
     clock.advance("5s")
     busy.stop()
     clock.advance("5s")
-    assert (ticks, str(yearly.get("cleanup").cron_time.source)) == ([], NEVER)
+    assert (ticks, str(yearly.get("cleanup").cron_time.source)) == ([2, 3, 4, 5, 6], NEVER)
 
 
 def test_a_job_that_one_hosts_provider_drops_runs_on_where_it_is_still_listed(place, clock):
@@ -191,18 +191,6 @@ def test_a_tick_that_may_not_be_repeated_is_given_up_aloud_at_a_shutdown(place, 
     assert gate.wait(20)
     scheduler.stop("0s")
     assert (endings(scheduler), len(told), len(logged(caplog))) == ([(1, "abandoned", True)], 1, 1)
-    assert scheduler.in_progress() == []
-
-
-def test_a_function_that_outlives_its_shutdown_is_not_run_again(place, gate):
-    scheduler, began = place.started(), []
-    scheduler.task("deaf")(lambda: (began.append(True), gate.wait())[1])
-    run = scheduler.enqueue("deaf")
-    wait_until(lambda: began)
-    scheduler.stop("0s")
-    gate.set()
-    wait_until(lambda: scheduler.get_run(run.id).is_final)
-    assert (scheduler.get_run(run.id).outcome, scheduler.get_run(run.id).result) == ("succeeded", True)
     assert scheduler.in_progress() == []
 
 

@@ -7,7 +7,7 @@ from tests.contract.support import at, fail, ignore, nothing
 
 def test_every_filter_and_page_matches_a_plain_search(place, scheduler, onlooker, clock, monkeypatch):
     if place.url:
-        monkeypatch.setattr("ontick.store.history._DISORDER", 2)  # so that these few runs count as many
+        monkeypatch.setattr("ontick.store.history_search._DISORDER", 2)  # A few runs then count as many.
     scheduler.task(nothing)
     scheduler.task(fail, error_handler=ignore)
     for second in range(1, 9):

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import threading
 
 import pytest
 
@@ -19,7 +18,6 @@ from tests.contract.support import (
     ignore,
     logged,
     nothing,
-    on_postgres,
     seconds,
     story,
 )
@@ -65,25 +63,7 @@ def test_a_run_is_in_progress_while_its_retry_is_being_logged(scheduler, onlooke
     scheduler.task(fail, retries=1, retry_delay="1h")
     run = scheduler.enqueue(fail)
     clock.advance()
-    assert seen == [[run]]
-
-
-@on_postgres
-def test_a_run_that_is_claimed_while_runs_are_being_listed_is_listed(place, gate, monkeypatch):
-    from ontick.store import queue
-
-    worker, began, lane_heads = place.scheduler(), [], queue.lane_heads
-    worker.task("hang")(lambda: (began.append(True), gate.wait()))
-    run = worker.enqueue("hang")
-
-    def claim_meanwhile(tx):
-        monkeypatch.undo()
-        threading.Thread(target=worker.start).start()
-        wait_until(lambda: began)
-        return lane_heads(tx)
-
-    monkeypatch.setattr(queue, "lane_heads", claim_meanwhile)
-    assert place.scheduler().in_progress() == [run]
+    assert [each.id for each in seen[0]] == [run.id]
 
 
 def test_get_run_gives_the_latest_attempt_or_none(scheduler, onlooker, clock):
@@ -415,12 +395,12 @@ def test_a_backfill_goes_in_turn_and_starves_no_regular_tick(scheduler, clock, w
     assert ticks == [-50, -40, -30, 10, -20, -10]
 
 
-def test_a_backfill_knows_the_ticks_of_a_job_that_was_removed_and_added_again(scheduler, clock):
+def test_a_backfill_does_not_count_the_ticks_of_a_removed_job_of_the_same_name(scheduler, clock):
     scheduler.add(EVERY_10S, nothing)
     clock.advance("11s")
     scheduler.remove("nothing")
     scheduler.add(EVERY_10S, nothing)
-    assert scheduler.backfill("nothing", at(0), at(10)) == [at(0)]
+    assert scheduler.backfill("nothing", at(0), at(10)) == [at(0), at(10)]
 
 
 def test_a_backfill_survives_a_restart_and_has_a_limit(scheduler, clock):

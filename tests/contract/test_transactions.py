@@ -312,10 +312,8 @@ def test_a_connection_to_another_database_with_a_store_is_refused(scheduler, sen
 
 @on_postgres
 def test_a_notification_wakes_an_idle_process_for_each_kind_of_change(place, monkeypatch):
-    from ontick.store.round import Round
-
     worker, web, ran = place.scheduler(lease="10m"), place.scheduler(), []
-    monkeypatch.setattr(Round, "_pause", lambda *_: 60)  # so that no poll can find the change
+    monkeypatch.setattr("ontick.store.worker.sleep.POLL_EVERY", 60)  # so that no poll can find the change
 
     @worker.task
     def note():

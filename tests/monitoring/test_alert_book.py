@@ -4,7 +4,7 @@ import logging
 
 from ontick.monitoring import problems
 from ontick.monitoring.alerts import SENDING_TAKES, AlertBook
-from ontick.runtime.memory_ledger import MemoryLedger
+from ontick.memory.ledger import MemoryLedger
 from tests.contract.support import fail, ignore, in_memory, logged
 
 FAILING = problems.failing("sync", 100, "boom")

@@ -205,7 +205,7 @@ def test_a_coroutine_is_awaited_in_the_scheduler_s_loop_and_retried():
 
 @in_memory
 def test_a_quiet_virtual_year_sets_no_alarm(place, clock, inbox, monkeypatch):
-    from ontick.runtime.memory_ledger import MemoryLedger
+    from ontick.memory.ledger import MemoryLedger
 
     looks, problems = [], MemoryLedger.problems
     monkeypatch.setattr(MemoryLedger, "problems", lambda self: looks.append(1) or problems(self))

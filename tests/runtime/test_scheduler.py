@@ -9,7 +9,8 @@ from unittest import mock
 import pytest
 
 from ontick import CronError, CronTime, Scheduler
-from ontick.runtime import history, logs
+from ontick.memory import history
+from ontick.runtime import logs
 from tests.runtime.support import NEVER, START, Ticks, at, fail, nothing, outcomes, story
 
 

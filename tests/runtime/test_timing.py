@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ontick import CronError, CronJob, Scheduler, current_run
-from ontick.runtime.due import MOST_OWED
+from ontick.model.due import MOST_OWED
 from ontick.testing import VirtualClock
 from tests.runtime.support import START, Ticks, at, nothing, seconds, slots, story
 

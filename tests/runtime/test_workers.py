@@ -11,7 +11,7 @@ import pytest
 from ontick import CronError, Scheduler
 from ontick.clock import SYSTEM
 from ontick.runtime.pool import Pool
-from ontick.runtime.rules import MOST_IN_PROGRESS
+from ontick.model.admission import MOST_IN_PROGRESS
 from ontick.runtime.runner import MOST_FOR_A_JOB as MOST_WORKERS
 from ontick.runtime.timer import Timer
 from ontick.runtime.workers import worker_ceilings
@@ -143,8 +143,8 @@ def test_a_stopped_scheduler_leaves_no_threads():
 
 @pytest.mark.parametrize(("longest_lag", "ends"), [(60, {"succeeded"}), (0, {"succeeded", "missed"})])
 def test_under_overload_ticks_wait_for_a_while_and_then_are_late(monkeypatch, gate, longest_lag, ends):
-    monkeypatch.setattr("ontick.runtime.timetable.BACKLOG", 2)
-    monkeypatch.setattr("ontick.runtime.timetable.LONGEST_LAG", longest_lag)
+    monkeypatch.setattr("ontick.memory.timetable.BACKLOG", 2)
+    monkeypatch.setattr("ontick.memory.timetable.LONGEST_LAG", longest_lag)
     scheduler, heard = Scheduler(worker_count=1), []
     scheduler.add_listener(heard.append)
     for number in range(6):

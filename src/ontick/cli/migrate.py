@@ -7,7 +7,7 @@ from ontick.cli.store_options import need_store, store_options
 
 @click.command()
 @click.option("--version", type=int, metavar="N", help="The default is the latest. 0 removes the store.")
-@click.option("--yes", is_flag=True, help="Go down a version without asking.")
+@click.option("--yes", is_flag=True, help="Remove the store without asking.")
 @store_options
 def migrate(version: int | None, yes: bool, store: str | None, namespace: str | None) -> None:
     """Create, upgrade or remove a store's tables.
@@ -22,9 +22,9 @@ def migrate(version: int | None, yes: bool, store: str | None, namespace: str | 
     url = need_store(store)
     found = ontick.store.db_version(url, namespace=namespace)
     wanted = ontick.store.LATEST if version is None else version
-    if 0 <= wanted < found <= ontick.store.LATEST and not yes:
-        loss = "every job and all history" if wanted == 0 else "what that version cannot hold"
-        click.confirm(f"Going down to version {wanted} deletes {loss}. Go on?", abort=True, err=True)
+    if wanted == 0 < found <= ontick.store.LATEST and not yes:
+        click.confirm("Removing the store deletes every job and all history. Go on?", abort=True, err=True)
     ontick.store.migrate(url, wanted, namespace=namespace)
-    change = f"is at version {found}" if found == wanted else f"went from version {found} to {wanted}"
+    reached = ontick.store.db_version(url, namespace=namespace)
+    change = f"is at version {found}" if found == reached else f"went from version {found} to {reached}"
     click.echo(f"The store {change}.")

@@ -16,7 +16,6 @@ _TIMED_OUT = 124  # as from timeout(1)
 
 def run_once(target: str | None, name: str, console: "Console", **reading: Any) -> int:
     """Make one attempt at the named job now, on a scheduler of its own. Returns the code to exit with."""
-    from ontick.config.at_start import AT_START
     from ontick.config.providers import MemoryConfigProvider
     from ontick.scheduler import Scheduler
 
@@ -24,7 +23,7 @@ def run_once(target: str | None, name: str, console: "Console", **reading: Any) 
         raise CronError("--once needs a file of jobs; for a job in a store, use `ontick jobs trigger`")
     job = _find(open_provider(target, **reading).get_configs(), name)
     job = job.replace(start=True, run_on_init=True, retries=0, jitter=None)
-    job = job.replace(start_at=None, end_at=AT_START["end_at"])  # so that it has no more ticks
+    job = job.replace(start_at=None, end_at="1971-01-01")  # so that it has no more ticks
     scheduler = Scheduler(
         config_provider=MemoryConfigProvider([job]),
         time_zone=reading["time_zone"],

@@ -2,10 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from math import inf, nextafter
 
-from ontick.config.job_config import JobConfig
-from ontick.schedule import Timeline, timeline_of
+from ontick.config.job_config import JobConfig, checked_timing
+from ontick.schedule import Timeline
 from ontick.schedule.zones import Zone
 
 
@@ -38,10 +37,7 @@ class Agenda:
 
 
 def _stretch(config: JobConfig, start: float, end: float, zone: Zone | None) -> tuple[Timeline, float, float]:
-    cron_time, policy = config.timing(zone)
-    if policy.start_at is not None:
-        start = max(start, nextafter(policy.start_at, -inf))
-    return timeline_of(cron_time, policy.start_at), start, min(end, policy.end_at) if config.start else start
+    return checked_timing(config, zone).timeline, start, end if config.start else start
 
 
 def _minutes(timeline: Timeline, start: float, end: float) -> list[int]:

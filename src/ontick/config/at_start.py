@@ -1,19 +1,11 @@
-"""`@reboot`: a job that runs as its scheduler starts, and whose schedule ended long ago."""
+"""`@reboot`: a job with no ticks, which each host runs as its scheduler starts."""
 
-from datetime import UTC, datetime
+from collections.abc import Mapping
 from typing import Any
 
-from ontick.config.job_config import JobConfig
-
-_ENDED = datetime(1971, 1, 1, tzinfo=UTC)
-
-AT_START: dict[str, Any] = {"cron_time": "@yearly", "end_at": _ENDED.isoformat(), "run_on_init": True}
+AT_START: dict[str, Any] = {"cron_time": "@never", "run_on_init": True, "every_host": True}
 
 
-def is_at_start(config: JobConfig) -> bool:
-    return is_end_of_at_start(config.end_at)
-
-
-def is_end_of_at_start(end_at: object) -> bool:
-    """For a job that was read from a store, which keeps only the timing of one from a file."""
-    return isinstance(end_at, str) and datetime.fromisoformat(end_at) == _ENDED
+def is_at_start(schedule: object, options: Mapping[str, object]) -> bool:
+    """`run_on_init` is not asked for, as a store does not keep it for a job from a file."""
+    return schedule == AT_START["cron_time"] and bool(options.get("every_host"))

@@ -6,10 +6,9 @@ from collections.abc import Callable
 from ontick.config.job_config import JobConfig, Plain, checked_timing, import_path, parsed_command
 from ontick.errors import CronError, summarise
 from ontick.json_data import json_text
-from ontick.runtime.policy import to_policy
-from ontick.runtime.spec import JobSpec, Work, check_isolation, group_of
-from ontick.runtime.tasks import Tasks, check_payload
-from ontick.schedule import timeline_of
+from ontick.model.policy import to_policy
+from ontick.model.spec import JobSpec, Work, check_isolation, group_of
+from ontick.model.tasks import Tasks, check_payload
 from ontick.schedule.zones import Zone
 from ontick.ticks.base import Tick
 from ontick.ticks.function import (
@@ -48,8 +47,7 @@ class Builder:
     def build(self, config: JobConfig, *, trusted: bool) -> JobSpec:
         if not trusted:
             self._check_trust(config)
-        cron_time, options = checked_timing(config, self.time_zone)
-        timeline = timeline_of(cron_time, options.get("start_at"))
+        cron_time, timeline, options = checked_timing(config, self.time_zone)
         on_complete = None if config.on_complete is None else self._on_complete(config, config.on_complete)
         if config.on_tick is None:
             task = self.tasks.known(config.task or "")

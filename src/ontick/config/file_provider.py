@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ontick.config.at_start import is_at_start
 from ontick.config.builder import Builder
-from ontick.config.job_config import JobConfig
+from ontick.config.job_config import JobConfig, checked_timing
 from ontick.config.listing import Listing, Remark, read_bytes, schedule_hints
 from ontick.errors import CronError
 
@@ -87,7 +87,7 @@ class FileProvider(ABC):
         listing = self.read()
         self._check_ticks(listing)
         for name, config in listing.configs.items():
-            if is_at_start(config):
+            if is_at_start(config.cron_time, config.to_dict()):
                 continue
             for hint in self._schedule_hints(config):
                 listing.remark(Remark(*listing.places[name], hint, is_error=False))
@@ -110,8 +110,8 @@ class FileProvider(ABC):
             listing.remark(Remark(*listing.places[config.name], f"job {config.name!r}: {error}"))
 
     def _schedule_hints(self, config: JobConfig) -> list[str]:
-        cron_time, policy = config.timing(None)
-        return schedule_hints(cron_time, policy.start_at)
+        timing = checked_timing(config, None)
+        return schedule_hints(timing.cron_time, timing.timeline.start_at)
 
     def _refuse_fragment(self, content: bytes, earlier: bytes) -> None:
         if self._configs:
@@ -173,7 +173,11 @@ class FileProvider(ABC):
     def _carry_over(self, config: JobConfig) -> JobConfig:
         """An unchanged job stays the same object. An `@reboot` job that an edit brings does not run."""
         old = self._configs.get(config.name)
-        if self._accepted is not None and is_at_start(config) and not (old and old.run_on_init):
+        if (
+            self._accepted is not None
+            and is_at_start(config.cron_time, config.to_dict())
+            and not (old and old.run_on_init)
+        ):
             config = config.replace(run_on_init=False)
         return old if old and old == config else config
 

@@ -5,20 +5,20 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, fields, replace
-from datetime import date, timedelta
-from operator import attrgetter
-from typing import Any, Self, TypeAlias, Unpack, cast
+from datetime import date, datetime, timedelta
+from typing import Any, NamedTuple, Self, TypeAlias, Unpack, cast
 
-from ontick.checks import flag, identifier, task_name, to_date, to_day
+from ontick import clock
+from ontick.checks import flag, identifier, task_name, to_date, to_day, whole_number
 from ontick.durations import Duration, to_text
 from ontick.errors import CronError
 from ontick.json_data import json_text
-from ontick.runtime.options import ScheduleOptions, read_options
-from ontick.runtime.policy import Missed, OnCrash, Policy, check_options, to_policy
-from ontick.runtime.spec import Schedule, to_cron_time
-from ontick.schedule import CronTime, Days, timeline_of
+from ontick.model.options import ScheduleOptions, read_options
+from ontick.model.policy import Missed, OnCrash, Policy, check_options, to_policy
+from ontick.model.spec import Schedule, bounded_timeline, next_dates, to_cron_time
+from ontick.schedule import CronTime, Days, Timeline, timeline_of
 from ontick.schedule.zones import Zone, zone_name
-from ontick.ticks.function import label, to_callable
+from ontick.ticks.function import label, to_callable, uses_window
 from ontick.ticks.shell import ShellCommand
 
 Plain: TypeAlias = str | Mapping[str, Any]
@@ -40,7 +40,7 @@ class ConfigOptions(ScheduleOptions, total=False):
 class _Checked:
     """Room for what was worked out to check a config, outside the fields that are compared and stored."""
 
-    __slots__ = ("_command", "_options")
+    __slots__ = ("_command", "_options", "_uses_window")
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -62,12 +62,12 @@ class JobConfig(_Checked):
         on_complete: In the forms of `on_tick`.
         error_handler: As `{"function": "package.module:name"}`.
         context: JSON data, given to a function that has no payload.
-        start: False registers it stopped; in a store, paused.
+        start: False registers it paused.
         run_on_init: Also run it once when it is first loaded.
         wait_for_completion: As for `CronJob`, but on by default.
         unref_timeout, time_zone, utc_offset, days, threshold, missed, time_limit, retries, retry_delay,
-            jitter, start_at, end_at, priority, queue, on_crash, concurrency, lock, isolate, ping_url:
-            As for `CronJob`.
+            jitter, start_at, end_at, priority, queue, on_crash, concurrency, lock, isolate, ping_url,
+            every_host: As for `CronJob`.
     """
 
     cron_time: Schedule
@@ -101,12 +101,14 @@ class JobConfig(_Checked):
     lock: str | None = None
     isolate: bool | None = None
     ping_url: str | None = None
+    every_host: bool | None = None
 
     def __post_init__(self) -> None:
-        for key, value in (self._plain_timing() | self._plain_ticks()).items():
-            object.__setattr__(self, key, value)
         for key in ("start", "run_on_init", "unref_timeout"):
             flag(getattr(self, key), key)
+        for make_plain in (self._plain_ticks, self._plain_timing):
+            for key, value in make_plain().items():
+                object.__setattr__(self, key, value)
         if self.name in ("", None):
             object.__setattr__(self, "name", f"{(self.task or 'job')[:100]}-{_fingerprint(self.to_dict())}")
         identifier(self.name, "name")
@@ -142,8 +144,19 @@ class JobConfig(_Checked):
         Args:
             default_zone: Used unless the config names a zone.
         """
-        cron_time, options = checked_timing(self, default_zone)
-        return cron_time, to_policy(options)
+        timing = checked_timing(self, default_zone)
+        return timing.cron_time, to_policy(timing.options)
+
+    def next_dates(self, count: int, time_zone: Zone | None = None) -> list[datetime]:
+        """The next times at which the job would be due, within its `start_at` and `end_at`.
+
+        Args:
+            count: How many, up to a million. There are fewer if it runs out.
+            time_zone: Used unless the config names a zone. The default is the system's.
+        """
+        return next_dates(
+            checked_timing(self, time_zone).timeline, clock.now(), whole_number(count, "count", 0)
+        )
 
     @property
     def tick(self) -> str:
@@ -165,11 +178,9 @@ class JobConfig(_Checked):
         return f"<JobConfig {self.name!r} at {self.cron_time!r}: {self.tick}>"
 
     def _plain_timing(self) -> dict[str, Any]:
-        cron_time, options = checked_timing(self, None)
-        plain = {} if _UNPLAIN.isdisjoint(options) else self._plain_policy()
-        if "start_at" not in options and "end_at" not in options:  # which depend on the scheduler's zone
-            plain["_options"] = options
-        return plain | {
+        cron_time, _, options = checked_timing(self, None)
+        return self._plain_policy() | {
+            "_options": options,
             "cron_time": cron_time.source if isinstance(cron_time.source, str) else str(cron_time),
             "time_zone": None if cron_time.time_zone is None else zone_name(timeline_of(cron_time).zone),
             "utc_offset": cron_time.utc_offset,
@@ -202,6 +213,8 @@ class JobConfig(_Checked):
                 if key == "error_handler":
                     raise CronError("error_handler must be {'function': 'package.module:name'}")
                 tick = to_callable(plain[key], key)
+                if key == "on_tick":
+                    plain["_uses_window"] = uses_window(tick)
                 if key == "on_tick" and isinstance(tick, ShellCommand):
                     plain["_command"] = tick
         if not isinstance(plain.get("payload", {}), dict):
@@ -216,8 +229,7 @@ class JobConfig(_Checked):
 
 
 _DEFAULTS = {field.name: field.default for field in fields(JobConfig)}
-_UNPLAIN = frozenset(["time_limit", "retry_delay", "jitter", "start_at", "end_at"])
-_of_policy = attrgetter(*Policy._fields)
+_OF_POLICY = [name for name in Policy._fields if name in _DEFAULTS]
 _NOT_IN_FINGERPRINT = [
     ("retries", 0),
     ("retry_delay", "1s"),
@@ -237,18 +249,26 @@ def _fingerprint(given: Mapping[str, Any]) -> str:
     return hashlib.sha256(json.dumps(telling | {"name": ""}, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def checked_timing(config: JobConfig, default_zone: Zone | None) -> tuple[CronTime, dict[str, Any]]:
-    """A config's schedule, and those options for running that it gives."""
+class CheckedTiming(NamedTuple):
+    cron_time: CronTime
+    timeline: Timeline
+    options: dict[str, Any]  # These are only those that the config gives.
+
+
+def checked_timing(config: JobConfig, default_zone: Zone | None) -> CheckedTiming:
+    """A config's schedule, and its options for running."""
     zone = default_zone if config.time_zone is None and config.utc_offset is None else config.time_zone
     cron_time = to_cron_time(config.cron_time, zone, config.utc_offset, config.days)
-    if (options := getattr(config, "_options", None)) is not None:
-        return cron_time, options
-    given = {
-        key: value for key, value in zip(Policy._fields, _of_policy(config), strict=True) if value is not None
-    }
-    if given.get("wait_for_completion") is True:
-        del given["wait_for_completion"]
-    return cron_time, check_options(given, timeline_of(cron_time).zone) if given else {}
+    timeline = bounded_timeline(cron_time, config.start_at, config.end_at)
+    options = getattr(config, "_options", None)
+    if options is None:
+        given = {name: getattr(config, name) for name in _OF_POLICY}
+        if given["wait_for_completion"] is True:
+            del given["wait_for_completion"]
+        if not config.start:
+            given["starts_paused"] = True
+        options = check_options(given, uses_window=getattr(config, "_uses_window", False))
+    return CheckedTiming(cron_time, timeline, options)
 
 
 def parsed_command(config: JobConfig) -> ShellCommand | None:

@@ -3,7 +3,7 @@
 from dataclasses import fields
 
 from ontick.config.job_config import JobConfig
-from ontick.runtime.options import read_options
+from ontick.model.options import read_options
 
 KEYS = {field.name for field in fields(JobConfig)}
 RIVALS = {"time_zone": "utc_offset", "utc_offset": "time_zone", "task": "on_tick", "on_tick": "task"}

@@ -13,12 +13,13 @@ from ontick.config.providers import ConfigProvider, MemoryConfigProvider
 from ontick.errors import CronError, unknown_job
 from ontick.interpreter.lock import lock_freed_by_fork
 from ontick.masking import mask
-from ontick.runtime.backend import Ledger
-from ontick.runtime.due import LEEWAY, is_past
+from ontick.model.jobs import LEEWAY, is_past
+from ontick.model.problems import Fault
+from ontick.model.spec import JobSpec
 from ontick.runtime.engine import Engine
 from ontick.runtime.job_set import JobSet
+from ontick.runtime.ledger import Ledger
 from ontick.runtime.member import Member
-from ontick.runtime.spec import JobSpec
 
 log = logging.getLogger("ontick")
 
@@ -27,10 +28,18 @@ KEPT_FINISHED = 1000  # one-offs that have run, in a scheduler with neither a st
 
 
 class ProviderSync:
-    """The provider's configs become declared jobs. With no provider, they are kept in memory."""
+    """The provider's configs become declared jobs. With no provider, they are kept in memory.
+
+    It keeps `faults` up to date with whatever cannot be read or loaded.
+    """
 
     def __init__(
-        self, provider: ConfigProvider | None, jobs: JobSet, ledger: Ledger, builder: Builder
+        self,
+        provider: ConfigProvider | None,
+        jobs: JobSet,
+        ledger: Ledger,
+        builder: Builder,
+        faults: dict[str, Fault],
     ) -> None:
         if not isinstance(provider, ConfigProvider | None):
             raise CronError("a config_provider needs register_cron_job, unregister_cron_job and get_configs")
@@ -40,13 +49,15 @@ class ProviderSync:
         self._jobs, self._ledger, self._builder = jobs, ledger, builder
         self._lock = lock_freed_by_fork()  # so that a poll that began before a `register` cannot undo it
         self._loaded: dict[str, JobConfig | Mapping[str, Any]] = {}  # by name, as the provider gave them
-        self._problems: set[str] = set()
+        self._faults = faults
         self._forget_at = 2 * KEPT_FINISHED
 
-    def register(self, config: JobConfig, connection: object = None) -> str:
+    def register(self, config: JobConfig, connection: object = None, *, replace: bool = True) -> str:
         _refuse_connection(connection)
         with self._lock:
             self._check_name(config.name)
+            if not replace and self._provides(config.name):
+                return config.name
             spec = self._builder.build(config, trusted=self._trusted)
             if self._loaded.get(config.name) != config:
                 self._jobs.check(spec)
@@ -59,16 +70,27 @@ class ProviderSync:
                 self._forget_finished()
             return name
 
-    def unregister(self, name: str, connection: object = None) -> None:
+    async def aregister(self, config: JobConfig, connection: object, *, replace: bool) -> str:
+        import asyncio
+
+        return await asyncio.to_thread(self.register, config, connection, replace=replace)
+
+    def unregister(self, name: str, connection: object = None, *, missing_ok: bool = False) -> None:
         _refuse_connection(connection)
         with self._lock:
             if not self.has(name):
                 self.refresh()
             self._check_name(name)
-            if not self.has(name) and not any(_name_of(each) == name for each in self.provider.get_configs()):
+            if self._provides(name):
+                self.provider.unregister_cron_job(name)
+                self._drop(name, unless_declared=False)
+            elif not missing_ok:
                 raise unknown_job(name, ())
-            self.provider.unregister_cron_job(name)
-            self._drop(name, unless_declared=False)
+
+    async def aunregister(self, name: str, connection: object, *, missing_ok: bool) -> None:
+        import asyncio
+
+        await asyncio.to_thread(self.unregister, name, connection, missing_ok=missing_ok)
 
     def has(self, name: str) -> bool:
         return name in self._loaded
@@ -96,21 +118,32 @@ class ProviderSync:
         if not self._changes_outside:
             return
         with self._lock:
-            problems: dict[str, BaseException | None] = {}
+            cause: BaseException | None = None
             try:
                 given = list(self.provider.get_configs())
             except (Exception, SystemExit) as error:
-                problem = f"The jobs stay as they are, as their provider failed: {mask(str(error))}"
-                is_plain = isinstance(error, CronError) or mask(str(error)) != str(error)
-                problems[problem] = None if is_plain else error
+                source = str(getattr(self.provider, "path", type(self.provider).__name__))
+                messages = {
+                    source: f"The jobs stay as they are, as their provider failed: {mask(str(error))}"
+                }
+                if not isinstance(error, CronError) and mask(str(error)) == str(error):
+                    cause = error
             else:
-                problems = dict.fromkeys(self._apply(given))
-            for problem in problems.keys() - self._problems:
-                log.error("%s", problem, exc_info=problems[problem])
-            self._problems = set(problems)
+                messages = self._apply(given)
+            self._note_faults(messages, cause)
 
-    def _apply(self, given: list[JobConfig | Mapping[str, Any]]) -> list[str]:
-        problems, names = [], set()
+    def _note_faults(self, messages: Mapping[str, str], cause: BaseException | None) -> None:
+        for source in self._faults.keys() - messages.keys():
+            del self._faults[source]
+        for source, message in messages.items():
+            known = self._faults.get(source)
+            if known is None or known.message != message:
+                log.error("%s", message, exc_info=cause)
+                self._faults[source] = Fault(source, known.since if known else clock.current.time(), message)
+
+    def _apply(self, given: list[JobConfig | Mapping[str, Any]]) -> dict[str, str]:
+        """Returns what is wrong, by the name of the job."""
+        messages, names = {}, set()
         for each in given:
             name = _name_of(each)
             try:
@@ -120,14 +153,19 @@ class ProviderSync:
                     raise CronError("another config has the same name")
                 self._load(each, name)
             except Exception as error:
-                problems.append(f"Job {name or 'with no name'!r} cannot be loaded: {error}")
+                messages[name or ""] = mask(f"Job {name or 'with no name'!r} cannot be loaded: {error}")
             names.add(name)
         for name in self._loaded.keys() - names:
             try:
                 self._drop(name, unless_declared=True)
-            except (CronError, OSError) as error:  # a store that is away; the next poll tries again
-                problems.append(f"Job {name!r} cannot be removed yet: {error}")
-        return problems
+            except (CronError, OSError) as error:  # The store is away, and the next poll tries again.
+                messages[name] = f"Job {name!r} cannot be removed yet: {error}"
+        return messages
+
+    def _provides(self, name: str) -> bool:
+        if self.has(name):
+            return True
+        return self._changes_outside and any(_name_of(each) == name for each in self.provider.get_configs())
 
     def _load(
         self, given: JobConfig | Mapping[str, Any], name: str | None = None, spec: JobSpec | None = None
@@ -141,9 +179,8 @@ class ProviderSync:
         current = self._jobs.members.get(name)
         if current is None or current.spec.config != config:
             member = Member(spec or self._builder.build(config, trusted=self._trusted))
-            self._jobs.add(
-                member, replace=True, start=config.start, run_on_init=config.run_on_init and not current
-            )
+            # A job with `start=False` is paused by its options, so that it can be seen and triggered.
+            self._jobs.add(member, replace=True, start=True, run_on_init=config.run_on_init and not current)
         self._loaded[name] = config if given is config else deepcopy(given)
 
     def _drop(self, name: str, *, unless_declared: bool) -> None:

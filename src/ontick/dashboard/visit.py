@@ -18,7 +18,7 @@ from ontick.dashboard import masked, wording
 from ontick.errors import CronError, UnknownJobError
 from ontick.job import CronJob
 from ontick.masking import mask
-from ontick.runtime.backend import ProcessInfo
+from ontick.runtime.ledger import ProcessInfo
 from ontick.scheduler import Scheduler
 from ontick.words import plural
 

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from functools import cache, partial
+from functools import cache
 from typing import Any, Unpack
 
 from asgiref.sync import sync_to_async
@@ -10,15 +10,17 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.db import DEFAULT_DB_ALIAS
 
+from ontick.arguments import Payload, When
 from ontick.checks import namespace_or_default
+from ontick.config.job_config import JobConfig
 from ontick.django.command_tick import ManagementCommand
 from ontick.django.stale_connections import close_stale_connections
 from ontick.errors import CronError, did_you_mean, needs_extra
 from ontick.job import CronJob
+from ontick.model.options import JobOptions, RunOptions
+from ontick.model.spec import Schedule
 from ontick.run import Run
-from ontick.runtime.options import JobOptions, RunOptions
-from ontick.runtime.spec import Schedule
-from ontick.scheduler import Payload, Scheduler, When
+from ontick.scheduler import Scheduler
 from ontick.ticks.function import Callback
 
 with needs_extra("django"):
@@ -54,13 +56,26 @@ class DjangoScheduler(Scheduler):
         *,
         at: When = None,
         key: str | None = None,
+        replace: bool = False,
+        meta: Payload = None,
         connection: object = None,
         **options: Unpack[RunOptions],
     ) -> Run:
-        if connection is not None:
-            return await super().aenqueue(task, payload, at=at, key=key, connection=connection, **options)
-        # In the async ORM's thread, which has the caller's transaction if there is one.
-        return await sync_to_async(partial(self.enqueue, task, payload, at=at, key=key, **options))()
+        # Without a connection it runs in the async ORM's thread, which has the caller's transaction.
+        enqueue = sync_to_async(self.enqueue) if connection is None else super().aenqueue
+        return await enqueue(
+            task, payload, at=at, key=key, replace=replace, meta=meta, connection=connection, **options
+        )
+
+    async def aregister(
+        self, config: JobConfig | Mapping[str, Any], *, replace: bool = True, connection: object = None
+    ) -> str:
+        register = sync_to_async(self.register) if connection is None else super().aregister
+        return await register(config, replace=replace, connection=connection)
+
+    async def aunregister(self, name: str, *, missing_ok: bool = False, connection: object = None) -> None:
+        unregister = sync_to_async(self.unregister) if connection is None else super().aunregister
+        await unregister(name, missing_ok=missing_ok, connection=connection)
 
     def start(self) -> None:
         self.database.refuse_unsafe_start()

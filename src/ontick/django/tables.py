@@ -13,7 +13,7 @@ from ontick.store.db.sql import DATA_TABLES
 
 
 class MigrateStore(Operation):
-    """Moves the store between two versions, in the database that ONTICK names, whatever a router says."""
+    """Makes or upgrades the store, in the database that ONTICK names, whatever a router says."""
 
     reduces_to_sql = False
 
@@ -27,10 +27,12 @@ class MigrateStore(Operation):
         """The tables have no models."""
 
     def database_forwards(self, app_label: str, schema_editor: Any, from_state: Any, to_state: Any) -> None:
-        _migrate(schema_editor.connection, self.after)
+        _migrate(schema_editor.connection, LATEST)
 
     def database_backwards(self, app_label: str, schema_editor: Any, from_state: Any, to_state: Any) -> None:
-        _migrate(schema_editor.connection, self.before)
+        """A store cannot go back, so nothing happens unless it is to be removed."""
+        if self.before == 0:
+            _migrate(schema_editor.connection, 0)
 
 
 def after_migrate_or_flush(using: str, **details: Any) -> None:

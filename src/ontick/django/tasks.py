@@ -29,9 +29,9 @@ from ontick.django.project import get_scheduler
 from ontick.django.task_results import amend, for_django, result_of
 from ontick.durations import Duration
 from ontick.errors import CronError, did_you_mean
-from ontick.json_data import LARGEST_JSON, Verbatim
+from ontick.json_data import LARGEST_JSON
+from ontick.model import policy
 from ontick.run import Run, current_run
-from ontick.runtime import policy
 
 __all__ = ["Backend"]
 
@@ -189,7 +189,7 @@ def _execute(run: Run, call: _Call) -> object:
         _finish(result, None, error)  # in the `except` block, where Django's log finds the traceback
         raise
     _finish(result, value, None)
-    return Verbatim(value)
+    return value
 
 
 async def _await(result: TaskResult[..., Any], function: Callable[[], Any]) -> object:
@@ -199,7 +199,7 @@ async def _await(result: TaskResult[..., Any], function: Callable[[], Any]) -> o
         await sync_to_async(_finish)(result, None, error)
         raise
     await sync_to_async(_finish)(result, value, None)
-    return Verbatim(value)
+    return value
 
 
 def _finish(result: TaskResult[..., Any], value: object, error: BaseException | None) -> None:

@@ -1,18 +1,17 @@
 """What can be wrong with a job, and how each problem is put in words."""
 
+import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple, TypeAlias
 
 from ontick.durations import to_text
 
-Kind: TypeAlias = Literal["failing", "stuck", "overdue", "conflict"]
+Kind: TypeAlias = Literal["failing", "stuck", "overdue", "conflict", "crashing", "invalid"]
 
-OVERLAPS = 3  # ticks in a row that one run must cause to be skipped before its job is stuck
-PAST_LIMIT = 3.0  # seconds that a tick has to end in after its time limit, before it is stuck
-OVERDUE_AFTER = 60.0  # seconds, for a tick that no process has noticed or can run
-BACKLOG_AFTER = 600.0  # seconds, for a run that waits only for a worker
 MOST_OF_A_KIND = 10_000
+
+_COLOUR_CODE = r"\x1b\[[0-9;]*m"
 _MOST_NAMED = 10
 _WORDS = {"conflict": "in conflict"}
 
@@ -23,11 +22,14 @@ class Problem(NamedTuple):
     Attributes:
         kind: `failing`: its last tick was given up. `stuck`: a run is past its time limit, or has made it
             skip three ticks in a row. `overdue`: it was due a while ago, and nothing has taken it.
-            `conflict`: live processes declare it differently.
-        job: The name of the job or task. It is empty in an alert that sums up several.
+            `conflict`: live processes declare it differently. `crashing`: processes keep dying.
+            `invalid`: a job or a file of jobs cannot be loaded.
+        job: The name of the job, task or file. It is empty for `crashing`, and in an alert that sums up
+            several.
         since: When it began.
         message: A sentence for people, with secrets masked.
         ended_at: None, except in the alert that says that it is over.
+        count: For a task that is failing, how many of its runs have been given up since it began.
     """
 
     kind: Kind
@@ -35,11 +37,19 @@ class Problem(NamedTuple):
     since: datetime
     message: str
     ended_at: datetime | None = None
+    count: int = 0  # type: ignore[assignment]  # It hides `tuple.count`, which means nothing here.
 
 
 def failing(job: str, since: float, summary: str) -> Problem:
     first_line = summary.partition("\n")[0]
     return _problem("failing", job, since, f"is failing: {first_line:.300}")
+
+
+def failing_task(task: str, since: float, summary: str, given_up: int) -> Problem:
+    first_line = summary.partition("\n")[0]
+    runs = "1 run was" if given_up == 1 else f"{given_up:,} runs were"
+    message = f"Task {task!r} is failing, and {runs} given up: {first_line:.300}"
+    return _in_words("failing", task, since, message)._replace(count=given_up)
 
 
 def past_limit(job: str, started: float, now: float, host: str) -> Problem:
@@ -57,6 +67,18 @@ def blocked(job: str, since: float, now: float, waits_for: str) -> Problem:
     return _problem("stuck", job, since, what)
 
 
+def postponing(job: str, since: float, times: int) -> Problem:
+    return _problem("stuck", job, since, f"is stuck: a run has postponed itself {times:,} times")
+
+
+def behind(waits_for: str, holder: str, host: str, holder_waits_for: str | None) -> str:
+    """Why a run is overdue that waits behind a run of `holder`."""
+    doing = f"is running on {host}"
+    if holder_waits_for is not None:
+        doing = f"waits for {holder_waits_for}"
+    return f"it waits for {waits_for}, behind a run of {holder!r} that {doing}"
+
+
 def overdue(job: str, due: float, now: float, why: str) -> Problem:
     return _problem("overdue", job, due, f"is overdue by {_length(now - due)}: {why}")
 
@@ -65,6 +87,15 @@ def conflict(job: str, since: float, host: str, theirs: str, in_force: str) -> P
     return _problem(
         "conflict", job, since, f"is in conflict: {host} declares {theirs}, but {in_force} is in force"
     )
+
+
+def crashing(since: float, deaths: int, host: str) -> Problem:
+    message = f"Processes keep dying: {deaths:,} have, one after another, and the last was {host}"
+    return _in_words("crashing", "", since, message)
+
+
+def invalid(source: str, since: float, message: str) -> Problem:
+    return _in_words("invalid", source, since, f"{message:.1000}")
 
 
 def ended(kind: Kind, job: str, since: float, at: float) -> Problem:
@@ -82,10 +113,15 @@ def summed_up(alike: Sequence[Problem]) -> Problem:
 
 
 def _problem(kind: Kind, job: str, since: float, what: str) -> Problem:
+    return _in_words(kind, job, since, f"Job {job!r} {what}")
+
+
+def _in_words(kind: Kind, job: str, since: float, message: str) -> Problem:
     """An error's text can hold anything, and a message goes to terminals and into commands' variables."""
-    if not what.isprintable():
-        what = "".join(character if character.isprintable() else " " for character in what)
-    return Problem(kind, job, datetime.fromtimestamp(since, UTC), f"Job {job!r} {what}")
+    if not message.isprintable():
+        message = re.sub(_COLOUR_CODE, "", message)
+        message = "".join(character if character.isprintable() else " " for character in message)
+    return Problem(kind, job, datetime.fromtimestamp(since, UTC), message)
 
 
 def _running(started: float, now: float, host: str) -> str:

@@ -13,8 +13,8 @@ from ontick.monitoring.alerts import AlertBook
 from ontick.monitoring.problems import Kind, Problem
 from ontick.monitoring.receivers import Receiver
 from ontick.run import Run
-from ontick.runtime.backend import Ledger
 from ontick.runtime.engine import Engine
+from ontick.runtime.ledger import Ledger
 from ontick.runtime.timer import Alarm
 from ontick.ticks.function import is_awaitable
 

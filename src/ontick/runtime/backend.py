@@ -1,27 +1,14 @@
-"""What a scheduler asks of the place where its due, waiting and finished runs are kept: memory or a store.
-
-A `Backend` feeds this process's engine. A `Ledger` answers questions and takes commands, with or without an
-engine. tests/contract holds every pair to the same behaviour.
-"""
+"""What an engine asks of the place where its due and waiting runs are kept, which is memory or a store."""
 
 from collections.abc import Callable, Collection, Sequence
-from datetime import datetime
-from typing import Literal, NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol
 
-from ontick.monitoring.problems import Problem
-from ontick.run import Outcome, Run
-from ontick.runtime.activity import Activity, ActivityQuery
+from ontick.model.spec import JobSpec
 from ontick.runtime.member import Member
-from ontick.runtime.policy import Options, Policy
 from ontick.runtime.reporter import Reporter
 from ontick.runtime.runner import Runner
-from ontick.runtime.spec import JobSpec
 from ontick.runtime.timer import Timer
-from ontick.schedule import CronTime, Timeline
 from ontick.ticks.function import Call
-
-JobStatus: TypeAlias = Literal["active", "paused", "finished", "orphaned"]
-JobOrder: TypeAlias = Literal["name", "next_run"]
 
 
 class Parts(NamedTuple):
@@ -30,8 +17,9 @@ class Parts(NamedTuple):
     timer: Timer
     runner: Runner
     reporter: Reporter
-    queues: Collection[str] | None  # those that it runs; None for all
-    retire: Callable[[Member], None]  # tells it that a job has no tick left
+    queues: Collection[str] | None  # It runs these, or all if this is None.
+    retire: Callable[[Member], None]  # This tells it that a job has no tick left.
+    on_advance: list[Call]  # A virtual clock calls these before it moves.
 
 
 class Health(NamedTuple):
@@ -78,133 +66,7 @@ class Backend(Protocol):
     def learn_task(self, name: str) -> None:
         """This process can now run a task."""
 
-    def halt(self, members: Sequence[Member]) -> Call:
+    def halt(self) -> Call:
         """Begin nothing more. The engine calls the result once its ticks have ended."""
 
     def health(self) -> Health: ...
-
-
-class JobInfo(NamedTuple):
-    """A job as a ledger has it."""
-
-    name: str
-    cron_time: CronTime
-    timeline: Timeline
-    policy: Policy
-    is_paused: bool
-    has_ticks: bool
-    has_runs: bool  # waiting or running
-    is_orphaned: bool
-    load_config: Callable[[], object] | None  # gives the `JobConfig` of a job that is registered in a store
-    revision: int = 0  # the ledger's, when this was read
-
-
-class JobQuery(NamedTuple):
-    name: str | None = None
-    search: str | None = None  # a part of the name, in any letter case
-    state: JobStatus | None = None
-    queue: str | None = None
-    order: JobOrder = "name"
-    offset: int = 0
-    limit: int | None = None
-
-
-class RunQuery(NamedTuple):
-    name: str | None = None
-    limit: int = 100
-    outcome: Outcome | None = None
-    since: float | None = None
-    before: float | Run | None = None
-
-
-class Enqueued(NamedTuple):
-    """Runs of one task that are to be added."""
-
-    task: str
-    payloads: Sequence[str | None]  # JSON
-    options: Options
-    at: float | None = None  # a timestamp
-    delay: float = 0.0  # or else, seconds from now
-    key: str | None = None
-
-
-class ProcessInfo(NamedTuple):
-    """A live scheduler, from `Scheduler.processes()`.
-
-    Attributes:
-        host: Its host name and process ID.
-        queues: Those that it runs; None for all. It has none while it shuts down.
-        tasks: The names of its tasks.
-        started_at: When it was started.
-        seen_at: When it was last heard from.
-        running: How many runs it has taken on.
-        workers: Its `worker_count`; None if its pool sizes itself.
-    """
-
-    host: str
-    queues: tuple[str, ...] | None
-    tasks: tuple[str, ...]
-    started_at: datetime
-    seen_at: datetime
-    running: int
-    workers: int | None
-
-
-class Ledger(Protocol):
-    """Questions and commands about jobs and runs, which `Scheduler` passes on under much the same names.
-
-    Any thread may call it, outside the runtime's lock. An unknown name raises `UnknownJobError`.
-    """
-
-    revision: int  # goes up whenever this ledger changes a job, so that readers know what is stale
-
-    def jobs(self, query: JobQuery) -> list[JobInfo]: ...
-
-    def count_jobs(self) -> int: ...
-
-    def set_paused(self, name: str, paused: bool) -> None: ...
-
-    def remove(self, name: str, *, unless_declared: bool = False) -> None:
-        """Forget a job, and cancel its waiting runs. `unless_declared` leaves one that is still in use."""
-
-    def trigger(self, name: str, scheduled: float | None) -> Run:
-        """Add a run of a job. One for a given time is never overlapped."""
-
-    def backfill(self, name: str, instants: Sequence[float], *, rerun: bool, dry_run: bool) -> list[float]:
-        """Add runs for those of these ticks that have not succeeded and are not in progress. Return them."""
-
-    def enqueue(self, runs: Enqueued, connection: object = None) -> Run: ...
-
-    async def aenqueue(self, runs: Enqueued, connection: object = None) -> Run: ...
-
-    def enqueue_many(self, runs: Enqueued, connection: object = None) -> list[str]: ...
-
-    def cancel(self, id: str) -> None: ...
-
-    def rerun(self, id: str) -> Run: ...
-
-    def attempts(self, id: str) -> list[Run]:
-        """Oldest first; empty for an unknown id."""
-
-    def in_progress(self, name: str | None, limit: int) -> list[Run]: ...
-
-    def count_in_progress(self) -> tuple[int, int]:
-        """Those that are running, and those that wait."""
-
-    def history(self, query: RunQuery) -> list[Run]: ...
-
-    def activity(self, query: ActivityQuery) -> dict[str, list[Activity]]: ...
-
-    def last_date(self, name: str) -> float | None:
-        """The scheduled time of the last tick that began."""
-
-    def is_running_elsewhere(self, name: str) -> bool: ...
-
-    def problems(self) -> list[Problem]: ...
-
-    def processes(self) -> list[ProcessInfo]: ...
-
-    def task_names(self) -> list[str]: ...
-
-    def exchange(self, key: str, change: Callable[[str | None], str | None]) -> None:
-        """Replace a shared note by what `change` makes of it. No other process's change comes in between."""

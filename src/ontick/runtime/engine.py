@@ -72,7 +72,7 @@ class Engine:
         self._deadline = inf
         self._finishing = Lock()
         self.timer.on_turn.append(self.stop_jobs_of_closed_loops)
-        backend.bind(Parts(self.timer, self.runner, self.reporter, queues, self.retire))
+        backend.bind(Parts(self.timer, self.runner, self.reporter, queues, self.retire, self.on_advance))
 
     @property
     def is_virtual(self) -> bool:
@@ -124,9 +124,11 @@ class Engine:
         member.deactivate()
 
         def let_go() -> None:
-            if not member.is_active and member.state.runs:
-                member.state.when_over(member.state.runs[:], let_go)
-            elif not member.is_active:
+            if member.is_active:
+                return
+            if runs := member.state.unfinished():
+                member.state.when_over(runs, let_go)
+            else:
                 self.members.pop(member, None)
 
         let_go()
@@ -135,14 +137,12 @@ class Engine:
         """Stop a job. The future is done when `on_complete` has been."""
         with LOCK:
             self._halt(member)
-            runs = member.state.runs
+            runs = member.state.unfinished()
             waits = runs and (member.spec.work.policy.wait_for_completion or CURRENT.get() in runs)
             done, complete = self._completion(member)
             later = waits or (is_command(member.spec.on_complete) and not may_block())
             if later:
-                member.state.when_over(
-                    runs[:] if waits else [], partial(self.reporter.in_background, complete)
-                )
+                member.state.when_over(runs if waits else [], partial(self.reporter.in_background, complete))
         if not later:
             complete()
         self.reporter.flush()
@@ -178,11 +178,11 @@ class Engine:
             active = [member for member in self.members if member.is_active]
             for member in active:
                 self.backend.detach(member)
-            self._close_backend = self.backend.halt(list(self.members))
+            self._close_backend = self.backend.halt()
             for member in active:
                 member.deactivate()
                 if on_complete and member.spec.on_complete:
-                    runs = [run for run in member.state.runs if run in self.runner.running]
+                    runs = [run for run in member.state.unfinished() if run.started is not None]
                     _, complete = self._completion(member)
                     member.state.when_over(runs, partial(self.reporter.in_background, complete))
 
@@ -276,7 +276,7 @@ class Engine:
     def _has_finished(self) -> bool:
         with LOCK:
             completing = any(not _has_idle_loop(member) for member in self._completing.values())
-            return not (completing or any(map(_can_end, self.runner.running)))
+            return not (completing or self.reporter.telling or any(map(_can_end, self.runner.running)))
 
     def _has_told_all(self) -> bool:
         waiting = any(is_turning(task.bridge.loop) and not task.is_cancelled for task in self.bridges.tasks())

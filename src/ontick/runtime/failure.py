@@ -1,6 +1,6 @@
 """What is kept of an error. The original is the application's, and is neither changed nor kept alive."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from traceback import StackSummary, format_exception, walk_stack
 from types import FrameType, TracebackType
@@ -20,14 +20,13 @@ class Failure(NamedTuple):
     traceback: str | None
 
 
-def failure_of(error: BaseException) -> Failure:
+def failure_of(error: BaseException, secrets: Collection[str]) -> Failure:
     """This calls the `str` of users' objects, so it belongs in the tick's own thread."""
-    summary = shorten(summarise(error), LONGEST_SUMMARY)
+    summary = shorten(summarise(error, secrets), LONGEST_SUMMARY)
     text, copy = None, RecordedError(summary)
     with suppress(BaseException):
-        text = shorten(
-            mask("".join(format_exception(type(error), error, users_part(error)))), LONGEST_TRACEBACK
-        )
+        lines = format_exception(type(error), error, users_part(error))
+        text = shorten(mask("".join(lines), secrets), LONGEST_TRACEBACK)
         if str(twin := _without_frames(error)) == str(error):
             copy = twin
     return Failure(copy, summary, text)
@@ -52,8 +51,7 @@ def thread_stack(frame: FrameType | None) -> StackSummary:
     """The frames from where the runner called the tick down to this one."""
     frames = []
     for each, line in walk_stack(frame) if frame else ():
-        # On a virtual clock, the limit expires in the tick's own thread.
-        if each.f_code.co_filename == f"{_OURS}runner.py" and each.f_code.co_name != "expire":
+        if each.f_code.co_filename == f"{_OURS}runner.py":
             break
         frames.append((each, line))
     return StackSummary.extract(reversed(frames), lookup_lines=False)

@@ -12,10 +12,10 @@ from ontick import clock
 from ontick.errors import CronError, UnknownJobError, unknown_job
 from ontick.interpreter.call_context import interrupted, refuse_trio, running_loop
 from ontick.interpreter.lock import LOCK, is_mid_change, lock_freed_by_fork, notice_fork
+from ontick.model.spec import JobSpec, Work
 from ontick.runtime.backend import Backend
 from ontick.runtime.engine import Engine, Settings
 from ontick.runtime.member import Member
-from ontick.runtime.spec import JobSpec, Work
 from ontick.ticks.function import Call
 from ontick.ticks.isolation.guard import refuse_in_isolated_process
 
@@ -36,7 +36,7 @@ class JobSet:
         self._stopped: set[Member] = set()  # by their own `stop()`, so they stay so when the scheduler starts
         self._run_on_init: set[Member] = set()
         self._removed: dict[str, Member] = {}  # while their last ticks run, which a namesake must not overlap
-        self._turn = lock_freed_by_fork()
+        self._mutex = lock_freed_by_fork()
 
     @property
     def running(self) -> Engine | None:
@@ -48,7 +48,7 @@ class JobSet:
         notice_fork()
         refuse_in_isolated_process()
         refuse_trio()
-        with self._in_turn():
+        with self._changing():
             if self.running:
                 return self.running
             engine = self._current_engine()
@@ -64,7 +64,8 @@ class JobSet:
                 self.started = engine
                 engine.reporter.loop = running_loop()
                 prepare(engine)
-                for member in self._stopped:  # a job's `stop()` does not wait its turn
+                # A job's `stop()` skips the mutex, so it may have been called during `join`.
+                for member in self._stopped:
                     if not member.state.runs:
                         self._backend.withdraw(member)
                 firings = [self._launch(member) for member in list(self._members.values())]
@@ -74,7 +75,7 @@ class JobSet:
             return engine
 
     def configure(self, settings: Settings) -> None:
-        with self._in_turn():
+        with self._changing():
             if self.running:
                 raise CronError(
                     "the scheduler is already running; it must be configured before it is started"
@@ -113,7 +114,7 @@ class JobSet:
 
     def add(self, member: Member, *, replace: bool, start: bool, run_on_init: bool) -> None:
         name = member.name
-        with self._in_turn():
+        with self._changing():
             self.check(member.spec)
             old = self._members.get(name)
             if old and not replace:
@@ -142,7 +143,7 @@ class JobSet:
 
     def remove(self, name: str, from_ledger: Call) -> None:
         """Have the ledger forget a job, then stop it without waiting for a running tick."""
-        with self._turn:  # not `_in_turn`, which would refuse a signal handler
+        with self._mutex:  # `_changing` would refuse a signal handler.
             try:
                 from_ledger()
             except UnknownJobError:  # it may never have been saved, or another process may have removed it
@@ -158,19 +159,27 @@ class JobSet:
         if member:
             self._current_engine().stop(member)
 
+    def is_stopped(self, member: Member) -> bool:
+        """Whether it was added with `start=False`, or its own `stop()` was called."""
+        return member in self._stopped
+
+    def runs_here(self, member: Member) -> bool:
+        """Whether this scheduler runs a job while it is started."""
+        return member not in self._stopped and self._serves(member.spec.work)
+
     def keep(self, name: str) -> None:
         """Before the start, make a declared job known to the ledger."""
         if not self.running and (member := self._members.get(name)):
             self._backend.keep(member)
 
     def start(self, member: Member) -> None:
-        with self._in_turn():
+        with self._changing():
             if not self._has(member):
                 raise CronError(
                     f"job {member.name!r} was removed from its scheduler, or replaced; add it again"
                 )
             if not member.is_active:
-                self._backend.check(member.spec, member)
+                self._backend.check(member.spec, None)
             if self.running:
                 self._backend.save(member, member.spec, was_stopped=member in self._stopped)
             with LOCK:
@@ -189,7 +198,7 @@ class JobSet:
 
     def redefine(self, member: Member, spec: JobSpec) -> None:
         """Give a job a new definition. One that had run out of ticks was never stopped, so it runs again."""
-        with self._in_turn():
+        with self._changing():
             is_live = self._has(member) and member not in self._stopped
             if is_live:
                 self._backend.check(spec, member)
@@ -250,7 +259,7 @@ class JobSet:
     def _launch(self, member: Member, since: float | None = None) -> Call | None:
         """Start a job if it should run here. The caller calls the result, outside the lock."""
         engine = self.running
-        if not engine or member in self._stopped or not self._serves(member.spec.work):
+        if not (engine and self.runs_here(member)):
             return None
         if not member.is_active:
             engine.start(member, self.loop(), since)
@@ -267,8 +276,8 @@ class JobSet:
         self._stopped.discard(member)
         self._run_on_init.discard(member)
 
-    def _in_turn(self) -> AbstractContextManager[object]:
+    def _changing(self) -> AbstractContextManager[object]:
         """Keeps the start and the changes to jobs apart, so that a store hears of each, in order."""
         if is_mid_change():
             raise interrupted()
-        return self._turn
+        return self._mutex

@@ -9,8 +9,9 @@ from typing import NamedTuple, TypeVar
 from ontick.durations import to_text
 from ontick.errors import summarise
 from ontick.interpreter.lock import LOCK
+from ontick.interpreter.threads import spawn
 from ontick.masking import mask
-from ontick.run import Outcome, Run
+from ontick.run import Outcome, Run, record_of
 from ontick.runtime.timer import Alarm, Timer
 from ontick.ticks.function import Call
 
@@ -107,6 +108,11 @@ class JobLog:
             tally.count, tally.jobs, tally.latest, tally.alarm = 0, 0, None, None
 
 
+def on_new_thread(chore: Call) -> None:
+    """For a `JobLog` that has no engine, whose timer must not call users' log handlers under the lock."""
+    spawn("log", chore)
+
+
 def write(level: int, trouble: Trouble, repeats: int = 0, scope: str = "") -> None:
     job, what, run, error = trouble
     extra: dict[str, object] = {"job": job, "repeats": repeats}
@@ -118,14 +124,17 @@ def write(level: int, trouble: Trouble, repeats: int = 0, scope: str = "") -> No
             "attempt": run.attempt,
             "duration": None if run.duration is None else run.duration.total_seconds(),
         }
+    secrets = record_of(run).secrets() if run else ()
     if error is not None:
-        extra["error"] = summarise(error)
+        extra["error"] = summarise(error, secrets)
     if repeats > 1:
         what += f" ({scope}the latest of {repeats} like it since the last record)"
     try:
         if error is not None:
             text = "".join(traceback.format_exception(error))
-            if (masked := mask(text)) != text:  # a handler that is given the error would print the secret
+            if (
+                masked := mask(text, secrets)
+            ) != text:  # a handler that is given the error would print the secret
                 what, error = f"{what}\n{masked.rstrip()}", None
             elif error.__traceback__ is None and run and run.traceback:
                 what, error = f"{what}\n{run.traceback.rstrip()}", None
@@ -136,6 +145,8 @@ def write(level: int, trouble: Trouble, repeats: int = 0, scope: str = "") -> No
 
 def level_of(run: Run) -> int:
     """A tick that is given up is an error. A skipped or cancelled one, or a retry, is a warning."""
+    if run.outcome is Outcome.postponed:
+        return logging.INFO
     return logging.ERROR if run.is_final and run.error is not None else logging.WARNING
 
 
@@ -154,9 +165,11 @@ def describe(run: Run, *, why: str = "", retry_in: float | None = None, schedule
         return f"missed {tick}, by {late}" + (f" (its schedule is {str(schedule)!r})" if schedule else "")
     if run.outcome is Outcome.overlapped:
         return f"overlapped: it skips {tick}, as an earlier run is still in progress"
+    if run.outcome is Outcome.postponed:
+        return f"postponed {tick} by {to_text(retry_in or 0)}"
     if run.error is None:
         return f"had {tick} {run.outcome}" + ("" if run.is_final else "; it will be run again")
-    why = (why or summarise(run.error)).partition("\n")[0]
+    why = (why or summarise(run.error, record_of(run).secrets())).partition("\n")[0]
     how = {Outcome.failed: "failed in", Outcome.timed_out: "timed out in"}.get(
         run.outcome or Outcome.abandoned
     )

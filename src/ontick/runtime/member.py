@@ -1,24 +1,34 @@
 """A job as its owner holds it: the definition in force, and whether it is started."""
 
-from math import inf
-
+from ontick import clock as time_source
 from ontick.clock import Clock
+from ontick.model import jobs
+from ontick.model.spec import JobSpec
 from ontick.runtime.attempt import JobState
-from ontick.runtime.spec import JobSpec
 
 
 class Member:
     """The changing side of a job. Only its own methods write it, under the runtime's lock."""
 
-    __slots__ = ("_clock", "handle", "is_active", "last_due", "owes_on_complete", "spec", "state")
+    __slots__ = (
+        "_clock",
+        "created_at",
+        "handle",
+        "is_active",
+        "last_due",
+        "owes_on_complete",
+        "spec",
+        "state",
+    )
 
     def __init__(self, spec: JobSpec, handle: object = None) -> None:
         self.spec = spec
-        self.state = JobState()
+        self.state = JobState(is_paused=spec.work.policy.starts_paused)
+        self.created_at = time_source.current.time()
         self.handle = handle  # its `CronJob`
         self.is_active = False
         self.owes_on_complete = True
-        self.last_due = -inf  # the last tick that a timetable in memory has handed out
+        self.last_due: float | None = None  # the last tick that a timetable in memory has handed out
         self._clock: Clock | None = None
 
     @property
@@ -37,13 +47,13 @@ class Member:
 
     def activate(self, clock: Clock) -> None:
         if self._clock is not clock:  # what it remembers of another clock's time means nothing here
-            self.last_due, self._clock = -inf, clock
+            self.last_due, self._clock = None, clock
         self.is_active = self.owes_on_complete = True
 
     def deactivate(self) -> None:
         self.is_active = False
 
-    def note_due(self, last_due: float) -> None:
+    def note_due(self, last_due: float | None) -> None:
         self.last_due = last_due
 
     def take_on_complete(self) -> bool:
@@ -51,10 +61,17 @@ class Member:
         owes, self.owes_on_complete = self.owes_on_complete, False
         return owes
 
-    def take_runs_of(self, old: "Member") -> None:
-        self.state, old.state = old.state, self.state
+    def take_runs_of(self, removed: "Member") -> None:
+        """Take over the runs of a namesake that was removed, so as not to overlap them."""
+        is_paused = self.state.is_paused
+        self.state, removed.state = removed.state, self.state
+        self.state.is_paused = is_paused
 
     def succeed(self, old: "Member") -> None:
         """Take over another job's runs and its place in time, so as neither to overlap nor to repeat them."""
+        was_paused = old.state.is_paused
         self.take_runs_of(old)
-        self.last_due, self._clock = old.last_due, old._clock
+        self.state.is_paused = jobs.is_paused_after_edit(
+            was_paused, old.spec.work.policy, self.spec.work.policy
+        )
+        self.last_due, self._clock, self.created_at = old.last_due, old._clock, old.created_at

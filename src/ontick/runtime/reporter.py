@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ontick.clock import SYSTEM
 from ontick.interpreter.lock import LOCK
+from ontick.model.options import ErrorHandler
 from ontick.run import CURRENT, Run
 from ontick.runtime.attempt import Attempt
 from ontick.runtime.logs import JobLog, Trouble, describe, describe_lateness, level_of
 from ontick.runtime.loops import LoopBridges, LoopTask, TaskCancelled, background_loop
-from ontick.runtime.options import ErrorHandler
 from ontick.runtime.pool import Pool
 from ontick.runtime.timer import Timer
 from ontick.ticks.function import Call, do_nothing, is_awaitable
@@ -42,6 +42,7 @@ class Reporter:
         self.loop: AbstractEventLoop | None = None  # for the coroutines of runs that have no job here
         self.pinger: Pinger | None = None
         self.on_close: list[Call] = [self.log.flush]  # a shutdown's last chance to tell of anything
+        self.telling: dict[Attempt, None] = {}  # the attempts whose `error_handler` has yet to return
         self._timer, self._clock, self._bridges = timer, timer.clock, bridges
         self._background: Pool[Call] = Pool("background", call, [inf] * _BACKGROUND_THREADS, timer)
         self._listening: Pool[Call] = Pool("listener", call, [inf], timer)
@@ -68,29 +69,56 @@ class Reporter:
         else:
             self._warn_unheard(runs[0])
 
-    def complaint(self, attempt: Attempt, error: BaseException | None) -> Call:
-        """The call that logs a run that did not succeed and, if its tick is given up, tells its handler."""
-        run, handler = attempt.snapshot(error), attempt.work.error_handler
-        what = describe(
-            run, why=attempt.failure.summary if attempt.failure else "", retry_in=attempt.retry_in
-        )
-        writes = self.log.about(
-            str(run.outcome), level_of(run), [Trouble(run.job, what, run, error)], _as_it_is
-        )
+    def complaint(self, attempt: Attempt) -> Call:
+        """The call that logs an attempt that did not succeed. The log does not wait for history."""
+        assert attempt.verdict is not None
+        run = attempt.as_told()
+        why = attempt.failure.summary if attempt.failure else ""
+        what = describe(run, why=why, retry_in=attempt.verdict.retry_in)
+        trouble = Trouble(run.job, what, run, attempt.error)
+        writes = self.log.about(str(run.outcome), level_of(run), [trouble], _as_it_is)
 
         def complain() -> None:
             for write in writes:
                 write()
-            if error is not None and run.is_final:
-                if handler:
-                    self.call_handler(handler, run, self.loop_of(attempt))
-                else:
-                    self._clock.will_raise(error)
 
         return complain
 
+    def recorded(self, attempt: Attempt) -> Call:
+        """An attempt is in history, so tell the listeners. Call it under the lock.
+
+        Returns the call that tells its `error_handler`, which the caller must make outside the lock.
+        """
+        if attempt.error is None:
+            if self.listeners:
+                self.tell_listeners((attempt,))
+            return do_nothing
+        run = attempt.as_told()
+        attempt.error = None
+        if self.listeners:
+            self.tell_listeners((run,))
+        if not run.is_final:
+            return do_nothing
+        self.telling[attempt] = None
+        if attempt.job is not None:
+            attempt.job.telling += (attempt,)
+        return partial(self._tell_handler, attempt, run)
+
     def call_handler(self, handler: ErrorHandler, run: Run, loop: "AbstractEventLoop | None") -> None:
         self.call(run.job, "error_handler", partial(handler, run.error), run, loop)
+
+    def _tell_handler(self, attempt: Attempt, run: Run) -> None:
+        try:
+            if attempt.work.error_handler:
+                self.call_handler(attempt.work.error_handler, run, self.loop_of(attempt))
+            elif run.error is not None and attempt.started is not None:
+                self._clock.will_raise(run.error)
+        finally:
+            with LOCK:
+                self.telling.pop(attempt)
+                if attempt.job is not None:
+                    attempt.job.telling = tuple(each for each in attempt.job.telling if each is not attempt)
+                attempt.wake_waiters()
 
     def skipped(
         self, runs: Sequence[Attempt | Run], schedule_of: Callable[[Any], object] = lambda run: None
@@ -105,6 +133,11 @@ class Reporter:
 
         first = _snapshot(runs[0])
         self.in_background(*self.log.about(str(first.outcome), level_of(first), runs, tell))
+
+    def cancelled_together(self, runs: Sequence[Attempt | Run]) -> None:
+        """Pass on runs that `cancel_all` ended, which logs them itself. Call it under the lock."""
+        if self.listeners and runs:
+            self.tell_listeners(runs)
 
     def late(self, attempts: Sequence[Attempt], now: float) -> None:
         def tell(attempt: Attempt) -> Trouble:

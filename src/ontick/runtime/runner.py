@@ -1,40 +1,43 @@
-"""The one path that every run takes: wait in line, execute, get an outcome, and go back to its source."""
+"""The one path that every attempt takes: wait in line, execute, be judged, and go back to its source."""
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextvars import copy_context
 from functools import cache, partial
 from itertools import chain
 from math import inf
 from operator import call
-from threading import Event, get_ident
+from threading import Event
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from ontick.clock import SYSTEM
-from ontick.durations import to_text
-from ontick.errors import CronError
+from ontick.errors import CronError, RetryLater
 from ontick.interpreter.lock import LOCK
-from ontick.interpreter.threads import stack_of
-from ontick.run import CURRENT, Outcome, Run
-from ontick.runtime import rules
+from ontick.model import runs
+from ontick.model.policy import DEFAULT
+from ontick.model.spec import Work
+from ontick.run import CURRENT, Run
+from ontick.runtime import verdict
 from ontick.runtime.around import Around
-from ontick.runtime.attempt import Attempt, Interruption
-from ontick.runtime.failure import Failure, coroutine_stack, failure_at, failure_of, thread_stack
-from ontick.runtime.gates import Gates
+from ontick.runtime.attempt import UNTRIED, Attempt, Interruption
+from ontick.runtime.concurrency import DEFAULT_LIMIT, Concurrency
+from ontick.runtime.failure import failure_of
 from ontick.runtime.loops import LoopBridge, LoopBridges, LoopTask, TaskCancelled, background_loop
 from ontick.runtime.pool import Pool
 from ontick.runtime.reporter import Reporter
-from ontick.runtime.spec import Work
+from ontick.runtime.time_limits import TimeLimits
 from ontick.runtime.timer import Timer
-from ontick.runtime.verdict import did_its_work, judge
+from ontick.runtime.verdict import STILL_GOING, Ending
+from ontick.ticks.base import TickTerminatedError
 from ontick.ticks.function import Call, do_nothing, is_awaitable
 
 MOST_WORKERS = 512
 MOST_FOR_A_JOB = 50
-# Seconds past its time limit after which a tick is given up as stuck. The longer wait is for a command or
-# SQL, which is being killed meanwhile.
-STUCK_AFTER, KILLED_AFTER = 3.0, 15.0
-_SUCCEEDED = Outcome.succeeded  # an enum's member is slow to look up
+# A supervisor such as systemd signals a tick's processes along with this one. A tick that such a signal has
+# killed waits this many seconds for the shutdown that it may herald.
+SHUTDOWN_FOLLOWS_WITHIN = 1.0
+# Nothing follows a success, so neither a run's options nor its earlier attempts matter to it.
+_SUCCESS = runs.judge("returned", DEFAULT, UNTRIED)
 
 
 class Runner:
@@ -54,97 +57,95 @@ class Runner:
         *,
         limits_groups: bool,
     ) -> None:
-        self.running: dict[Attempt, None] = {}  # every attempt that has begun and is not over
+        self.running: dict[Attempt, None] = {}  # These have begun, and are not over.
         self.workers: Pool[Attempt] = Pool("worker", self._execute, ceilings or [inf] * MOST_WORKERS, timer)
+        self.ceilings = sorted(set(ceilings or [inf]))
         self.worker_count = None if ceilings is None else len(ceilings)
-        # Virtual time stands still while a tick runs, so there a time limit is kept in real time as well.
-        self.real_timer = timer if timer.clock is SYSTEM else Timer(SYSTEM)
+        self._is_virtual = timer.clock is not SYSTEM
+        self.real_timer = Timer(SYSTEM) if self._is_virtual else timer
         self.cancelling: Pool[Call] = Pool("cancel", call, [inf] * MOST_WORKERS, self.real_timer)
-        self._timer, self._time, self._bridges, self._reporter = timer, timer.clock.time, bridges, reporter
-        self._around, self._default_limit = around, rules.CONCURRENCY if limits_groups else None
-        self._gates = Gates("parked")
-        self._alone: Attempt | None = None  # a run that began with no other going, and has entered no gate
+        self._time = timer.clock.time
+        self._bridges, self._reporter, self._around = bridges, reporter, around
+        self._limits_groups = limits_groups
+        self._concurrency = Concurrency()
+        self._time_limits = TimeLimits(timer, self.real_timer, self.interrupt, self.cut_short)
         self._is_halted = False
+        self._halted = Event()
         # A coroutine needs no worker, except to count against a set number or keep a virtual clock's order.
-        self._begins_on_loop = ceilings is None and timer.clock is SYSTEM
+        self._begins_on_loop = ceilings is None and not self._is_virtual
 
-    def line_up(self, attempts: Iterable[Attempt], priority: int) -> None:
-        """Have workers run these."""
+    # What sources and the engine call, under the lock.
+
+    def line_up(self, attempts: Sequence[Attempt], priority: int) -> None:
+        """Have workers run these, which were aside."""
+        for attempt in attempts:
+            attempt.move("in line")
         self.workers.submit(attempts, priority)
 
-    def run_here(self, attempt: Attempt) -> None:
-        copy_context().run(self._execute, attempt, True)
+    def take_here(self, attempt: Attempt) -> Call:
+        """The call that runs an attempt in its caller's thread, as `fire_on_tick` does."""
+        attempt.move("in line")
+        return partial(copy_context().run, self._execute, attempt, True)
+
+    def withdraw(self, attempt: Attempt) -> None:
+        """Put an attempt that has not begun aside."""
+        if attempt.phase != "aside":
+            attempt.move("aside")
+        if attempt.group is not None:
+            self._leave_group(attempt)
 
     def waiting(self) -> Iterator[Attempt]:
-        """The attempts that wait for a worker or for their `concurrency`. Call it under the lock."""
+        """The attempts that wait for a worker or for their `concurrency`."""
         lined_up = chain(self.workers.waiting(), self._bridges.in_line())
         yield from (each for each in lined_up if isinstance(each, Attempt) and each.phase == "in line")
-        yield from self._gates.waiting()
+        yield from self._concurrency.parked()
 
     def oldest_waiting(self) -> Run | None:
-        """Call it under the lock."""
         oldest = min(self.waiting(), key=lambda attempt: attempt.occasion.scheduled, default=None)
         return oldest.snapshot() if oldest else None
 
-    def _limit_of(self, work: Work) -> int | None:
-        """How many runs may be under way with this one: those of its group, or else those of its job."""
-        policy = work.policy
-        if policy.concurrency:
-            return policy.concurrency
-        limit = self._default_limit if work.group is not None else None
-        if policy.wait_for_completion or (work.is_coroutine and not self.worker_count):
-            return limit
-        # A job that overlaps itself and hangs must leave workers for the others.
-        share = (self.workers.size(policy.priority) + 1) // 2 if self.worker_count else MOST_FOR_A_JOB
-        return min(limit or MOST_FOR_A_JOB, share)
-
-    def withdraw(self, attempt: Attempt) -> None:
-        """Take a waiting attempt out of the runner's hands. Call it under the lock."""
-        if attempt.gate is not None:
-            self._leave_gate(attempt)
-
     def interrupt(self, attempt: Attempt, interruption: Interruption) -> None:
-        """Ask a tick to end. Its outcome depends on how it does. Call it under the lock."""
-        if attempt.phase == "running" and (
-            attempt.interruption is None or attempt.interruption.cause == "lease"
-        ):
+        """Ask a tick to end. Its outcome depends on how it does."""
+        asked = attempt.interruption
+        if attempt.phase == "running" and (asked is None or asked.cause == "lease"):
             attempt.interruption = interruption
         if attempt.is_going:
-            if hooks := attempt.get_control().cancel():
+            hooks = attempt.get_control().cancel()
+            if hooks:
                 self.cancelling.submit(hooks)
             if attempt.task:
                 attempt.task.cancel()
 
-    def reprieve(self, attempt: Attempt) -> None:
-        """The lease holds after all, so let a tick go on if it has not heard. Call it under the lock."""
-        asked = attempt.interruption
-        if asked and asked.cause == "lease" and not attempt.task and attempt.get_control().reprieve():
-            attempt.interruption = None
-
     def cut_short(self, attempt: Attempt, interruption: Interruption) -> None:
-        """Report a tick now and ask it to end, which it may not do. Call it under the lock."""
+        """Judge a tick now and ask it to end, which it may not do."""
         if attempt.phase == "running":
             attempt.interruption = interruption
-            self._reporter.in_background(self._report(attempt, None, None, has_ended=False))
+            write_log = self._judge(attempt, STILL_GOING)
+            attempt.source.lingers(attempt)
+            self._reporter.in_background(partial(_both, write_log, self._tell_if_recorded(attempt)))
         self.interrupt(attempt, interruption)
 
     def take_back_undelivered(self) -> None:
-        """Line up again the runs that were on their way to a loop that has closed. Call it under the lock."""
+        """Line up again the runs that were on their way to a loop that has closed."""
         while self._bridges.undelivered:
-            if isinstance(attempt := self._bridges.undelivered.pop(), Attempt) and attempt.phase == "in line":
-                self.line_up((attempt,), attempt.work.policy.priority)
+            attempt = self._bridges.undelivered.pop()
+            if isinstance(attempt, Attempt) and attempt.phase == "in line":
+                self.workers.submit((attempt,), attempt.work.policy.priority)
 
     def halt(self) -> None:
         """Begin nothing more."""
-        self._is_halted, self._alone = True, None
+        self._is_halted = True
+        self._halted.set()
 
     def forget(self) -> None:
-        """In a forked child: every run belongs to the parent."""
+        """In a forked child, every run belongs to the parent."""
         for attempt in self.running:
             attempt.move("over")
         self.running, self._is_halted = {}, True
         self.workers.forget()
         self.cancelling.forget()
+
+    # Beginning.
 
     def _execute(self, attempt: Attempt, here: bool = False, bridge: LoopBridge | None = None) -> None:
         """Begin an attempt and call its tick.
@@ -152,35 +153,33 @@ class Runner:
         This is on a worker; with `here`, in the caller of `fire_on_tick`; with `bridge`, on that event loop.
         """
         work = attempt.work
-        policy = work.policy
-        if work.is_coroutine and self._begins_on_loop and not (bridge or here or work.load or policy.isolate):
+        if work.is_coroutine and not (bridge or here) and self._needs_no_worker(work):
             self._bridge_for(attempt).call(self._execute_on_loop, attempt)
             return
         with LOCK:
             if attempt.phase != "in line" or (self._is_halted and not here):
                 return
-            if (may_begin := attempt.source.may_begin) and not may_begin():
+            if attempt.group is None and not here and not self._enter_group(attempt):
+                return
+            if not attempt.source.begin(attempt):
                 self.withdraw(attempt)
                 attempt.end()
+                attempt.wake_waiters()
                 return
-            if attempt.gate is None and not here:
-                if not (self.running or self._gates.held):
-                    self._alone = attempt  # it can exceed no limit, so it is counted only once it has company
-                elif not self._enter_gate(attempt):
-                    return
             attempt.begin(self._time())
             self.running[attempt] = None
         CURRENT.set(attempt)
         try:
-            if policy.time_limit:
-                self._limit(attempt, policy.time_limit)
+            if work.policy.time_limit:
+                self._time_limits.watch(attempt, work.policy.time_limit)
             if work.load:
                 work = attempt.work = work.load()
-                policy = work.policy
+            policy = work.policy
             if policy.ping_url:
                 self._reporter.ping(policy.ping_url, attempt.snapshot())
             tick = work.call
-            if (payload := attempt.occasion.payload or work.payload) or policy.isolate:
+            payload = attempt.occasion.payload or work.payload
+            if payload or policy.isolate:
                 tick = _prepare(work, payload)
             if self._around is None or (work.is_coroutine and not policy.isolate):
                 result = tick()
@@ -196,36 +195,49 @@ class Runner:
         else:
             self._finish(attempt, result, None)
 
+    def _needs_no_worker(self, work: Work) -> bool:
+        return self._begins_on_loop and not (work.load or work.policy.isolate)
+
     def _execute_on_loop(self, attempt: Attempt) -> None:
         self._execute(attempt, False, self._bridge_for(attempt))
 
     def _bridge_for(self, attempt: Attempt) -> LoopBridge:
         loop = self._reporter.loop_of(attempt)
-        return self._bridges.to(background_loop() if loop is None or loop.is_closed() else loop)
+        if loop is None or loop.is_closed():
+            loop = background_loop()
+        return self._bridges.to(loop)
 
-    def _enter_gate(self, attempt: Attempt) -> bool:
-        """Count a run against its limit. False if it must wait there."""
-        alone, self._alone = self._alone, None
-        if alone is not None and alone in self.running:
-            self._enter_gate(alone)
+    def _enter_group(self, attempt: Attempt) -> bool:
+        """Count an attempt against the limit of its function, or else of its job. False if it is parked."""
         work = attempt.work
-        if limit := self._limit_of(work):
-            gate = (
-                ((self._default_limit or work.policy.concurrency) and work.group) or attempt.job or work.name
-            )
-            if not self._gates.enter(gate, limit, attempt, work.policy.priority):
-                return False
-            attempt.gate = gate
-        return True
+        policy = work.policy
+        limit = policy.concurrency
+        if limit is None and self._limits_groups and work.group is not None:
+            limit = DEFAULT_LIMIT
+        group = work.group if limit else None
+        if not (policy.concurrency or policy.wait_for_completion):
+            limit = self._within_share(work, limit)
+        if limit is None:
+            return True
+        return self._concurrency.enter(group or attempt.job or work.name, limit, attempt)
 
-    def _leave_gate(self, attempt: Attempt) -> None:
-        gate, attempt.gate = attempt.gate, None
-        if (follower := self._gates.leave(gate)) is not None:
-            follower.gate, work = gate, follower.work
-            if work.is_coroutine and self._begins_on_loop and not (work.load or work.policy.isolate):
-                self._execute(follower)  # which only passes it to its loop
-            else:
-                self.line_up((follower,), work.policy.priority)
+    def _within_share(self, work: Work, limit: int | None) -> int | None:
+        """A job that overlaps itself and hangs must leave workers for the others."""
+        if self.worker_count:
+            half = (self.workers.size(work.policy.priority) + 1) // 2
+            return min(limit or MOST_FOR_A_JOB, half)
+        if work.is_coroutine:
+            return limit
+        return limit or MOST_FOR_A_JOB
+
+    def _leave_group(self, attempt: Attempt) -> None:
+        follower = self._concurrency.leave(attempt)
+        if follower is None:
+            return
+        if follower.work.is_coroutine and self._needs_no_worker(follower.work):
+            self._bridge_for(follower).call(self._execute_on_loop, follower)
+        else:
+            self.workers.submit((follower,), follower.work.policy.priority)
 
     def _hand_to_loop(
         self, attempt: Attempt, awaitable: Awaitable[object], here: bool, own: LoopBridge | None
@@ -237,49 +249,28 @@ class Runner:
             attempt.job.awaits = True
         if attempt.interruption:
             task.cancel()
-        if self.worker_count and not here and self._timer is self.real_timer:
-            # With a set number of workers, a coroutine counts against it by keeping one.
-            ended = Event()
-
-            def finish(attempt: Attempt, result: object, error: BaseException | None) -> None:
-                try:
-                    self._finish(attempt, result, error)
-                finally:
-                    ended.set()
-
-            task.done = finish
-            bridge.send(task)
-            ended.wait()
+        if self.worker_count and not here and not self._is_virtual:
+            self._keep_worker_until_done(task)
         elif own:
             bridge.start(task)
         else:
             bridge.send(task)
 
-    def _limit(self, attempt: Attempt, seconds: float) -> None:
-        thread, policy = get_ident(), attempt.work.policy
+    def _keep_worker_until_done(self, task: LoopTask) -> None:
+        """With a set number of workers, a coroutine counts against that by keeping one."""
+        ended = Event()
 
-        def expire() -> None:
-            if attempt.phase != "running" or (attempt.interruption and attempt.interruption.cause != "lease"):
-                return
-            stack = (
-                coroutine_stack(attempt.task.awaitable) if attempt.task else thread_stack(stack_of(thread))
-            )
-            error = TimeoutError(f"job {attempt.work.name!r} ran past its time_limit of {to_text(seconds)}")
-            interruption = Interruption("time limit", failure_at(error, stack), self._time())
-            if rules.retry_in(policy, attempt.failures + 1) is None and not policy.isolate:
-                self.cut_short(attempt, interruption)
-            else:  # how it ends decides whether it is retried, and an isolated one then gives its stack
-                self.interrupt(attempt, interruption)
-                wait = KILLED_AFTER if attempt.get_control().was_hooked else STUCK_AFTER
-                set_alarms(wait, partial(self.cut_short, attempt, interruption))
+        def finish(attempt: Attempt, result: object, error: BaseException | None) -> None:
+            try:
+                self._finish(attempt, result, error)
+            finally:
+                ended.set()
 
-        def set_alarms(delay: float, action: Call) -> None:
-            attempt.alarms += tuple(
-                timer.call_later(delay, action) for timer in {self._timer, self.real_timer}
-            )
+        task.done = finish
+        task.bridge.send(task)
+        ended.wait()
 
-        with LOCK:
-            set_alarms(seconds, expire)
+    # Ending.
 
     def _finish(self, attempt: Attempt, result: object, error: BaseException | None) -> None:
         """The tick has returned or raised."""
@@ -289,80 +280,102 @@ class Runner:
             else:
                 attempt.source.keep_result(attempt, result)
         if attempt.control is not None:
-            attempt.control.write("")  # which renders its last log record
-        failure = None if error is None or isinstance(error, TaskCancelled) else failure_of(error)
+            attempt.control.write("")  # This renders its last log record.
+        ending = _RETURNED if error is None else self._ending_by(attempt, error)
         with LOCK:
-            if attempt.phase == "running":
-                attempt.result = result
-                if error is None and attempt.interruption is None:
-                    self._conclude(attempt, _SUCCEEDED, self._time(), None)
-                    self._release(attempt)
-                    return
-                tell = self._report(attempt, error, failure, has_ended=True)
-            elif attempt.phase == "over":  # this is a process that the tick has forked
+            if attempt.phase == "over":  # This is a process that the tick has forked.
                 return
-            elif (
-                attempt.outcome == "abandoned"
-                and attempt.retry_in is not None
-                and did_its_work(attempt, error)
-            ):
+            if attempt.phase == "judged":  # It was cut short, and users have been told.
                 self._release(attempt)
-                tell = partial(attempt.source.outlived, attempt)
+                attempt.wake_waiters()
+                return
+            attempt.result = result
+            if self._is_halted and isinstance(error, TickTerminatedError):
+                attempt.interruption = attempt.interruption or Interruption("shutdown")
+            write_log = self._judge(attempt, ending)
+            self._release(attempt)
+            call_handler = self._tell_if_recorded(attempt)
+            attempt.wake_waiters()
+        if write_log is not do_nothing:
+            _both(write_log, call_handler)
+
+    def _ending_by(self, attempt: Attempt, error: BaseException) -> Ending:
+        """This calls the `str` of users' objects, so it is done outside the lock."""
+        if isinstance(error, TaskCancelled):
+            return Ending(True, error)
+        if isinstance(error, RetryLater):
+            try:
+                wait = verdict.seconds_until(error, self._time(), attempt.work.zone)
+            except CronError as mistake:
+                error = mistake.with_traceback(error.__traceback__)
             else:
-                tell = do_nothing
-        try:
-            tell()
-        finally:
-            with LOCK:
-                if attempt in self.running:
-                    self._release(attempt)
+                return Ending(True, error, postponed_by=wait)
+        if isinstance(error, TickTerminatedError) and not (attempt.interruption or self._is_virtual):
+            self._halted.wait(SHUTDOWN_FOLLOWS_WITHIN)
+        return Ending(True, error, failure_of(error, attempt.get_control().secrets))
 
-    def _report(
-        self, attempt: Attempt, error: BaseException | None, failure: Failure | None, *, has_ended: bool
-    ) -> Call:
-        """Give its outcome to a tick that did not simply return. Returns the call that tells of it."""
-        verdict = judge(attempt, error, failure, has_ended=has_ended)
-        attempt.failure, attempt.retry_in = verdict.failure, verdict.retry_in
-        attempt.failures, attempt.crashes = verdict.failures, verdict.crashes
-        if verdict.outcome is not _SUCCEEDED:
-            attempt.result = None
-        asked_at = attempt.interruption and attempt.interruption.at
-        self._conclude(attempt, verdict.outcome, asked_at or self._time(), verdict.error)
-        if verdict.outcome is _SUCCEEDED:
+    def _judge(self, attempt: Attempt, ending: Ending) -> Call:
+        """Give an attempt its verdict. Returns the call that logs it."""
+        asked = attempt.interruption
+        if ending is _RETURNED and asked is None:
+            attempt.conclude(_SUCCESS, self._time())
+        else:
+            judgement = verdict.judge(attempt, ending, self._chance())
+            attempt.error, attempt.failure = judgement.error, judgement.failure
+            attempt.conclude(judgement.verdict, asked.at if asked and asked.at else self._time())
+        if attempt.work.policy.ping_url:
+            self._reporter.ping(attempt.work.policy.ping_url, attempt.snapshot())
+        if attempt.outcome is _SUCCESS.outcome:
             return do_nothing
-        return self._reporter.complaint(attempt, verdict.error)
+        attempt.result = None
+        return self._reporter.complaint(attempt)
 
-    def _conclude(self, attempt: Attempt, outcome: Outcome, now: float, error: BaseException | None) -> None:
-        attempt.conclude(outcome, now)
-        attempt.source.reported(attempt)
-        if self._reporter.listeners:
-            self._reporter.tell_listeners((attempt if error is None else attempt.snapshot(error),))
-        if url := attempt.work.policy.ping_url:
-            self._reporter.ping(url, attempt.snapshot())
+    def _chance(self) -> float:
+        """On a virtual clock retries are not spread, so that tests can say when they come."""
+        from random import random  # Most programs never need it.
+
+        return 0.0 if self._is_virtual else random()
+
+    def _tell_if_recorded(self, attempt: Attempt) -> Call:
+        if attempt.source.is_durable:
+            return do_nothing
+        return self._reporter.recorded(attempt)
 
     def _release(self, attempt: Attempt) -> None:
         del self.running[attempt]
         if attempt.alarms:
-            for alarm in attempt.alarms:
-                alarm.cancel()
-        if attempt.gate is not None:
-            self._leave_gate(attempt)
-        attempt.task, attempt.alarms = None, ()
+            attempt.cancel_timers()
+        if attempt.group is not None:
+            self._leave_group(attempt)
+        attempt.task = None
         attempt.end()
+
+
+_RETURNED = Ending(has_stopped=True)
+
+
+def _both(first: Call, second: Call) -> None:
+    try:
+        first()
+    finally:
+        second()
 
 
 def _prepare(work: Work, payload: str | None) -> Call:
     """The tick with its payload. Each run gets its own copy, as it may change what it is given."""
-    tick: Any = partial(work.call, **_decoder()(payload)[0]) if payload else work.call
+    tick: Call = work.call
+    if payload:
+        arguments, _ = _decoder()(payload)
+        tick = partial(tick, **arguments)
     if work.policy.isolate:
         from ontick.ticks.isolated import run_isolated
 
         return partial(run_isolated, tick)
-    return tick  # type: ignore[no-any-return]
+    return tick
 
 
 @cache
 def _decoder() -> Callable[[str], tuple[Any, int]]:
-    from json import JSONDecoder  # which a bare job never needs
+    from json import JSONDecoder  # A bare job never needs it.
 
     return JSONDecoder().raw_decode

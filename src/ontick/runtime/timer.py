@@ -9,13 +9,12 @@ from math import inf
 from ontick.clock import SYSTEM, Clock
 from ontick.interpreter.lock import LOCK
 from ontick.interpreter.threads import Bell, spawn
+from ontick.model.jobs import CORRECTION
 
 log = logging.getLogger("ontick")
 
 # A sleep does not count time spent suspended, nor end when the clock is stepped, so none is longer.
 LONGEST_SLEEP = 0.5
-CORRECTION = 3 * 3600  # a longer step back corrects a wrong clock, so ticks that have run may come again
-CORRECTION_NOTICE = "The clock was set back by over three hours; jobs follow the new time"
 
 
 class Alarm:

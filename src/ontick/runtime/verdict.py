@@ -1,70 +1,114 @@
-"""The outcome of a tick that raised or was asked to end, and whether it is tried again."""
+"""From what a tick returned or raised, and what was asked of it, to the cause that the model judges."""
 
+from datetime import timedelta, tzinfo
 from typing import NamedTuple
 
-from ontick.run import Outcome
-from ontick.runtime import rules
-from ontick.runtime.attempt import Attempt, Interruption
+from ontick.durations import is_duration, to_seconds
+from ontick.errors import GiveUp, RetryLater
+from ontick.model import runs
+from ontick.model.runs import Cause, Verdict
+from ontick.model.spec import to_run_time
+from ontick.runtime.attempt import Attempt
 from ontick.runtime.failure import Failure, failure_at
 from ontick.runtime.loops import TaskCancelled
 from ontick.ticks.base import Tick, TickTimeoutError
 
 # A coroutine that something else cancels is run again after this long, in case that happens every time.
 _CANCELLED_PAUSE = 1.0
-_WHY = {
+_WHY_CUT_SHORT = {
     "shutdown": "it was cut short by a shutdown",
     "lease": "it was cut short, as its process lost touch with the store",
 }
 
 
-class Verdict(NamedTuple):
-    outcome: Outcome
-    failures: int
-    crashes: int
-    error: BaseException | None = None  # with no retry, the tick is given up, and its handler gets this
+class Ending(NamedTuple):
+    """How a tick's function has ended, or that it has not."""
+
+    has_stopped: bool
+    error: BaseException | None = None
+    failure: Failure | None = None  # This is what is kept of the error.
+    postponed_by: float = 0.0
+
+
+STILL_GOING = Ending(has_stopped=False)
+
+
+class Judgement(NamedTuple):
+    verdict: Verdict
+    error: BaseException | None = None  # Users are told of this one.
     failure: Failure | None = None
-    retry_in: float | None = None
 
 
-def judge(
-    attempt: Attempt, error: BaseException | None, failure: Failure | None, *, has_ended: bool
-) -> Verdict:
-    policy, failures, crashes = attempt.work.policy, attempt.failures, attempt.crashes
-    asked = attempt.interruption or (Interruption("shutdown") if isinstance(error, TaskCancelled) else None)
-    is_done = has_ended and did_its_work(attempt, error)
-
-    if asked is None or asked.cause == "time limit":
-        timed_out = asked is not None or isinstance(error, TickTimeoutError)
-        if asked and asked.failure:
-            # An isolated tick was stuck in its own process, whose stack comes with the error of its end.
-            stuck_at = (failure if policy.isolate and failure else asked.failure).traceback
-            error, failure = asked.failure.error, asked.failure._replace(traceback=stuck_at)
-        may_retry = has_ended and not is_done and attempt.source.may_retry(attempt)
-        retry_in = rules.retry_in(policy, failures + 1) if may_retry else None
-        outcome = Outcome.timed_out if timed_out else Outcome.failed
-        return Verdict(outcome, failures + 1, crashes, error, failure, retry_in)
-    if asked.cause == "cancel":
-        return Verdict(Outcome.cancelled, failures, crashes)
-    if asked.cause == "lost":
-        return Verdict(Outcome.abandoned, failures, crashes, retry_in=0)
-    if is_done:
-        return Verdict(Outcome.succeeded, failures, crashes)
-
-    crashes += asked.cause == "lease"
-    if attempt.source.is_durable and rules.may_rerun(policy, crashes):
-        return Verdict(
-            Outcome.abandoned, failures, crashes, retry_in=0 if attempt.interruption else _CANCELLED_PAUSE
-        )
-    failure = failure_at(InterruptedError(_WHY[asked.cause]))
-    outcome = Outcome.abandoned if attempt.source.is_durable else Outcome.cancelled
-    return Verdict(outcome, failures, crashes, failure.error, failure)
+def seconds_until(request: RetryLater, now: float, zone: tzinfo) -> float:
+    """How long a tick asks to be postponed. Raises `CronError` if it gave neither a duration nor a date."""
+    at = request.at
+    if isinstance(at, timedelta) and at <= timedelta():
+        return 0.0
+    if is_duration(at):
+        return to_seconds(at, "RetryLater's time", allow_zero=True)
+    return max(to_run_time(at, "RetryLater's time", zone, " or a duration such as '2m'") - now, 0.0)
 
 
-def did_its_work(attempt: Attempt, error: BaseException | None) -> bool:
-    """Whether a tick that has ended returned, and cannot have done so early because it was asked to."""
+def judge(attempt: Attempt, ending: Ending, chance: float) -> Judgement:
+    """Judge a tick that raised, or that was asked to end. `chance` is as for `runs.judge`."""
+    did_its_work = ending.has_stopped and ending.error is None and not _may_have_left_off(attempt)
+    cause = _cause(attempt, ending, did_its_work)
+    verdict = runs.judge(
+        cause,
+        attempt.work.policy,
+        attempt.tally,
+        may_retry=ending.has_stopped and not did_its_work and attempt.cancel is None,
+        is_durable=attempt.source.is_durable,
+        postponed_by=ending.postponed_by,
+        chance=chance,
+    )
+    if cause == "time limit":
+        return Judgement(verdict, *_timeout(attempt, ending))
+    if cause in ("raised", "gave up"):
+        return Judgement(verdict, ending.error, ending.failure)
+    if verdict.is_given_up:
+        failure = failure_at(InterruptedError(_WHY_CUT_SHORT[cause]))
+        return Judgement(verdict, failure.error, failure)
+    if cause == "shutdown" and attempt.interruption is None:
+        return Judgement(verdict._replace(retry_in=_CANCELLED_PAUSE))
+    return Judgement(verdict)
+
+
+def _cause(attempt: Attempt, ending: Ending, did_its_work: bool) -> Cause:
+    asked = attempt.interruption
+    if asked is not None:
+        if did_its_work and asked.cause in ("shutdown", "lease"):
+            return "returned"
+        return asked.cause
+    if isinstance(ending.error, TaskCancelled):
+        return "shutdown"
+    if isinstance(ending.error, TickTimeoutError):
+        return "time limit"
+    if isinstance(ending.error, RetryLater):
+        return "postponed"
+    if isinstance(ending.error, GiveUp):
+        return "gave up"
+    return "raised"
+
+
+def _timeout(attempt: Attempt, ending: Ending) -> tuple[BaseException | None, Failure | None]:
+    """The error of a tick that ran past its job's time limit, or past one of its own."""
+    failure = attempt.interruption.failure if attempt.interruption else None
+    if failure is None:
+        return ending.error, ending.failure
+    if attempt.work.policy.isolate and ending.failure:
+        # It was stuck in its own process, whose stack comes with the error of its end.
+        failure = failure._replace(traceback=ending.failure.traceback)
+    return failure.error, failure
+
+
+def _may_have_left_off(attempt: Attempt) -> bool:
+    """Whether a tick that returned may have done so early, because it was asked to."""
     control, work = attempt.control, attempt.work
-    if error is not None:
+    if control is None:
         return False
-    if control is None or isinstance(work.call, Tick) or work.policy.isolate:  # these raise if they are ended
+    if isinstance(work.call, Tick) or work.policy.isolate:  # These raise if they are ended.
+        return False
+    if control.was_seen or control.was_hooked:
         return True
-    return not (control.was_seen or control.was_hooked or (attempt.task and attempt.task.was_interrupted))
+    return attempt.task is not None and attempt.task.was_interrupted

@@ -2,6 +2,6 @@
 
 from ontick.errors import RecordedError
 from ontick.store.db.sql import StoreError
-from ontick.store.migrations import LATEST, db_version, migrate
+from ontick.store.schema.migrations import LATEST, db_version, migrate
 
 __all__ = ["LATEST", "RecordedError", "StoreError", "db_version", "migrate"]

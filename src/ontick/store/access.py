@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from ontick.store import migrations
 from ontick.store.db import joining
 from ontick.store.db.database import Database, Mode
 from ontick.store.db.sql import Transaction
+from ontick.store.schema import migrations
 
 
 def open_transaction(

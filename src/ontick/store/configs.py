@@ -2,15 +2,17 @@
 
 import json
 from functools import lru_cache
+from typing import NamedTuple
 
 from ontick.config.job_config import JobConfig
 from ontick.errors import CronError
-from ontick.runtime.policy import Policy
+from ontick.model.policy import Policy
 from ontick.store.timing import read_timing
 
 # A config with only these keys says nothing that its timing, its need and its payload do not.
 _PLAIN_KEYS = {
     *("cron_time", "name", "task", "payload", "time_zone", "utc_offset", "days", "start", "run_on_init"),
+    *("start_at", "end_at"),
     *Policy._fields,
 } - {"ping_url"}
 
@@ -39,20 +41,26 @@ def read_config(name: str, config: str, timing: str) -> JobConfig:
         raise CronError(f"the stored config of job {name!r} cannot be loaded: {error}") from None
 
 
+class Split(NamedTuple):
+    """What each of a job's runs copies from its config."""
+
+    config: str | None  # It is None if the config is plain.
+    payload: str | None
+    group: str | None  # The runs of a group share a `concurrency` limit.
+
+
 @lru_cache(maxsize=1024)
-def split_config(config: str) -> tuple[str | None, str | None, object]:
-    """What a job's runs copy: the config unless it is plain, the payload, and their group for a limit."""
+def split_config(config: str) -> Split:
     try:
         fields = json.loads(config)
-        tick, payload = fields.get("on_tick"), fields.get("payload")
-        group = fields.get("task") or (
-            tick.get("function") or tick.get("database") if isinstance(tick, dict) else None
-        )
-        is_plain = fields.keys() <= _PLAIN_KEYS and "task" in fields
-        return (
-            None if is_plain else config,
-            json.dumps(payload, separators=(",", ":")) if payload else None,
-            group and str(group),
-        )
-    except (ValueError, AttributeError):  # the run will fail, and say why
-        return config, None, None
+        tick, payload, group = fields.get("on_tick"), fields.get("payload"), fields.get("task")
+    except (ValueError, AttributeError):  # The run will fail, and say why.
+        return Split(config, None, None)
+    if isinstance(tick, dict) and group is None:
+        group = tick.get("function") or tick.get("database")
+    is_plain = fields.keys() <= _PLAIN_KEYS and "task" in fields
+    return Split(
+        config=None if is_plain else config,
+        payload=json.dumps(payload, separators=(",", ":")) if payload else None,
+        group=str(group) if group else None,
+    )

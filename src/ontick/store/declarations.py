@@ -1,6 +1,6 @@
 """Which live processes declare each job, and whose definition is in force: that of the newest.
 
-Changes here take turns across processes, so that each sees every other's declaration.
+Changes here are made one at a time, under a mutex, so that each sees every other's declaration.
 """
 
 import logging
@@ -9,17 +9,16 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ontick.errors import CronError
-from ontick.runtime.due import is_tick
-from ontick.runtime.policy import describe_options
-from ontick.store import job_rows, jobs, queue
-from ontick.store.db.sql import Transaction
-from ontick.store.due import Local
+from ontick.model.spec import describe_job
+from ontick.store import job_rows, jobs
+from ontick.store.change import Change
+from ontick.store.db.sql import Transaction, chunks
 from ontick.store.jobs import Definition
-from ontick.store.timing import read_timing, schedule_key
+from ontick.store.timing import read_timing
 
 log = logging.getLogger("ontick")
 
-_REINSTATED_AT_ONCE = 5000
+_AT_ONCE = 5000
 
 
 class Declaration(NamedTuple):
@@ -37,13 +36,14 @@ class Conflict(NamedTuple):
 
 
 def declare(
-    tx: Transaction, me: str, declared: Sequence[Declaration], local: Local, *, strict: bool = False
+    change: Change, me: str, declared: Sequence[Declaration], *, strict: bool = False
 ) -> list[Definition]:
     """Put a process's definitions in force. Returns those that were refused as past."""
+    tx = change.tx
     tx.take_mutex("declarations")
     timings = {each.job: each.timing for each in declared}
-    differing = [Definition.of_code(name, timings[name]) for name in publish(tx, me, declared)]
-    saved = jobs.save(tx, differing, local, strict=strict)
+    differing = [Definition.of_code(name, timings[name]) for name in _publish(tx, me, declared)]
+    saved = jobs.save(change, differing, strict=strict)
     for old in saved.replaced:
         if old.config is not None:
             message = "Job %r was registered, and is replaced by the one declared in this process"
@@ -53,21 +53,41 @@ def declare(
     return saved.past
 
 
-def publish(tx: Transaction, me: str, declared: Sequence[Declaration]) -> list[str]:
+def restore(change: Change, me: str, declared: Sequence[Declaration]) -> None:
+    """Restore a process's declarations that the store has lost, and add their jobs if those are gone.
+
+    A job that another process has removed still has its declaration, so it stays removed. Where a definition
+    differs, `reinstate` then decides which is in force.
+    """
+    tx = change.tx
+    stored = dict(tx.all("SELECT job, since FROM {declarations} WHERE process = :me", me=me))
+    lost = [each for each in declared if stored.get(each.job, -1) < each.since]
+    if lost:
+        tx.take_mutex("declarations")
+    for batch in chunks(lost, _AT_ONCE):
+        timings = {each.job: each.timing for each in batch}
+        differing = _publish(tx, me, batch)
+        jobs.save(change, [Definition.of_code(name, timings[name]) for name in differing], replace=False)
+        mark_disagreement(tx, differing)
+
+
+def _publish(tx: Transaction, me: str, declared: Sequence[Declaration]) -> list[str]:
     """Write a process's declarations, and return the jobs whose rows are missing or differ."""
     statement = """
-        INSERT INTO {declarations} AS d (job, timing, since, schedule, process)
-        SELECT r.*, :me FROM {rows job:text timing:text since:bigint schedule:bigint} WHERE true
+        INSERT INTO {declarations} AS d (job, timing, since, process)
+        SELECT r.*, :me FROM {rows job:text timing:text since:bigint} WHERE true
         ON CONFLICT (job, process) DO UPDATE
-        SET timing = excluded.timing, since = excluded.since, schedule = excluded.schedule, disagrees = false
+        SET timing = excluded.timing, since = excluded.since, disagrees = false
     """
     differing = """
         SELECT r.job FROM {rows job:text timing:text} WHERE (
-            SELECT j.timing = r.timing AND j.schedule IS NOT NULL FROM {jobs} AS j WHERE j.name = r.job
+            SELECT j.timing = r.timing AND j.config IS NULL FROM {jobs} AS j WHERE j.name = r.job
         ) IS NOT TRUE
     """
-    tx.run(statement, me=me, rows=[(*each, schedule_key(each.timing)) for each in declared])
-    return tx.column(differing, rows=[each[:2] for each in declared]) if declared else []
+    if not declared:
+        return []
+    tx.run(statement, me=me, rows=declared)
+    return tx.column(differing, rows=[(each.job, each.timing) for each in declared])
 
 
 def withdraw(tx: Transaction, process: str, names: Collection[str]) -> None:
@@ -128,11 +148,8 @@ def mark_disagreement(tx: Transaction, names: Collection[str]) -> None:
     tx.run(statement, rows=marks)
 
 
-def reinstate(tx: Transaction, local: Local, since: int | None = None) -> None:
-    """Where the process whose definition is in force has left, put back that of the newest that remains.
-
-    If it died, the jobs owe their ticks from `since`, and not only from when its lease ran out.
-    """
+def reinstate(change: Change) -> None:
+    """Where the process whose definition is in force has left, put back that of the newest that remains."""
     statement = """
         SELECT job, timing FROM {declarations} AS d WHERE disagrees AND (
             SELECT process FROM {declarations} WHERE job = d.job
@@ -140,41 +157,17 @@ def reinstate(tx: Transaction, local: Local, since: int | None = None) -> None:
         ) = process
         LIMIT :limit
     """
+    tx = change.tx
     if not (tx.all(statement, limit=1) and tx.try_mutex("declarations")):
         return
-    newest = dict(tx.all(statement, limit=_REINSTATED_AT_ONCE))
-    locked = [job.name for job in job_rows.lock(tx, newest, waits=False) if job.config is None]
+    newest = dict(tx.all(statement, limit=_AT_ONCE))
     definitions = []
-    for name in locked:
-        with suppress(CronError):  # a later version of ontick has declared it, and will do this itself
-            read_timing(newest[name])
-            definitions.append(Definition.of_code(name, newest[name]))
-    replaced = jobs.save(tx, definitions, local).replaced
-    if since is not None:
-        jobs.owe_from(tx, [job.name for job in replaced], since)
+    for job in job_rows.lock(tx, newest, waits=False):
+        with suppress(CronError):  # A later version of ontick has declared it, and will do this itself.
+            if job.config is None and read_timing(newest[job.name]):
+                definitions.append(Definition.of_code(job.name, newest[job.name]))
+    jobs.save(change, definitions)
     mark_disagreement(tx, newest)
-    adopt_stranded(tx, [each.name for each in definitions], local)
-
-
-def adopt_stranded(tx: Transaction, names: Collection[str], local: Local) -> None:
-    """Deal with the waiting runs of a schedule that has left, if no process that remains may take them.
-
-    They would hold their jobs' turns for ever. One that is also a tick of the schedule in force becomes that
-    schedule's, and the rest are cancelled.
-    """
-    stranded = queue.lock_stranded(tx, names) if names else []
-    in_force = (
-        {job.name: job for job in job_rows.read(tx, {name for _, name, _ in stranded})} if stranded else {}
-    )
-    adopted, foreign = [], []
-    for id, name, at in stranded:
-        with suppress(CronError):
-            if (job := in_force.get(name)) and is_tick(read_timing(job.timing).timeline, at / 1e6):
-                adopted.append((id, job.schedule))
-            else:
-                foreign.append(id)
-    queue.set_schedules(tx, adopted)
-    queue.cancel(tx, foreign, local.host)
 
 
 def conflicts(tx: Transaction, limit: int, involving: str | None = None) -> list[Conflict]:
@@ -198,8 +191,7 @@ def _differences(*texts: str) -> tuple[str, str]:
     except CronError:
         return "one definition", "another"
     one, other = (
-        {"time_zone": each.cron_time.time_zone} | describe_options(each.policy, each.timeline.zone)
-        for each in timings
+        {"time_zone": each.cron_time.time_zone} | describe_job(each.timeline, each.policy) for each in timings
     )
     words = [
         repr(str(timing.cron_time.source))

@@ -1,34 +1,31 @@
-"""Turning a locked job's ticks into runs in the queue, or into a record of why they will not run."""
+"""Handing out the ticks that locked jobs owe, and adding runs of them by hand."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from ontick.errors import CronError
-from ontick.run import Outcome, Reason, Run
-from ontick.runtime import rules
-from ontick.runtime.due import Due, jitter, sort_due
-from ontick.runtime.policy import Policy
-from ontick.runtime.spec import Work
-from ontick.store import configs, history, job_rows, lanes, progress, queue, turns
-from ontick.store.db.sql import Transaction, maybe_micros, micros
-from ontick.store.history import Skipped
-from ontick.store.job_rows import JobRow
-from ontick.store.queue import NewRun
-from ontick.store.tasks import Defaults
+from ontick.model import jobs
+from ontick.model.due import Due, sort_due
+from ontick.model.jobs import JobRecord
+from ontick.model.policy import Policy
+from ontick.run import Reason
+from ontick.store import job_rows
+from ontick.store.admission import Admitted, Admitter, Request
+from ontick.store.change import Change
+from ontick.store.db.sql import maybe_micros, micros
+from ontick.store.job_rows import JobRow, Progress
 from ontick.store.timing import Timing, read_timing
 
-Unreadable: TypeAlias = dict[str, tuple[str, CronError]]  # each such timing, with a job that has it and why
-# Given the time at which a job was due, the time from which its ticks were watched for; None if only the
-# latest was.
+# By each timing that cannot be read or followed, this has a job with that timing and the cause.
+Unreadable: TypeAlias = dict[str, tuple[str, CronError]]
+# Given the time at which a job was due, this gives the time from which its ticks were watched for. It gives
+# None if only the latest was.
 Watched: TypeAlias = Callable[[int], int | None]
 
 
-class Local(NamedTuple):
-    """What the process at hand adds to what is stored."""
-
-    host: str
-    defaults: Defaults
-    work_of: Callable[[str], Work | None]  # for a job that it declares
+class HandedOut(NamedTuple):
+    jobs: int  # This many were moved on. Any others must wait for the next statement.
+    unreadable: Unreadable
 
 
 class _Plan(NamedTuple):
@@ -39,138 +36,74 @@ class _Plan(NamedTuple):
     last_due: int | None
 
 
-def hand_out(
-    tx: Transaction, locked: Sequence[JobRow], local: Local, watched: Watched, *, skip_late: bool = False
-) -> Unreadable:
-    """Move locked jobs past their due ticks. With `skip_late`, only a one-off's late tick is run."""
-    admission = Admission(tx, [job.name for job in locked], local)
-    unreadable, moved = {}, []
+def hand_out(change: Change, locked: Sequence[JobRow], watched: Watched, *, halts: bool = False) -> HandedOut:
+    """Move locked jobs past their due ticks. With `halts`, they are being paused or removed."""
+    admitter = Admitter(change, [job.name for job in locked])
+    unreadable: Unreadable = {}
+    moved = []
     plans: dict[tuple[object, ...], _Plan] = {}
     for job in locked:
-        key = (job.timing, job.next_due, job.last_due, job.config and job.need)
-        try:
-            if (plan := plans.get(key)) is None:
-                timing = read_timing(job.timing)
-                policy = local.defaults.policy(tx, job.need, timing.options)
-                plan = plans[key] = _plan(timing, policy, job, tx.now, watched, skip_late)
-        except CronError as error:
-            unreadable[job.timing] = job.name, error
-            continue
-        admission.add(job, plan.policy, plan.due, Reason.schedule, is_patient=plan.is_one_off)
-        moved.append((job.name, plan.next_due, plan.last_due))
-    job_rows.move_on(tx, moved)
-    admission.write()
-    return unreadable
+        if admitter.is_full:
+            break
+        key = job.timing, job.next_due, job.last_due, job.task
+        plan = plans.get(key)
+        if plan is None:
+            try:
+                plan = plans[key] = _plan(change, job, watched, halts)
+            except CronError as error:
+                unreadable[job.timing] = job.name, error
+                continue
+        skips = admitter.add(Request(job, plan.policy, plan.due, Reason.schedule, plan.is_one_off))
+        moved.append(Progress(job.name, plan.next_due, plan.last_due, skips))
+    job_rows.move_on(change.tx, moved)
+    admitter.write()
+    return HandedOut(len(moved), unreadable)
 
 
-def _plan(timing: Timing, policy: Policy, job: JobRow, now: int, watched: Watched, skip_late: bool) -> _Plan:
-    due_at, is_one_off = job.next_due or 0, timing.cron_time.real_date
+def settle(change: Change, locked: list[JobRow], *, halts: bool = False) -> list[JobRow]:
+    """Hand out all that locked jobs owe under their present definitions, and return them as they are then."""
+    now = change.tx.now
+    while owing := [job for job in locked if job.next_due is not None and job.next_due <= now]:
+        if not hand_out(change, owing, lambda due_at: now, halts=halts).jobs:
+            break
+        locked = job_rows.read(change.tx, [job.name for job in locked])
+    return locked
+
+
+def request_for(change: Change, job: JobRow, instants: Sequence[float] | None, reason: Reason) -> Request:
+    """A request for runs at these times, which wait for each other. One for no time may be overlapped."""
+    policy = change.local.defaults.policy(change.tx, job.task, read_timing(job.timing).options)
+    if instants is None:
+        return Request(job, policy, Due([change.tx.now / 1e6]), reason, is_patient=False)
+    return Request(job, policy, Due(instants), reason, is_patient=True)
+
+
+def add_by_hand(change: Change, requests: Sequence[Request]) -> Admitted:
+    """Add runs of locked jobs, outside their schedules."""
+    admitter = Admitter(change, [request.job.name for request in requests])
+    moved = {}
+    for request in requests:
+        job, skips = request.job, admitter.add(request)
+        if skips != job.skips:
+            moved[job.name] = Progress(job.name, job.next_due, job.last_due, skips)
+    job_rows.move_on(change.tx, list(moved.values()))
+    return admitter.write()
+
+
+def _plan(change: Change, job: JobRow, watched: Watched, halts: bool) -> _Plan:
+    timing, now, due_at = read_timing(job.timing), change.tx.now / 1e6, job.next_due or 0
+    policy = change.local.defaults.policy(change.tx, job.task, timing.options)
+    is_one_off = timing.timeline.is_one_off
     first = timing.tick_at(due_at, job.last_due)
-    if first > now / 1e6 + 0.001:  # its zone's rules have changed
-        return _Plan(policy, Due((), 0, None, first), is_one_off, micros(first), job.last_due)
-    since, until = watched(due_at), max(now / 1e6, first)
-    if since is None:
-        late_before = timing.timeline.before(min(until, policy.end_at) + 1e-6) or first
-    else:
-        late_before = (since - 1) / 1e6 - policy.threshold / 1000
-    rule = policy._replace(missed="skip") if skip_late and not is_one_off else policy
-    due = sort_due(timing.timeline, rule, first, until, late_before)
+    if first is None or first > now + 0.001:  # Its zone's rules or its holidays have changed.
+        return _Plan(policy, Due((), following=first), is_one_off, maybe_micros(first), job.last_due)
+    until = max(now, first)
+    rule = jobs.policy_at_a_halt(JobRecord(timing.timeline, policy)) if halts else policy
+    due = sort_due(timing.timeline, rule, first, until, _late_before(timing, watched(due_at), first, until))
     return _Plan(policy, due, is_one_off, maybe_micros(due.following), micros(due.latest(first)))
 
 
-class Admission:
-    """Admits runs of locked jobs by the shared rules, counting the runs in progress on every host."""
-
-    def __init__(self, tx: Transaction, names: Sequence[str], local: Local) -> None:
-        self._tx, self._local = tx, local
-        self._load = queue.load_of(tx, names) if names else {}
-        self._new: list[NewRun] = []
-        self._skipped: list[Skipped] = []
-
-    def add(
-        self,
-        job: JobRow,
-        policy: Policy,
-        due: Due,
-        reason: Reason,
-        *,
-        is_patient: bool,
-        payload: str | None = None,
-    ) -> None:
-        """A `payload` takes the place of the job's; it is empty text for none."""
-        now, name = self._tx.now, job.name
-        if job.config is None:
-            work = self._local.work_of(name)
-            lane = lanes.lane_for(policy, lanes.DECLARED, work.group if work else lanes.DECLARED)
-            config, own_payload = None, work.payload if work else None
-            schedule: int | None = (job.schedule or 0) if reason is Reason.schedule else 0
-        else:
-            config, own_payload, group = configs.split_config(job.config)
-            lane, schedule = lanes.lane_for(policy, job.need, group), None
-        payload = own_payload if payload is None else payload or (own_payload and "{}")
-        if due.missed:
-            first, last = map(micros, due.missed)
-            self._skipped.append(Skipped(name, Outcome.missed, first, last, job.timing, reason, payload))
-        in_queue, count, late = self._load.get(name, (0, 0, 0))
-        makes_up = policy.missed == "run_all"
-        was_idle, owed = not count, late if makes_up else 0
-        for index, instant in enumerate(due.instants):
-            is_late, at = index < due.late, micros(instant)
-            is_owed = is_late and makes_up
-            if (
-                count
-                and not is_patient
-                and rules.overlaps(policy, count, owed, is_owed=is_owed, was_idle=was_idle)
-            ):
-                self._skipped.append(Skipped(name, Outcome.overlapped, at, at, job.timing, reason, payload))
-                continue
-            run_at = (
-                now + micros(jitter(policy, due, now / 1e6))
-                if policy.jitter and reason is Reason.schedule
-                else now
-            )
-            turn = turns.turn_of(name, policy, reason, is_owed=is_owed)
-            # An idle job's own turn is free, and its row's lock keeps it so.
-            has_turn = turn is None or (policy.lock is None and not in_queue)
-            stage = turns.READY if has_turn else turns.EARLY if run_at > now else turns.BEHIND
-            self._new.append(
-                NewRun(
-                    name,
-                    reason,
-                    lane,
-                    stage,
-                    turn,
-                    at,
-                    run_at,
-                    job.timing,
-                    config,
-                    payload,
-                    schedule,
-                    is_late,
-                    job.paused,
-                )
-            )
-            in_queue, count, owed = in_queue + 1, count + 1, owed + is_owed
-
-    def write(self) -> tuple[list[tuple[int, NewRun]], list[Run]]:
-        """Returns the runs that were added, with their ids, and those that were skipped."""
-        added = list(zip(queue.add(self._tx, self._new), self._new, strict=True))
-        return added, history.skip(self._tx, self._skipped, self._local.host)
-
-
-def add_by_hand(
-    tx: Transaction,
-    job: JobRow,
-    local: Local,
-    instants: Sequence[float] | None,
-    reason: Reason = Reason.trigger,
-    payload: str | None = None,
-) -> Run:
-    """Add runs of a locked job for these times, and return the first. One for no time may be overlapped."""
-    timing = read_timing(job.timing)
-    admission = Admission(tx, [job.name], local)
-    due = Due([tx.now / 1e6] if instants is None else instants, 0, None, None)
-    policy = local.defaults.policy(tx, job.need, timing.options)
-    admission.add(job, policy, due, reason, is_patient=instants is not None, payload=payload)
-    added, skipped = admission.write()
-    return progress.waiting_run(*added[0], tx.now, timing.timeline.zone) if added else skipped[0]
+def _late_before(timing: Timing, watched_from: int | None, first: float, until: float) -> float:
+    if watched_from is None:
+        return timing.timeline.before(until + 1e-6) or first
+    return (watched_from - 1) / 1e6 - timing.policy.threshold / 1000

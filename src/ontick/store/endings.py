@@ -1,241 +1,149 @@
-"""What becomes of a claimed run when its attempt ends, or its process does."""
+"""Carrying out the model's decisions on runs that end an attempt, lose their process, or are cancelled."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC
 from typing import NamedTuple
 
 from ontick.errors import CronError
+from ontick.model import runs
+from ontick.model.failing import Failing
+from ontick.model.policy import DEFAULT, Policy
+from ontick.model.runs import WAITING, Cancel, RunState, Verdict
 from ontick.run import Outcome, Reason
-from ontick.runtime import rules
-from ontick.runtime.policy import DEFAULT, Policy
-from ontick.store import history, lanes, queue
-from ontick.store.db.sql import News, Transaction
-from ontick.store.tasks import Defaults
+from ontick.store import failures, history, lanes, queue
+from ontick.store.change import Change, News
+from ontick.store.db.sql import micros
+from ontick.store.history import Ended
+from ontick.store.queue import Claim, Row
 from ontick.store.timing import read_run
 
 _CRASHED = "InterruptedError: its process died or fell silent while it ran"
-_AGAIN = ", as happened %d times"
 
 
-class Record(NamedTuple):
-    """An attempt's row of history, less what its row in the queue supplies."""
+class Ending(NamedTuple):
+    """What becomes of a locked run that a process holds."""
 
-    id: int
-    outcome: Outcome | None  # None for success, as most are
-    started_at: int | None
-    finished_at: int
-    is_final: bool | None  # None for True
-    result: str | None = None
-    output: str | None = None
-    error: str | None = None
-    traceback: str | None = None
+    row: Row
+    state: RunState
+    verdict: Verdict | None = None  # It has none if it never began, or if history has its outcome already.
+    record: Ended | None = None
 
 
-class Return(NamedTuple):
-    """A run that goes back to wait."""
+def write(
+    change: Change, succeeded: Sequence[tuple[Claim, Ended]], others: Sequence[Ending], host: str
+) -> None:
+    """Record attempts in the order in which they ended, and move their runs on.
 
-    id: int
-    lane: str
-    attempt: int
-    failures: int
-    crashes: int
-    wait: int | None  # microseconds; None keeps its place in the lane
-    keeps_turn: bool = True
-    is_notice: bool = False  # it is given up, and waits only for a process that can tell its `error_handler`
-
-
-class Endings(NamedTuple):
-    records: list[Record]
-    done: list[int]  # they leave the queue
-    returns: list[Return]
-    stuck: list[int]  # their final outcome is recorded, but they keep their turn until their tick ends
-    verdicts: dict[str, str | None]  # for each job whose tick ended: the error if it was given up, or None
-
-
-def no_endings() -> Endings:
-    return Endings([], [], [], [], {})
+    A success always finishes its run, so those are written as a set, with no need of their rows.
+    """
+    records = [record for _, record in succeeded]
+    if others:
+        records += [ending.record for ending in others if ending.record]
+        records.sort(key=lambda record: record.finished_at)
+    history.record(change.tx, records, host)
+    _note_failures(change, succeeded, others)
+    queue.delete(change, [claim for claim, _ in succeeded])
+    queue.delete(change, [ending.row for ending in others if ending.state == "finished"])
+    moves = [(ending.row, _moved(ending, change.tx.now)) for ending in others if ending.state != "finished"]
+    queue.save(change, moves)
+    marked = [new for old, new in moves if old.cancel is not None and new.state in WAITING]
+    tell_of(change, cancel_waiting(change, marked))
 
 
-def going_back(
-    id: int, lane: str, policy: Policy, reason: str, attempt: int, failures: int, crashes: int, wait: int
-) -> Return:
-    lane = lanes.for_suspect(lane) if crashes >= rules.SUSPECT_AFTER else lane
-    return Return(
-        id, lane, attempt + 1, failures, crashes, wait, not wait or rules.keeps_turn(policy, Reason(reason))
+def give_back(row: Row) -> Ending:
+    """The ending of a claim that its process has not begun."""
+    if row.state == "notifying":
+        return Ending(row, "notifying")
+    return Ending(row, runs.after_attempt(None, has_stopped=True))
+
+
+def recover(change: Change, process: str, host: str) -> None:
+    """Let others have what a dead process was running. Each such run is charged with a crash."""
+    endings = [_after_crash(change, row) for row in queue.lock_held_by(change.tx, process)]
+    write(change, [], endings, host)
+    tell_of(change, [ending.row for ending in endings if ending.record], Outcome.abandoned)
+
+
+def cancel(change: Change, rows: Sequence[Row], how: Cancel) -> int:
+    """End locked runs for good, or mark those that are running. Returns how many were either."""
+    waiting = [row for row in rows if row.state in WAITING]
+    running = [row for row in rows if row.state == "running"]
+    tell_of(change, cancel_waiting(change, waiting))
+    queue.save(change, [(row, row._replace(cancel=how)) for row in running if row.cancel != "now"])
+    change.cancels += [(row.id, how) for row in running]
+    return len(waiting) + len(running)
+
+
+def cancel_waiting(change: Change, rows: Sequence[Row]) -> Sequence[Row]:
+    """Finish locked runs that wait, and return them."""
+    if rows:
+        now = change.tx.now
+        history.record(
+            change.tx, [Ended(row.id, Outcome.cancelled, None, now) for row in rows], change.local.host
+        )
+        queue.delete(change, rows)
+    return rows
+
+
+def tell_of(change: Change, rows: Sequence[Row], outcome: Outcome = Outcome.cancelled) -> None:
+    """Have users told of the last attempt of each of these runs, where it has this outcome."""
+    latest = history.latest_of(change.tx, [row.id for row in rows])
+    change.news += [News(entry.to_run(UTC)) for entry in latest.values() if entry.outcome == outcome]
+
+
+def _after_crash(change: Change, row: Row) -> Ending:
+    if row.state != "running":
+        state = runs.after_death(row.state, row.tally)
+        return Ending(row, state, Verdict(Outcome.abandoned, row.tally._replace(crashes=row.crashes + 1)))
+    now = change.tx.now
+    verdict = runs.judge("cancel" if row.cancel == "now" else "crash", _policy_of(change, row), row.tally)
+    record = Ended(row.id, verdict.outcome, row.claimed_at, now, is_final=verdict.retry_in is None)
+    if verdict.is_given_up:
+        again = f", as happened {verdict.tally.crashes} times" if verdict.tally.crashes > 1 else ""
+        record = record._replace(error=_CRASHED + again)
+    has_lost_its_job = row.cancel is not None
+    return Ending(
+        row, runs.after_attempt(verdict, has_stopped=True, is_told=has_lost_its_job), verdict, record
     )
 
 
-def lock(tx: Transaction, me: str, ids: Collection[int]) -> set[int]:
-    """Lock those of these runs that a process still holds. One that is locked must not hold up the rest."""
-    statement = "SELECT id FROM {queue} WHERE id {in ids:bigint} AND process || '' = :me {skip_locked}"
-    return set(tx.column(statement, ids=ids, me=me)) if ids else set()
+def _policy_of(change: Change, row: Row) -> Policy:
+    with suppress(CronError):  # A later version of ontick has written its options.
+        task = lanes.read_lane(row.lane).task
+        return change.local.defaults.policy(change.tx, task, read_run(row.timing).options)
+    return DEFAULT
 
 
-def write(tx: Transaction, endings: Endings, host: str) -> None:
-    """The caller has locked the runs."""
-    record = """
-        INSERT INTO {runs} (
-            run, job, reason, scheduled_at, last_scheduled_at, attempt, timing, payload, host,
-            outcome, started_at, finished_at, is_final, result, output, error, traceback
-        )
-        SELECT q.id, q.job, q.reason, q.scheduled_at, q.scheduled_at, q.attempt, q.timing, q.payload, :host,
-            coalesce(r.outcome, 'succeeded'), r.started_at, r.finished_at, r.is_final, r.result,
-            coalesce(r.output, q.output), r.error, r.traceback
-        FROM {rows id:bigint outcome:text started_at:bigint finished_at:bigint is_final:boolean
-            result:text output:text error:text traceback:text}
-        CROSS JOIN {queue} AS q WHERE q.id = r.id + 0
-    """
-    tx.run(record, rows=endings.records, host=host)
-    if endings.done:
-        tx.run("DELETE FROM {queue} WHERE id {in ids:bigint}", ids=endings.done)
-    if endings.stuck:
-        tx.run("UPDATE {queue} SET recorded = true, key = NULL WHERE id {in ids:bigint}", ids=endings.stuck)
-    if endings.returns:
-        _put_back(tx, endings.returns)
-        queue.drop_cancelled(tx, host)
-        tx.notify()
-    _note_verdicts(tx, endings.verdicts)
+def _moved(ending: Ending, now: int) -> Row:
+    row, verdict = ending.row.in_state(ending.state, now), ending.verdict
+    if ending.state == "lingering":
+        return row._replace(cancel=None)
+    row = row._replace(process=None, cancel=None)
+    if verdict is not None:
+        row = row._replace(**verdict.tally._asdict())
+        if runs.is_suspect(verdict.tally):
+            row = row._replace(lane=lanes.for_suspect(row.lane))
+    if ending.state == "notifying":
+        return row._replace(series=None, leads_since=None, lock=None)
+    if verdict is None:
+        return row
+    if verdict.outcome is Outcome.abandoned and not verdict.retry_in:  # It keeps its place in every line.
+        return row._replace(attempt=row.attempt + 1, run_at=min(row.run_at, now))
+    return row._replace(attempt=row.attempt + 1, run_at=now + micros(verdict.retry_in or 0))
 
 
-def recover(tx: Transaction, process: str, host: str, defaults: Defaults) -> None:
-    """Let others have what a dead process was running.
-
-    Each such run is charged with a crash, unless others among them are of a job that is known to crash.
-    """
-    statement = """
-        SELECT id, job, reason, lane, timing, attempt, failures, crashes, claimed_at, recorded
-        FROM {queue}
-        WHERE process = :process AND NOT EXISTS (SELECT 1 FROM {workers} WHERE id = :process) {skip_locked}
-    """
-    endings, held = no_endings(), tx.all(statement, process=process)
-    # Of the runs whose final outcome is recorded, these waited for their `error_handler`. Others were stuck.
-    last_words = history.latest_of(tx, [id for id, *_, recorded in held if recorded], UTC)
-    notices = {int(run.id) for run in last_words if run.outcome is Outcome.abandoned}
-    culprits = _known_to_crash(tx, {job for _, job, *_, recorded in held if not recorded})
-    for id, job, reason, lane, timing, attempt, failures, crashes, claimed_at, recorded in held:
-        crashes += not culprits or job in culprits
-        if id in notices and crashes < 2 * rules.MOST_CRASHES:  # the handler may be what crashes
-            endings.returns.append(Return(id, lane, attempt, failures, crashes, 0, is_notice=True))
+def _note_failures(
+    change: Change, succeeded: Sequence[tuple[Claim, Ended]], others: Sequence[Ending]
+) -> None:
+    mended_at = {claim.job: record.finished_at for claim, record in succeeded if claim.reason != "enqueue"}
+    spells = []
+    for row, _, verdict, record in others:
+        if verdict is None or record is None or not verdict.is_given_up:
             continue
-        if recorded:
-            endings.done.append(id)
-            continue
-        policy = DEFAULT
-        with suppress(CronError):
-            policy = defaults.policy(tx, lanes.read_lane(lane).need, read_run(timing)[1])
-        if rules.may_rerun(policy, crashes):
-            endings.records.append(Record(id, Outcome.abandoned, claimed_at, tx.now, False))
-            endings.returns.append(going_back(id, lane, policy, reason, attempt, failures, crashes, 0))
-        else:
-            error = endings.verdicts[job] = _CRASHED + (_AGAIN % crashes if crashes > 1 else "")
-            endings.records.append(Record(id, Outcome.abandoned, claimed_at, tx.now, True, error=error))
-            endings.returns.append(Return(id, lane, attempt, failures, crashes, 0, is_notice=True))
-    write(tx, endings, host)
-    tx.news += map(News, history.latest_of(tx, [record.id for record in endings.records], UTC))
-
-
-def holders(tx: Transaction) -> list[str]:
-    """The processes that hold runs, found by hopping along the index."""
-    statement = """
-        WITH RECURSIVE holders(process) AS (
-            SELECT min(process) FROM {queue} WHERE process IS NOT NULL
-            UNION ALL
-            SELECT (SELECT min(process) FROM {queue} WHERE process > holders.process) FROM holders
-            WHERE process IS NOT NULL
-        )
-        SELECT process FROM holders WHERE process IS NOT NULL
-    """
-    return tx.column(statement)
-
-
-def reconcile(tx: Transaction, me: str, believed: Mapping[int, int]) -> dict[int, tuple[int, bool]]:
-    """Compare what a process believes that it holds, as ids and attempts, with what it does.
-
-    This follows a commit whose answer was lost, and a lapse of the lease. Claims that it never heard of are
-    put back. Runs that were taken from it, and that nobody has claimed since, are its own again.
-    Returns the attempt of each run that it now holds, and whether history has that run's final outcome.
-    """
-    found = tx.all("SELECT id, attempt, recorded FROM {queue} WHERE process = :me", me=me)
-    held = {id: (attempt, bool(recorded)) for id, attempt, recorded in found if id in believed}
-    if unheard := [id for id, _, _ in found if id not in held]:
-        tx.run("UPDATE {queue} SET process = NULL WHERE id {in ids:bigint}", ids=unheard)
-    return held | {
-        id: (attempt, False)
-        for id, attempt in retake(tx, me, {id: believed[id] for id in believed.keys() - held})
-    }
-
-
-def retake(tx: Transaction, me: str, attempts: Mapping[int, int]) -> list[tuple[int, int]]:
-    """Claim again the runs whose given attempt was recorded `abandoned`, unless another process has since."""
-    statement = """
-        UPDATE {queue} AS q SET process = :me, crashes = CASE WHEN crashes > 0 THEN crashes - 1 ELSE 0 END
-        FROM {rows id:bigint attempt:integer}
-        WHERE q.id = r.id AND q.attempt = r.attempt + 1
-            AND q.process IS NULL AND q.stage = 0 AND NOT q.recorded
-            AND (
-                SELECT outcome FROM {runs} WHERE run = r.id AND attempt = r.attempt ORDER BY id DESC LIMIT 1
-            ) = 'abandoned'
-        RETURNING %s
-    """ % ("q.id, q.attempt" if tx.is_postgres else "id, attempt")
-    return tx.all(statement, me=me, rows=list(attempts.items())) if attempts else []
-
-
-def save_output(tx: Transaction, me: str, outputs: Mapping[int, str | None]) -> None:
-    held = lock(tx, me, outputs)
-    statement = (
-        "UPDATE {queue} AS q SET output = r.output FROM {rows id:bigint output:text} WHERE q.id = r.id"
-    )
-    tx.run(statement, rows=[item for item in outputs.items() if item[0] in held])
-
-
-def _known_to_crash(tx: Transaction, names: Collection[str]) -> set[str]:
-    """Those of these jobs whose last tick was given up for crashing again and again."""
-    statement = "SELECT job FROM {failures} WHERE job {in names:text} AND error = :error"
-    return set(tx.column(statement, names=names, error=_CRASHED + _AGAIN % rules.MOST_CRASHES))
-
-
-def _put_back(tx: Transaction, returns: Sequence[Return]) -> None:
-    statement = """
-        UPDATE {queue} AS q SET
-            process = NULL, output = NULL, lane = r.lane,
-            attempt = r.attempt, failures = r.failures, crashes = r.crashes,
-            run_at = coalesce(:now + r.wait, q.run_at),
-            late = q.late AND NOT r.is_notice,
-            recorded = q.recorded OR r.is_notice,
-            paused = q.paused AND NOT r.is_notice,
-            stage = CASE
-                WHEN NOT r.is_notice AND q.turn > 'l' AND q.reason <> 'backfill'
-                    AND (NOT r.keeps_turn OR (q.paused AND r.attempt > 1))
-                THEN 1 ELSE 0
-            END,
-            schedule = CASE WHEN r.is_notice AND q.schedule IS NOT NULL THEN 0 ELSE q.schedule END,
-            turn = CASE WHEN NOT r.is_notice THEN q.turn END,
-            key = CASE WHEN NOT r.is_notice THEN q.key END
-        FROM {rows id:bigint lane:text attempt:integer failures:integer crashes:integer
-            wait:bigint keeps_turn:boolean is_notice:boolean}
-        WHERE q.id = r.id
-    """
-    tx.run(statement, rows=returns, now=tx.now)
-
-
-def _note_verdicts(tx: Transaction, verdicts: Mapping[str, str | None]) -> None:
-    """New failures come first and in order, and the rest waits for no lock, so nothing holds this up."""
-    failing = """
-        INSERT INTO {failures} (job, error, since) SELECT r.*, :now FROM {rows job:text error:text}
-        WHERE (SELECT 1 FROM {failures} WHERE job = r.job) IS NULL ON CONFLICT DO NOTHING
-    """
-    still_failing = """
-        UPDATE {failures} AS f SET error = r.error FROM {rows job:text error:text}
-        WHERE f.job = (SELECT job FROM {failures} WHERE job = r.job AND error <> r.error {skip_locked})
-    """
-    failures = sorted(item for item in verdicts.items() if item[1])
-    tx.run(failing, rows=failures, now=tx.now)
-    tx.run(still_failing, rows=failures)
-    if names := [name for name, error in verdicts.items() if not error]:
-        mended = """
-            DELETE FROM {failures} WHERE job {any} (
-                SELECT job FROM {failures} WHERE job {in names:text} {skip_locked}
-            ) {end}
-        """
-        tx.run(mended, names=names)
+        is_task = row.reason == Reason.enqueue
+        if is_task or record.finished_at >= mended_at.get(row.job, 0):
+            at = record.finished_at / 1e6
+            spells.append(Failing(row.job, is_task, since=at, latest=at, error=record.error or ""))
+    failures.end(change.tx, mended_at)
+    failures.add(change.tx, spells)

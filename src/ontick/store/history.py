@@ -1,135 +1,185 @@
-"""Finished runs in the database: recording those that never began, and reading them all back."""
+"""The table of finished attempts: adding to it, and reading one run's. history_search.py finds runs in it."""
 
 import json
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Sequence
 from datetime import UTC, tzinfo
 from typing import Any, NamedTuple
 
-from ontick.errors import CronError, RecordedError
+from ontick.errors import RecordedError
 from ontick.run import Outcome, Reason, Run, RunRecord, State
-from ontick.runtime.backend import RunQuery
-from ontick.schedule import Timeline
-from ontick.store.db.sql import News, Transaction, maybe_micros, maybe_seconds, micros
-from ontick.store.timing import read_run
+from ontick.store import ids
+from ontick.store.change import Change, News
+from ontick.store.db.sql import Transaction, maybe_seconds
+from ontick.store.timing import timeline_in
 
-_DISORDER = 10_000
+
+class Ended(NamedTuple):
+    """An attempt's row of history, less what its row in the queue supplies."""
+
+    id: int
+    outcome: Outcome
+    started_at: int | None
+    finished_at: int
+    is_final: bool = True
+    result: str | None = None
+    output: str | None = None
+    error: str | None = None
+    traceback: str | None = None
 
 
 class Skipped(NamedTuple):
-    """A run that ends without having begun, or a stretch of missed ticks."""
+    """A tick that is never queued, or a stretch of missed ones."""
 
     job: str
     outcome: Outcome
     scheduled_at: int
     last_scheduled_at: int
     timing: str
-    reason: str = Reason.schedule
-    payload: str | None = None
-    run: int | None = None
+    reason: str
+    payload: str | None
+
+
+class Entry(NamedTuple):
+    """A row of history. Those from format 1 have no reason, and no payload was recorded for them."""
+
+    id: int
+    job: str
+    outcome: str
+    scheduled_at: int
+    last_scheduled_at: int
+    finished_at: int
+    host: str
+    timing: str | None
+    reason: str | None
+    payload: str | None
+    run: int | None = None  # It is None for a tick that was never queued.
     attempt: int = 1
+    started_at: int | None = None
+    is_final: bool | None = True
+    result: str | None = None
+    error: str | None = None
+    traceback: str | None = None
+    output: str | None = None
+    key: str | None = None
+    meta: str | None = None
+    original: int | None = None
+    rerun: int | None = None
+
+    @property
+    def number(self) -> int:
+        """Its run's, as ids.py explains."""
+        return self.run or -self.id
+
+    def to_run(self, default_zone: tzinfo) -> Run:
+        return Run(self.to_record(default_zone))
+
+    def to_record(self, default_zone: tzinfo) -> RunRecord:
+        timeline = timeline_in(self.timing)
+        return RunRecord(
+            id=ids.to_id(self.number),
+            job=self.job,
+            zone=timeline.zone if timeline else default_zone,
+            scheduled=self.scheduled_at / 1e6,
+            reason=Reason(self.reason or "schedule"),
+            state=State.finished,
+            attempt=self.attempt,
+            host=self.host,
+            started=maybe_seconds(self.started_at),
+            finished=self.finished_at / 1e6,
+            outcome=Outcome(self.outcome),
+            is_final=self.is_final is None or bool(self.is_final),
+            result=None if self.result is None else json.loads(self.result),
+            payload=self.payload,
+            previous=timeline,
+            last_scheduled=self.last_scheduled_at / 1e6,
+            error=None if self.error is None else RecordedError(self.error),
+            traceback=self.traceback,
+            output=self.output or "",
+            rerun_id=self.rerun,
+            original_id=None if self.original is None else ids.to_id(self.original),
+            meta=self.meta,
+        )
 
 
-_COLUMNS = """
-    id, run, job, reason, scheduled_at, last_scheduled_at, attempt, host, started_at, finished_at, outcome,
-    is_final, result, payload, error, traceback, output,
-    coalesce(timing, (SELECT timing FROM {jobs} WHERE name = job)), rerun
-"""
+_TIMING = "coalesce(timing, (SELECT timing FROM {jobs} WHERE name = job))"  # Format 1 recorded none.
+SELECT = (
+    f"SELECT {', '.join(_TIMING if name == 'timing' else name for name in Entry._fields)} FROM {{runs}} AS h"
+)
 
 
-def skip(tx: Transaction, skipped: Sequence[Skipped], host: str) -> list[Run]:
-    """Record these, to be reported once the transaction is committed."""
+def entries(found: Iterable[Sequence[Any]]) -> list[Entry]:
+    return list(map(Entry._make, found))
+
+
+def record(tx: Transaction, ended: Sequence[Ended], host: str) -> None:
+    """Record attempts at runs that are still in the queue, and locked."""
     statement = """
         INSERT INTO {runs} (
-            job, outcome, scheduled_at, last_scheduled_at, timing, reason, payload, run, attempt,
-            finished_at, host
+            run, job, reason, scheduled_at, last_scheduled_at, attempt, timing, payload, key, meta, original,
+            host, outcome, started_at, finished_at, is_final, result, output, error, traceback
         )
-        SELECT r.*, :now, :host
-        FROM {rows job:text outcome:text first:bigint last:bigint timing:text reason:text
-            payload:text run:bigint attempt:integer}
+        SELECT q.id, q.job, q.reason, q.scheduled_at, q.scheduled_at, q.attempt, q.timing, q.payload, q.key,
+            q.meta, q.original, :host, r.outcome, r.started_at, r.finished_at, r.is_final, r.result,
+            coalesce(r.output, q.output), r.error, r.traceback
+        FROM {rows id:bigint outcome:text started_at:bigint finished_at:bigint is_final:boolean
+            result:text output:text error:text traceback:text}
+        CROSS JOIN {queue} AS q WHERE q.id = r.id + 0
+    """
+    if ended:
+        ids.reserve(tx, "runs", len(ended))
+        tx.run(statement, rows=ended, host=host)
+
+
+def skip(change: Change, skipped: Sequence[Skipped]) -> list[Run]:
+    """Record ticks that are not run, to be told of after the commit."""
+    if not skipped:
+        return []
+    statement = f"""
+        INSERT INTO {{runs}} ({", ".join(Skipped._fields)}, attempt, finished_at, host)
+        SELECT r.*, 1, {{now}}, :host
+        FROM {{rows job:text outcome:text first:bigint last:bigint timing:text reason:text payload:text}}
         RETURNING id
     """
-    ids = sorted(tx.column(statement, rows=skipped, now=tx.now, host=host)) if skipped else []
+    tx, host = change.tx, change.local.host
+    ids.reserve(tx, "runs", len(skipped))
+    numbers = tx.column(statement, rows=skipped, host=host)
     runs = []
-    for id, (job, outcome, first, last, timing, reason, payload, run, attempt) in zip(
-        ids, skipped, strict=True
-    ):
-        row = (id, run, job, reason, first, last, attempt, host, None, tx.now, outcome, True, None, payload)
-        runs.append(_run((*row, None, None, None, timing, None), UTC))
-    tx.news += (News(run, each.timing) for run, each in zip(runs, skipped, strict=True))
+    for number, tick in zip(numbers, skipped, strict=True):
+        run = Entry(id=number, finished_at=tx.now, host=host, **tick._asdict()).to_run(UTC)
+        runs.append(run)
+        change.news.append(News(run, tick.timing))
     return runs
 
 
-def read(tx: Transaction, query: RunQuery, zone: tzinfo) -> list[Run]:
-    """Newest first, in the order of whichever index leads straight to the runs that are wanted.
-
-    Outcomes other than success have their own indexes, by finishing time. The index of names is in the order
-    of recording, as it is written for every run, so there times are first turned into ids.
-    """
-    name, limit, outcome, since, before = query
-    first, last, last_id = maybe_micros(since), None, None
-    if isinstance(before, Run):
-        rows = [row for row in _attempts(tx, before.id) if row[6] == before.attempt]
-        if rows:
-            last_id, last = rows[-1][0], rows[-1][9]
-        elif before.finished_at:  # it has been pruned since
-            last = micros(before.finished_at.timestamp())
-    else:
-        last = maybe_micros(before)
-    is_success = outcome in (None, Outcome.succeeded)
-    by_id = is_success and (name is not None or (first is None and (last is None or last_id is not None)))
-    finished = "finished_at + 0" if by_id else "finished_at"
-    terms, order = ["true"], "id DESC" if by_id else "finished_at DESC, id DESC"
-    if name is not None:
-        terms.append("{of :name}")
-        order = f"job DESC, {order}"
-    if outcome is not None:
-        terms.append(
-            f"outcome = '{Outcome(outcome)}'" + ("" if is_success else " AND outcome <> 'succeeded'")
-        )
-    if first is not None:
-        terms.append(f"{finished} >= :first")
-    if last_id is not None:
-        terms.append("id < :last_id" if by_id else "(finished_at, id) < (:last, :last_id)")
-    elif last is not None:
-        terms.append(f"{finished} < :last")
-    floor = ceiling = None
-    if by_id and name is not None:
-        if floor := first and _id_beyond(tx, name, first, is_later=False):
-            terms.append("id > :floor")
-        if ceiling := last and not last_id and _id_beyond(tx, name, last, is_later=True):
-            terms.append("id < :ceiling")
-    statement = f"SELECT {_COLUMNS} FROM {{runs}} WHERE {' AND '.join(terms)} ORDER BY {order} LIMIT :limit"
-    bounds = {"first": first, "last": last, "last_id": last_id, "floor": floor, "ceiling": ceiling}
-    return [_run(row, zone) for row in tx.all(statement, name=name, limit=limit, **bounds)]
+def note_reruns(tx: Transaction, new_ids: Sequence[tuple[int, int]]) -> None:
+    """Link each run, by its number, to the run that repeats it."""
+    queued = "UPDATE {runs} AS h SET rerun = r.new FROM {rows old:bigint new:bigint} WHERE h.run = r.old"
+    tx.run(queued, rows=new_ids)
+    skipped = "UPDATE {runs} AS h SET rerun = r.new FROM {rows old:bigint new:bigint} WHERE h.id = -r.old"
+    tx.run(skipped, rows=[pair for pair in new_ids if pair[0] < 0])
 
 
-def attempts(tx: Transaction, id: str, zone: tzinfo) -> list[Run]:
-    return [_run(row, zone) for row in _attempts(tx, id)]
+def attempts(tx: Transaction, number: int) -> list[Entry]:
+    """A run's attempts, oldest first."""
+    statement = f"{SELECT} WHERE run = :run UNION ALL {SELECT} WHERE id = :row AND run IS NULL ORDER BY 1"
+    return entries(tx.all(statement, run=number, row=-number)) if number else []
 
 
-def latest_of(tx: Transaction, ids: Sequence[int], zone: tzinfo) -> list[Run]:
+def latest_of(tx: Transaction, runs: Collection[int]) -> dict[int, Entry]:
     """The last attempt of each of these runs."""
-    statement = f"SELECT {_COLUMNS} FROM {{runs}} WHERE run {{in ids:bigint}} AND run IS NOT NULL ORDER BY id"
-    return (
-        [_run(row, zone) for row in {row[1]: row for row in tx.all(statement, ids=ids)}.values()]
-        if ids
-        else []
-    )
+    statement = f"{SELECT} WHERE run {{in ids:bigint}} AND run IS NOT NULL ORDER BY id"
+    found = entries(tx.all(statement, ids=runs)) if runs else []
+    return {entry.number: entry for entry in found}
 
 
-def own_copy(tx: Transaction, id: str) -> tuple[str, str | None]:
-    """The timing and the payload that a finished run had.
-
-    No payload is empty text, and None if it is not known, as format 1 recorded no payloads and no reasons.
-    """
-    last = _attempts(tx, id)[-1]
-    return last[17], last[3] and (last[13] or "")
+def endings_of(tx: Transaction, runs: Collection[int]) -> set[tuple[int, int, int]]:
+    """The run, the attempt and the finishing time of every attempt at these runs."""
+    statement = "SELECT run, attempt, finished_at FROM {runs} WHERE run {in ids:bigint} AND run IS NOT NULL"
+    return set(map(tuple, tx.all(statement, ids=runs))) if runs else set()
 
 
-def note_rerun(tx: Transaction, id: str, new: str) -> None:
-    ids = [row[0] for row in _attempts(tx, id)]
-    tx.run("UPDATE {runs} SET rerun = :new WHERE id {in ids:bigint}", new=int(new), ids=ids)
+def lock(tx: Transaction, rows: Collection[int]) -> list[Entry]:
+    return entries(tx.all(f"{SELECT} WHERE id {{in ids:bigint}} ORDER BY id {{for_update}}", ids=rows))
 
 
 def last_started(tx: Transaction, name: str) -> int | None:
@@ -138,85 +188,14 @@ def last_started(tx: Transaction, name: str) -> int | None:
         SELECT scheduled_at FROM {runs} WHERE {of :name} AND started_at IS NOT NULL
         ORDER BY job DESC, id DESC LIMIT 1
     """
-    return tx.value(statement, name=name)  # type: ignore[no-any-return]
+    found: int | None = tx.value(statement, name=name)
+    return found
 
 
-def succeeded_ticks(tx: Transaction, name: str) -> list[int]:
+def succeeded_ticks(tx: Transaction, name: str, since: int) -> list[int]:
     statement = """
         SELECT scheduled_at FROM {runs}
         WHERE job = :name AND outcome = 'succeeded' AND coalesce(reason, '') <> 'enqueue'
+            AND finished_at + 0 >= :since
     """
-    return tx.column(statement, name=name)
-
-
-def number_of(id: str) -> int | None:
-    """A queued run's id is its row's number. Any other is `r` and its row's in history, negated here."""
-    digits = id.removeprefix("r")
-    if not (digits.isascii() and digits.isdigit() and len(digits) < 19):
-        return None
-    return int(digits) if digits == id else -int(digits)
-
-
-def timeline_in(timing: str | None) -> Timeline | None:
-    with suppress(CronError):
-        return read_run(timing)[0] if timing else None
-    return None
-
-
-def _id_beyond(tx: Transaction, name: str, moment: int, *, is_later: bool) -> int | None:
-    """An id past which every run of this name finished later than `moment`, or else earlier.
-
-    Runs are recorded in about the order in which they finish, and this allows `_DISORDER` places for "about".
-    None if the name has fewer runs than that on that side, which are then quick to read.
-    """
-    side, furthest, way = (">=", "max", "ASC") if is_later else ("<", "min", "DESC")
-    nearest = f"""
-        SELECT {furthest}(id) FROM (
-            SELECT id FROM {{runs}} WHERE finished_at {side} :moment ORDER BY finished_at {way} LIMIT 100
-        ) AS nearest
-    """
-    beyond = f"""
-        SELECT id FROM {{runs}} WHERE {{of :name}} AND id {side} :id ORDER BY job {way}, id {way}
-        LIMIT 1 OFFSET :places
-    """
-    id = tx.value(nearest, moment=moment)
-    return id and tx.value(beyond, name=name, id=id, places=_DISORDER)  # type: ignore[no-any-return]
-
-
-def _attempts(tx: Transaction, id: str) -> list[Any]:
-    statement = f"""
-        SELECT {_COLUMNS} FROM {{runs}} WHERE run = :run
-        UNION ALL SELECT {_COLUMNS} FROM {{runs}} WHERE id = :row AND run IS NULL
-        ORDER BY 1
-    """
-    return [] if (number := number_of(id)) is None else tx.all(statement, run=number, row=-number)
-
-
-def _run(row: Sequence[Any], zone: tzinfo) -> Run:
-    id, run, job, reason, first, last, attempt, host, started, finished, outcome, is_final, *texts = row
-    result, payload, error, traceback, output, timing, rerun = texts
-    timeline = timeline_in(timing)
-    return Run(
-        RunRecord(
-            id=run if run and run > 0 else f"r{-run if run else id}",
-            job=job,
-            zone=timeline.zone if timeline else zone,
-            scheduled=first / 1e6,
-            reason=Reason(reason or "schedule"),
-            state=State.finished,
-            attempt=attempt,
-            host=host,
-            started=maybe_seconds(started),
-            finished=finished / 1e6,
-            outcome=Outcome(outcome),
-            is_final=is_final is None or bool(is_final),
-            result=None if result is None else json.loads(result),
-            payload=payload,
-            previous=timeline,
-            last_scheduled=last / 1e6,
-            error=None if error is None else RecordedError(error),
-            traceback=traceback,
-            output=output or "",
-            rerun_id=rerun,
-        )
-    )
+    return tx.column(statement, name=name, since=since)

@@ -1,22 +1,22 @@
-"""Changing stored jobs: what a job keeps and owes when it is saved again, paused or removed."""
+"""Carrying out the model's decisions on stored jobs that are defined, paused, resumed or removed."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from math import inf
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 from ontick.config.job_config import JobConfig, checked_timing
 from ontick.errors import CronError
+from ontick.model import jobs
+from ontick.model.jobs import JobRecord
 from ontick.run import Reason
-from ontick.runtime.due import comes_too_late, first_due, next_due, opening_due, past_date_error
-from ontick.runtime.timer import CORRECTION
 from ontick.schedule.zones import Zone
-from ontick.store import due, job_rows, lanes, queue
-from ontick.store.db.sql import Transaction, maybe_micros, micros
-from ontick.store.due import Local
+from ontick.store import due, endings, failures, gates, job_rows, lanes, queue, starts
+from ontick.store.change import Change
+from ontick.store.db.sql import Transaction, maybe_micros, maybe_seconds, micros
 from ontick.store.job_rows import JobRow
-from ontick.store.timing import Timing, keeping_zone, read_timing, schedule_key, write_timing
+from ontick.store.timing import Timing, keeping_zone, read_timing, write_timing
 
 
 class Definition(NamedTuple):
@@ -24,180 +24,183 @@ class Definition(NamedTuple):
     need: str
     timing: str
     config: str | None
-    schedule: int | None
 
     @classmethod
     def of_code(cls, name: str, timing: str) -> Self:
-        return cls(name, lanes.need_of_code(name), timing, None, schedule_key(timing))
+        return cls(name, lanes.need_of_code(name), timing, None)
 
     @classmethod
     def of_config(cls, config: JobConfig, default_zone: Zone | None) -> Self:
         text = json.dumps(config.to_dict(), separators=(",", ":"))
-        return cls(
-            config.name,
-            lanes.need_of_config(config),
-            write_timing(*checked_timing(config, default_zone)),
-            text,
-            None,
-        )
+        timing = write_timing(*checked_timing(config, default_zone))
+        return cls(config.name, lanes.need_of_config(config), timing, text)
 
     def past_error(self) -> CronError:
-        return past_date_error(self.name, read_timing(self.timing).cron_time)
+        return jobs.past_date_error(self.name, read_timing(self.timing).cron_time)
 
 
 class Saved(NamedTuple):
     added: set[str]
-    replaced: list[JobRow]  # as they were
-    past: list[Definition]  # one-off dates that were refused
+    replaced: list[JobRow]  # These are as they were.
+    past: list[Definition]  # These one-off dates were refused.
+
+
+def record_of(job: JobRow) -> JobRecord:
+    """A row as the model sees it. Raises `CronError` if its timing cannot be read."""
+    timing = read_timing(job.timing)
+    times = maybe_seconds(job.next_due), maybe_seconds(job.last_due)
+    return JobRecord(timing.timeline, timing.policy, bool(job.paused), *times)
 
 
 def save(
-    tx: Transaction,
-    definitions: Sequence[Definition],
-    local: Local,
-    *,
-    paused: bool = False,
-    strict: bool = False,
+    change: Change, definitions: Sequence[Definition], *, strict: bool = False, replace: bool = True
 ) -> Saved:
-    """Add or change jobs. A job keeps its pause, and its due tick unless its schedule has changed.
+    """Add jobs, and with `replace` change those that exist.
 
     A one-off date that is past is refused for a new job; with `strict`, also as a change to a known one.
     """
-    new = [
-        _row(tx, each, local, paused, None if paused else _opening(tx, read_timing(each.timing), None), None)
-        for each in definitions
-        if not _is_past(tx, each.timing)
-    ]
+    tx = change.tx
+    new = [new_row(each, tx.now) for each in definitions if _first_record(each.timing, tx.now) is not None]
     added = job_rows.add(tx, new)
     wanted = {each.name: each for each in definitions if each.name not in added}
     found = {job.name: job for job in job_rows.lock(tx, wanted)}
     past = [each for name, each in wanted.items() if name not in found]
-    replaced = [job for job in found.values() if not agrees(wanted[job.name], job)]
+    replaced = [job for job in found.values() if replace and not agrees(wanted[job.name], job)]
     changed = []
-    for old in settle(tx, replaced, local):
-        if row := _changed(tx, old, wanted[old.name], local, strict):
-            changed.append(row)
-        else:
+    for old in due.settle(change, replaced):
+        row = _redefined(old, wanted[old.name], tx.now, strict)
+        if row is None:
             past.append(wanted[old.name])
+            continue
+        changed.append(row)
+        if row.paused != bool(old.paused):
+            gates.follow_pause(change, row.name, row.paused)
     job_rows.change(tx, changed)
     return Saved(added, replaced, past)
 
 
+def new_row(definition: Definition, now: int) -> JobRow:
+    timing = read_timing(definition.timing)
+    record = _first_record(definition.timing, now) or JobRecord(timing.timeline, timing.policy)
+    return _row(definition, timing, record, skips=0, created_at=now)
+
+
 def agrees(definition: Definition, job: JobRow) -> bool:
-    if (definition.need, definition.config, definition.schedule) != (job.need, job.config, job.schedule):
+    if (definition.need, definition.config) != (job.need, job.config):
         return False
     return definition.timing == job.timing or keeping_zone(definition.timing, job.timing) == job.timing
 
 
-def settle(tx: Transaction, locked: list[JobRow], local: Local, *, skip_late: bool = False) -> list[JobRow]:
-    """Account for what locked jobs owe under their present definitions, and return them as they are then."""
-    owing = [job for job in locked if job.next_due is not None and job.next_due <= tx.now]
-    if not owing:
-        return locked
-    due.hand_out(tx, owing, local, lambda due_at: tx.now, skip_late=skip_late)
-    return job_rows.read(tx, [job.name for job in locked])
-
-
-def set_paused(tx: Transaction, job: JobRow, paused: bool, local: Local) -> None:
-    """Pause or resume a locked job. A one-off date that passed during the pause is run."""
+def set_paused(change: Change, job: JobRow, paused: bool) -> None:
+    """Pause or resume a locked job."""
     if bool(job.paused) == paused:
         return
-    [job] = settle(tx, [job], local, skip_late=True)
-    job = job._replace(paused=paused, next_due=None)
-    queue.set_paused(tx, job.name, paused)
-    if not paused:
-        timing = read_timing(job.timing)
-        job = job._replace(next_due=due_on_resume(tx, timing, job.last_due))
-        if timing.cron_time.real_date and job.next_due is not None and job.next_due <= tx.now:
-            due.add_by_hand(tx, job, local, [job.next_due / 1e6], Reason.schedule)
-            job = job._replace(next_due=None, last_due=job.next_due)
-    job_rows.change(tx, [job])
-
-
-def due_on_resume(tx: Transaction, timing: Timing, last_due: int | None) -> int | None:
-    return (_opening if timing.cron_time.real_date else _next)(tx, timing, last_due)
+    passed_date = None
+    if paused:
+        [job] = due.settle(change, [job], halts=True)
+        # A job can be paused even if its timing cannot be read.
+        job = job._replace(paused=True, next_due=None)
+    else:
+        record, passed_date = jobs.resume(record_of(job), change.tx.now / 1e6)
+        job = _with(job, record)
+    job_rows.change(change.tx, [job])
+    gates.follow_pause(change, job.name, paused)
+    if passed_date is not None:
+        due.add_by_hand(change, [due.request_for(change, job, [passed_date], Reason.schedule)])
 
 
 def forgive(tx: Transaction, job: JobRow) -> None:
     """Drop the ticks that a locked job owes, other than a one-off date."""
-    if job.next_due is not None and not (timing := read_timing(job.timing)).cron_time.real_date:
-        job_rows.change(tx, [job._replace(next_due=_next(tx, timing, job.last_due))])
+    _revise(tx, [job], jobs.forgive)
 
 
-def owe_from(tx: Transaction, names: Sequence[str], since: int) -> None:
-    """Have locked jobs owe their ticks from an earlier time, but none from before their last."""
-    changed = []
-    for job in job_rows.read(tx, names):
-        timing, after = read_timing(job.timing), (max(since, job.last_due or 0) + 0.5) / 1e6
-        if job.next_due is not None and (first := first_due(timing.timeline, timing.policy, after)):
-            changed.append(job._replace(next_due=min(job.next_due, micros(first))))
-    job_rows.change(tx, changed)
-
-
-def remove(tx: Transaction, job: JobRow, local: Local) -> None:
+def remove(change: Change, job: JobRow) -> None:
     """Delete a locked job, and cancel its waiting runs. Its history stays, and a running tick goes on."""
-    settle(tx, [job], local, skip_late=True)
-    job_rows.delete(tx, job.name)
-    queue.cancel(tx, [id for id, *_ in queue.of_job(tx, job.name)], local.host, lets_ticks_end=True)
+    due.settle(change, [job], halts=True)
+    job_rows.delete(change.tx, [job.name])
+    failures.end(change.tx, [job.name])
+    rows = queue.lock_of_job(change.tx, job.name)
+    endings.cancel(change, rows, "later")
+    if job.config is None:  # Its `error_handler` has gone with it.
+        queue.delete(change, [row for row in rows if row.state == "notifying" and row.process is None])
 
 
 def follow_correction(tx: Transaction) -> None:
     """After the database's clock was set far back, work out again when the jobs are due."""
-    ahead, changed = tx.now + micros(CORRECTION), []
-    for job in job_rows.lock_ahead(tx, ahead):
-        with suppress(CronError):
-            timing = read_timing(job.timing)
-            following = job.next_due and maybe_micros(first_due(timing.timeline, timing.policy, tx.now / 1e6))
-            changed.append(job._replace(next_due=following, last_due=None if following else tx.now))
-    job_rows.change(tx, changed)
+    ahead = tx.now + micros(jobs.CORRECTION)
+    _revise(tx, job_rows.lock_ahead(tx, ahead), jobs.follow_correction)
     queue.follow_correction(tx, ahead)
+    starts.follow_correction(tx, ahead)
 
 
-def _changed(
-    tx: Transaction, old: JobRow, definition: Definition, local: Local, strict: bool
-) -> JobRow | None:
-    """The row under its new definition; None if that is refused."""
-    definition = definition._replace(timing=keeping_zone(definition.timing, old.timing))
-    timing, following = read_timing(definition.timing), old.next_due
-    if not _has_same_ticks(timing, old):
-        following = _opening(tx, timing, old.last_due)
-        # A date no later than the job's last tick would never be handed out.
-        if strict and timing.cron_time.real_date and (following is None or _is_past(tx, definition.timing)):
-            return None
-    return _row(tx, definition, local, bool(old.paused), None if old.paused else following, old.last_due)
+def follow_new_data(tx: Transaction) -> None:
+    """After an upgrade of time zones or holidays, bring forward the ticks that now come sooner."""
+
+    @lru_cache(maxsize=4096)
+    def moves(timing: str, next_due: int, last_due: int | None) -> bool:
+        with suppress(CronError):
+            read = read_timing(timing)
+            record = JobRecord(read.timeline, read.policy, False, next_due / 1e6, maybe_seconds(last_due))
+            return maybe_micros(jobs.follow_new_data(record, tx.now / 1e6).next_due) != next_due
+        return False
+
+    names = [name for name, *progress in job_rows.waiting_for_ticks(tx) if moves(*progress)]
+    _revise(tx, job_rows.lock(tx, names, waits=False), jobs.follow_new_data)
 
 
-def _row(
-    tx: Transaction,
-    definition: Definition,
-    local: Local,
-    paused: bool,
-    following: int | None,
-    last_due: int | None,
-) -> JobRow:
-    policy = local.defaults.policy(tx, definition.need, read_timing(definition.timing).options)
-    return JobRow(*definition, policy.queue, policy.priority, paused, following, last_due)
+def _revise(
+    tx: Transaction, locked: Sequence[JobRow], revise: Callable[[JobRecord, float], JobRecord]
+) -> None:
+    changed = []
+    for job in locked:
+        with suppress(CronError):  # A job whose timing cannot be read is left as it is.
+            changed.append(_with(job, revise(record_of(job), tx.now / 1e6)))
+    job_rows.change(tx, changed)
 
 
-def _opening(tx: Transaction, timing: Timing, last_due: int | None) -> int | None:
-    return maybe_micros(opening_due(timing.cron_time, timing.timeline, timing.policy, *_times(tx, last_due)))
-
-
-def _next(tx: Transaction, timing: Timing, last_due: int | None) -> int | None:
-    return maybe_micros(next_due(timing.timeline, timing.policy, *_times(tx, last_due)))
-
-
-def _times(tx: Transaction, last_due: int | None) -> tuple[float, float]:
-    """Now and the last tick as timestamps, half a microsecond on, so past any tick that rounds to them."""
-    return (tx.now + 0.5) / 1e6, -inf if last_due is None else (last_due + 0.5) / 1e6
-
-
-def _is_past(tx: Transaction, text: str) -> bool:
+@lru_cache(maxsize=4096)
+def _first_record(text: str, now: int) -> JobRecord | None:
+    """A new job with this timing, or None if that is refused."""
     timing = read_timing(text)
-    return timing.cron_time.real_date and comes_too_late(timing.timeline, timing.policy, tx.now / 1e6)
+    if jobs.is_refused(None, timing.timeline, timing.policy, now / 1e6):
+        return None
+    return jobs.define(None, timing.timeline, timing.policy, now / 1e6)
 
 
-def _has_same_ticks(timing: Timing, old: JobRow) -> bool:
-    with suppress(CronError):
-        return timing.same_ticks(read_timing(old.timing))
-    return False
+def _redefined(old: JobRow, definition: Definition, now: int, strict: bool) -> JobRow | None:
+    """The row under its new definition, or None if that is refused."""
+    definition = definition._replace(timing=keeping_zone(definition.timing, old.timing))
+    timing = read_timing(definition.timing)
+    was = JobRecord(timing.timeline, timing.policy, bool(old.paused), None, maybe_seconds(old.last_due))
+    with suppress(ValueError, AttributeError):  # The new definition may be mending one that cannot be read.
+        was = record_of(old)
+        # Format 2 kept `start` only in the config.
+        starts_paused = was.policy.starts_paused or json.loads(old.config or "{}").get("start") is False
+        was = was._replace(policy=was.policy._replace(starts_paused=starts_paused))
+    if strict and jobs.is_refused(was, timing.timeline, timing.policy, now / 1e6):
+        return None
+    record = jobs.define(was, timing.timeline, timing.policy, now / 1e6)
+    return _row(definition, timing, record, old.skips, old.created_at)
+
+
+def _row(definition: Definition, timing: Timing, record: JobRecord, skips: int, created_at: int) -> JobRow:
+    task = lanes.task_in(definition.need)
+    return JobRow(
+        name=definition.name,
+        need=definition.need,
+        task=task,
+        timing=definition.timing,
+        config=definition.config,
+        queue=timing.policy.queue if task is None else timing.options.get("queue"),
+        priority=timing.policy.priority,
+        paused=record.is_paused,
+        next_due=maybe_micros(record.next_due),
+        last_due=maybe_micros(record.last_due),
+        skips=skips,
+        created_at=created_at,
+    )
+
+
+def _with(job: JobRow, record: JobRecord) -> JobRow:
+    next_due, last_due = maybe_micros(record.next_due), maybe_micros(record.last_due)
+    return job._replace(paused=record.is_paused, next_due=next_due, last_due=last_due)

@@ -1,4 +1,4 @@
-"""What a process must have to take a run, and the lanes into which that sorts the runs that wait.
+"""What a process must have to take a run, and the lanes into which that sorts the runs that are ready.
 
 A job's *need* is `job:NAME` for the code that declares it, `task:NAME` for a task, `commands` for the
 permission to run stored commands, or `commands+task:NAME` for both.
@@ -7,50 +7,58 @@ Runs that any one process can take or leave alike share a *lane*. A process read
 so a backlog that it cannot run, or has no room for, costs it nothing however long it is.
 """
 
-from collections.abc import Collection
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 from zlib import crc32
 
 from ontick.config.job_config import JobConfig
-from ontick.runtime.policy import Policy
-from ontick.runtime.rules import CONCURRENCY
+from ontick.model.policy import Policy
+from ontick.runtime.concurrency import DEFAULT_LIMIT
 
-DECLARED = "job"  # stands in a lane for the need of any declared job
-SUSPECTS = "suspects"  # the group of the runs that have been in crashes; see `rules.SUSPECT_AFTER`
-_COMMANDS = "commands"
+DECLARED = "job"  # In a lane, this stands for the need of any declared job.
+SUSPECTS = "suspects"  # This is the group of the runs that have been in crashes.
+COMMANDS = "commands"
 
 
 class Lane(NamedTuple):
-    priority: int
-    queue: str
+    queue: str  # It is empty for runs that are unrouted.
     need: str
-    group: str  # the runs of a group share a limit; empty if they have none
+    group: str  # The runs of a group share a limit. It is empty if they have none.
     limit: int
+    is_enqueued: bool  # A pause of their task holds these runs back.
+    has_locks: bool
+    host: str  # Only this host or process may take them. It is empty if any may.
 
     @property
     def text(self) -> str:
-        return "\t".join(map(str, self))
+        kind = "task" if self.is_enqueued else "job"
+        locks = "lock" if self.has_locks else ""
+        return "\t".join([self.queue, self.need, self.group, str(self.limit), kind, locks, self.host])
+
+    @property
+    def task(self) -> str | None:
+        return task_in(self.need)
+
+
+@lru_cache(maxsize=32768)
+def read_lane(text: str) -> Lane:
+    queue, need, group, limit, kind, locks, host = text.split("\t")
+    return Lane(queue, need, group, int(limit), kind == "task", bool(locks), host)
 
 
 @lru_cache(maxsize=4096)
-def lane_for(policy: Policy, need: str, group: object) -> str:
+def lane_for(policy: Policy, need: str, group: object, *, is_enqueued: bool, host: str = "") -> str:
     """`group` is that of the run's `Work`, or whatever else tells which runs are limited together."""
-    if group is None and not policy.concurrency:
-        return Lane(policy.priority, policy.queue, need, "", 0).text
-    return Lane(
-        policy.priority,
-        policy.queue,
-        need,
-        f"{crc32(str(group).encode()):x}",
-        policy.concurrency or CONCURRENCY,
-    ).text
+    lane = Lane(policy.queue, need, "", 0, is_enqueued, policy.lock is not None, host)
+    if group is not None or policy.concurrency:
+        name = f"{crc32(str(group).encode()):x}"
+        lane = lane._replace(group=name, limit=policy.concurrency or DEFAULT_LIMIT)
+    return lane.text
 
 
-@lru_cache(maxsize=16384)
-def read_lane(text: str) -> Lane:
-    priority, queue, need, group, limit = text.split("\t")
-    return Lane(int(priority), queue, need, group, int(limit))
+def unrouted_lane(need: str, *, is_enqueued: bool, host: str = "") -> str:
+    return Lane("", need, "", 0, is_enqueued, False, host).text
 
 
 def for_suspect(lane: str) -> str:
@@ -61,36 +69,42 @@ def need_of_code(name: str) -> str:
     return f"{DECLARED}:{name}"
 
 
-def need_of_task(task: str, *, with_commands: bool = False) -> str:
-    return f"{_COMMANDS}+task:{task}" if with_commands else f"task:{task}"
+def need_of_task(task: str) -> str:
+    return f"task:{task}"
 
 
 def need_of_config(config: JobConfig) -> str:
-    return _COMMANDS if config.task is None else need_of_task(config.task, with_commands=config.needs_trust)
+    if config.task is None:
+        return COMMANDS
+    if config.needs_trust:
+        return f"{COMMANDS}+{need_of_task(config.task)}"
+    return need_of_task(config.task)
 
 
-def needs_met_by(tasks: Collection[str], allows_commands: bool) -> list[str]:
-    met = [need_of_task(task) for task in tasks]
-    return (
-        [*met, _COMMANDS, *(need_of_task(task, with_commands=True) for task in tasks)]
-        if allows_commands
-        else met
-    )
+def needs_met_by(task: str, allows_commands: bool) -> Iterable[str]:
+    yield need_of_task(task)
+    if allows_commands:
+        yield f"{COMMANDS}+{need_of_task(task)}"
 
 
-def task_in(need: str) -> str:
-    """The task that a need names; empty if there is none."""
+def task_in(need: str) -> str | None:
     kind, _, name = need.partition(":")
-    return name if kind.endswith("task") else ""
+    if kind.endswith("task"):
+        return name
+    return None
 
 
-def explain(need: str, queue: str) -> str:
-    """The process that it takes."""
+def explain(need: str, queue: str | None, priority: int | None = None) -> str:
+    """In words, the process that a run needs. The priority is given if that is what no process takes."""
     kind, _, name = need.partition(":")
-    parts = {
+    words = {
         DECLARED: "declares it",
         "task": f"has the task {name!r}",
-        _COMMANDS: "has allow_stored_commands=True",
+        COMMANDS: "has allow_stored_commands=True",
     }
-    needs = [f"runs queue {queue!r}", *(parts.get(part, part) for part in kind.split("+"))]
-    return f"a process that {' and '.join(needs)}"
+    wanted = [words.get(part, part) for part in kind.split("+")]
+    if queue:
+        wanted.insert(0, f"runs queue {queue!r}")
+    if priority is not None:
+        wanted.append(f"has a worker for priority {priority}")
+    return f"a process that {' and '.join(wanted)}"

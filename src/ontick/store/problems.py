@@ -1,88 +1,145 @@
-"""Finding what is wrong with stored jobs. Each query reads only the rows that are in trouble."""
+"""Gathering the facts from which the model finds problems. The queries read few healthy rows."""
 
-from ontick.monitoring import problems
-from ontick.monitoring.problems import MOST_OF_A_KIND, Problem
-from ontick.runtime import rules
-from ontick.store import declarations, job_rows, lanes, processes, queue, turns
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from ontick.model import problems
+from ontick.model.problems import (
+    Conflict,
+    Facts,
+    Fault,
+    HeldUp,
+    Skipping,
+    Standing,
+    Unclaimed,
+)
+from ontick.monitoring.problems import MOST_OF_A_KIND
+from ontick.run import Outcome
+from ontick.store import declarations, failures, history, job_rows, lanes, processes, queue
 from ontick.store.db.sql import Transaction, micros
+from ontick.store.processes import Process
+from ontick.store.queue import IS_READY, IS_UNSERVED, OF_A_JOB, SELECT, Row
+from ontick.store.surroundings import Surroundings
+from ontick.store.tasks import Defaults
+from ontick.store.timing import is_on_every_host
 
-# A tick can fail after its job was removed, and then no success would ever follow.
-_FAILING = """
-    SELECT job, since, error FROM {failures} AS f
-    WHERE (SELECT 1 FROM {jobs} WHERE name = f.job) IS NOT NULL
-        OR (SELECT 1 FROM {tasks} WHERE name = f.job) IS NOT NULL
-    ORDER BY job LIMIT :limit
-"""
-
-# Whether the latest runs of the job of `q`, other than itself, were all overlapped since `q.since`.
-_IS_SKIPPING = """(
-    SELECT count(*) FROM (
-        SELECT outcome, finished_at FROM {runs} WHERE {of q.job} AND coalesce(run, 0) <> q.id
-        ORDER BY job DESC, id DESC LIMIT :overlaps
-    ) AS r WHERE outcome = 'overlapped' AND finished_at >= q.since
-) = :overlaps"""
-
-# The running ticks that timed out a while ago, or that make their job skip. `recorded` alone does not say the
-# first: it is also true while a failed tick's handler runs.
-_STUCK = f"""
-    SELECT job, process, claimed_at, is_past_limit FROM (
-        SELECT id, job, process, claimed_at, reason, recorded AND (
-            SELECT 1 FROM {{runs}} WHERE run = held.id AND attempt = held.attempt AND outcome = 'timed_out'
-                AND finished_at < :timed_out_by LIMIT 1
-        ) IS NOT NULL AS is_past_limit,
-        CASE WHEN attempt > 1 THEN scheduled_at ELSE claimed_at END AS since
-        FROM {{queue}} AS held WHERE process IS NOT NULL
-    ) AS q
-    WHERE is_past_limit OR reason <> 'enqueue' AND {_IS_SKIPPING}
-    ORDER BY claimed_at DESC LIMIT :limit
-"""
-
-# The runs that make their job skip while they wait for a lock or a retry.
-_BLOCKED = f"""
-    SELECT job, since, turn, run_at FROM (
-        SELECT id, job, scheduled_at AS since, turn, run_at FROM {{queue}}
-        WHERE reason <> 'enqueue' AND reason <> 'backfill' AND process IS NULL AND NOT recorded AND NOT paused
-            AND (attempt > 1 OR (stage <> 0 AND turn > 'l'))
-        LIMIT :limit
-    ) AS q WHERE {_IS_SKIPPING}
-"""
-
-
-def find(tx: Transaction) -> list[Problem]:
-    now, everyone = tx.now / 1e6, processes.every(tx)
-    live = [each for each in everyone if each.expires_at >= tx.now]
-    hosts = {each.id: each.host for each in everyone}
-    found = [
-        problems.failing(job, since / 1e6, error)
-        for job, since, error in tx.all(_FAILING, limit=MOST_OF_A_KIND)
-    ]
-    for job, since, turn, run_at in tx.all(_BLOCKED, overlaps=problems.OVERLAPS, limit=MOST_OF_A_KIND):
-        lock = turns.lock_in(turn) if turn and run_at <= tx.now else None
-        found.append(
-            problems.blocked(job, since / 1e6, now, rules.describe_turn(lock) if lock else "its retry")
-        )
-    timed_out_by = tx.now - micros(problems.PAST_LIMIT)
-    for job, process, claimed_at, is_past_limit in tx.all(
-        _STUCK, timed_out_by=timed_out_by, overlaps=problems.OVERLAPS, limit=MOST_OF_A_KIND
-    ):
-        describe = problems.past_limit if is_past_limit else problems.overlapping
-        found.append(describe(job, claimed_at / 1e6, now, hosts.get(process, "another host")))
-    long_ago = tx.now - micros(problems.OVERDUE_AFTER)
-    for job, need, queue_name, due, is_served in job_rows.overdue(tx, 0, long_ago, MOST_OF_A_KIND, live):
-        why = "no process has taken it" if is_served else f"it needs {lanes.explain(need, queue_name)}"
-        found.append(problems.overdue(job, due / 1e6, now, why))
-    for lane, run_at, job in queue.lane_heads(tx):
-        needed = processes.unserved(lane, everyone, tx.now)
-        if run_at < (long_ago if needed else tx.now - micros(problems.BACKLOG_AFTER)):
-            found.append(
-                problems.overdue(
-                    job, run_at / 1e6, now, f"it needs {needed}" if needed else "it is waiting for a worker"
-                )
+# The first run of each priority in each lane, found by hopping along the index.
+_HEADS = """
+    WITH RECURSIVE heads(lane, priority, id, number) AS (
+        SELECT * FROM (
+            SELECT lane, priority, id, 1 FROM {queue} WHERE WHICH ORDER BY lane, priority, run_at, id LIMIT 1
+        ) AS first
+        UNION ALL
+        SELECT q.lane, q.priority, q.id, number + 1 FROM heads JOIN {queue} AS q ON q.id = coalesce(
+            (
+                SELECT id FROM {queue} WHERE WHICH AND lane = heads.lane AND priority > heads.priority
+                ORDER BY priority, run_at, id LIMIT 1
+            ),
+            (
+                SELECT id FROM {queue} WHERE WHICH AND lane > heads.lane
+                ORDER BY lane, priority, run_at, id LIMIT 1
             )
-    alive = {each.id for each in live}
-    found += [
-        problems.conflict(each.job, each.since / 1e6, hosts[each.process], each.theirs, each.in_force)
-        for each in declarations.conflicts(tx, MOST_OF_A_KIND)
-        if each.process in alive
+        ) WHERE number < :limit
+    )
+    SELECT id FROM heads
+"""
+_SUSPECTS = [
+    # These have waited long for a worker or a process.
+    *(
+        f"id {{any}} ({_HEADS.replace('WHICH', which)}) {{end}} AND since < :long_ago"
+        for which in (f"{IS_READY} AND state <> 'notifying'", IS_UNSERVED)
+    ),
+    "state = 'scheduled' AND run_at < :long_ago",
+    # These linger, or their process may have died.
+    """process IS NOT NULL AND (state = 'lingering' OR state = 'running'
+        AND NOT coalesce((SELECT expires_at >= {now} FROM {workers} WHERE id = q.process), false))""",
+    f"{OF_A_JOB} AND postponements >= {problems.POSTPONEMENTS}",
+]
+# Each run that has held a gate for long, with the first that waits there.
+_HELD_UP = """
+    SELECT * FROM (
+        SELECT id, leads_since, (
+            SELECT id FROM {queue} WHERE state = 'blocked' AND series = q.series
+            ORDER BY reason = 'backfill', run_at, id LIMIT 1
+        ) AS waiter FROM {queue} AS q WHERE leads_since IS NOT NULL AND leads_since < :long_ago
+        UNION ALL
+        SELECT id, claimed_at, (
+            SELECT id FROM {queue} WHERE state = 'locked_out' AND lock = q.lock
+            ORDER BY reason = 'backfill', run_at, id LIMIT 1
+        ) FROM {queue} AS q WHERE process IS NOT NULL AND lock IS NOT NULL AND claimed_at < :long_ago
+    ) AS holders WHERE waiter IS NOT NULL LIMIT :limit
+"""
+
+
+def gather(tx: Transaction, defaults: Defaults, own_faults: Iterable[Fault]) -> Facts:
+    everyone = processes.every(tx)
+    live = [process for process in everyone if process.is_alive(tx.now)]
+    suspects = _suspects(tx)
+    skips = job_rows.skipping(tx, MOST_OF_A_KIND)
+    of_skipping = queue.of_jobs(tx, skips)
+    gates = tx.all(_HELD_UP, long_ago=tx.now - micros(problems.BEHIND_FOR), limit=MOST_OF_A_KIND)
+    at_gates = queue.read(tx, {id for holder, _, waiter in gates for id in (holder, waiter)})
+    standings = _standings(tx, defaults, [*suspects, *of_skipping, *at_gates])
+
+    by_job = defaultdict(list)
+    for row in of_skipping:
+        if row.id in standings:
+            by_job[row.job].append(standings[row.id])
+    return Facts(
+        failing=failures.read(tx, MOST_OF_A_KIND),
+        runs=[standings[row.id] for row in suspects if row.id in standings],
+        skipping=[Skipping(skips[name], runs) for name, runs in by_job.items()],
+        held_up=[
+            HeldUp(standings[waiter], standings[holder], since / 1e6)
+            for holder, since, waiter in gates
+            if holder in standings and waiter in standings
+        ],
+        unclaimed=_unclaimed(tx, live),
+        conflicts=_conflicts(tx, live),
+        deaths=processes.deaths(tx, everyone),
+        faults=[*own_faults, *(Fault(*fault) for process in live for fault in process.profile.faults or ())],
+    )
+
+
+def _suspects(tx: Transaction) -> list[Row]:
+    long_ago = tx.now - micros(problems.UNSERVED_FOR)
+    queries = [
+        tx.ask(f"{SELECT} WHERE {condition} LIMIT :limit", long_ago=long_ago, limit=MOST_OF_A_KIND)
+        for condition in _SUSPECTS
     ]
-    return list({(problem.kind, problem.job): problem for problem in found}.values())
+    return [row for query in queries for row in queue.rows(query.rows)]
+
+
+def _standings(tx: Transaction, defaults: Defaults, rows: Sequence[Row]) -> dict[int, Standing]:
+    """A run for a host that has left is no problem, so it has no standing."""
+    around = Surroundings(tx, defaults, rows)
+    outcomes = history.latest_of(tx, [row.id for row in rows if row.state == "lingering"])
+    standings = {}
+    for row in rows:
+        if around.fleet.has_left(row):
+            continue
+        standing = around.standing(row)
+        entry = outcomes.get(row.id)
+        if entry is not None and entry.outcome == Outcome.timed_out and standing.wait is None:
+            standing = standing._replace(timed_out_at=entry.finished_at / 1e6)
+        standings[row.id] = standing
+    return standings
+
+
+def _unclaimed(tx: Transaction, live: Sequence[Process]) -> list[Unclaimed]:
+    found = []
+    for job in job_rows.overdue(tx, 0, tx.now - micros(problems.UNSERVED_FOR), MOST_OF_A_KIND, live):
+        if job.is_served:
+            found.append(Unclaimed(job.name, job.next_due / 1e6, None))
+        elif not is_on_every_host(job.timing):
+            found.append(Unclaimed(job.name, job.next_due / 1e6, lanes.explain(job.need, job.queue)))
+    return found
+
+
+def _conflicts(tx: Transaction, live: Sequence[Process]) -> list[Conflict]:
+    hosts = {process.id: process.host for process in live}
+    return [
+        Conflict(each.job, each.since / 1e6, hosts[each.process], each.theirs, each.in_force)
+        for each in declarations.conflicts(tx, MOST_OF_A_KIND)
+        if each.process in hosts
+    ]

@@ -1,98 +1,162 @@
-"""The queue's rows as the `Run`s that users see, each waiting one with what it waits for."""
+"""Finding runs in progress, and showing them as the `Run`s that users see."""
 
 from collections.abc import Sequence
 from datetime import tzinfo
-from typing import Any
+from typing import Any, NamedTuple
 
-from ontick.run import Reason, Run, RunRecord, State
-from ontick.runtime import rules
-from ontick.store import history, lanes, processes, queue, turns
-from ontick.store.db.sql import Transaction, maybe_seconds
-from ontick.store.queue import NewRun
+from ontick.model import waits
+from ontick.model.waits import Wait
+from ontick.run import Reason, Run, RunRecord, State, record_of
+from ontick.runtime.ledger import ProgressQuery
+from ontick.store import history, ids, queue
+from ontick.store.db.sql import Transaction, maybe_seconds, micros
+from ontick.store.history_search import clue_terms, in_batches
+from ontick.store.queue import Row
+from ontick.store.surroundings import Surroundings, plain_waiter
+from ontick.store.tasks import Defaults
+from ontick.store.timing import timeline_in
 
-_LISTED = """
-    id, job, reason, scheduled_at, run_at, claimed_at, attempt, stage, turn, lane, paused, process,
-    timing, payload, output
+_CHECKED_AT_ONCE = 500
+_HAS_LIVE_PROCESS = "coalesce((SELECT expires_at >= {now} FROM {workers} WHERE id = q.process), false)"
+_IS_RUNNING = f"process IS NOT NULL AND state <> 'notifying' AND {_HAS_LIVE_PROCESS}"
+# A run whose process has died is not shown as running.
+_IS_WAITING = f"""
+    CASE WHEN process IS NULL THEN state <> 'notifying' ELSE state = 'running' AND NOT {_HAS_LIVE_PROCESS} END
 """
 
 
-def by_id(tx: Transaction, id: int, zone: tzinfo) -> list[Run]:
-    return _shown(tx, tx.all(f"SELECT {_LISTED} FROM {{queue}} WHERE id = :id AND NOT recorded", id=id), zone)
+class Contents(NamedTuple):
+    payload: str | None
+    meta: str | None
+    output: str | None = None
+    original: int | None = None
 
 
-def by_key(tx: Transaction, task: str, key: str, zone: tzinfo) -> list[Run]:
-    statement = f"SELECT {_LISTED} FROM {{queue}} WHERE job = :task AND key = :key"
-    return _shown(tx, tx.all(statement, task=task, key=key), zone)
+class Sized(NamedTuple):
+    id: int
+    size: int
 
 
-def in_progress(tx: Transaction, name: str | None, limit: int, zone: tzinfo) -> list[Run]:
-    """Those that are running, then the soonest of those that wait, from the front of each index."""
-    named = "true" if name is None else "job = :name"
-
-    def first(where: str, order: str, **parameters: object) -> list[Any]:
-        statement = f"SELECT {_LISTED} FROM {{queue}} WHERE {where} AND {named} ORDER BY {order} LIMIT :limit"
-        return tx.all(statement, name=name, limit=limit, **parameters)
-
-    running = first("process IS NOT NULL", "claimed_at, id")
-    waiting = []
-    if len(running) < limit:
-        heads = sorted(queue.lane_heads(tx), key=lambda head: head[1])
-        if name is not None:
-            heads = [head for head in heads if lanes.read_lane(head[0]).need == lanes.need_of_task(name)]
-            waiting += first("reason <> 'enqueue' AND process IS NULL AND NOT recorded", "run_at, id")
-        for lane, *_ in heads[:limit]:
-            waiting += first("{ready} AND lane = :lane AND NOT recorded", "run_at, id", lane=lane)
-        waiting += first("stage = 1 AND {unpaused}", "run_at")
-        waiting += first("stage = 2 AND {unpaused}", "turn, reason = 'backfill', run_at, id")
-        waiting += first("paused AND attempt > 1 AND process IS NULL AND NOT recorded", "id")
-    soonest = sorted(set(map(tuple, waiting)), key=lambda row: (row[4], row[0]))
-    return _shown(tx, [*running, *soonest][:limit], zone)
+def shown(tx: Transaction, defaults: Defaults, rows: Sequence[Row], zone: tzinfo) -> list[Run]:
+    if not rows:
+        return []
+    statement = f"SELECT id, {', '.join(Contents._fields)} FROM {{queue}} WHERE id {{in ids:bigint}}"
+    asked = tx.ask(statement, ids=[row.id for row in rows])
+    around = Surroundings(tx, defaults, rows)
+    outcomes = history.latest_of(tx, [row.id for row in rows if row.state in ("lingering", "notifying")])
+    contents = {id: Contents(*rest) for id, *rest in asked.rows}
+    runs = []
+    for row in rows:
+        host = around.host_of(row)
+        if row.id in outcomes:
+            record = outcomes[row.id].to_record(zone)._replace(position=maybe_seconds(row.claimed_at))
+            is_going = row.state == "lingering" and host is not None
+            runs.append(Run(record.lingering() if is_going else record))
+        elif row.id in contents:  # Outside a snapshot, it may have finished meanwhile.
+            runs.append(Run(_record(row, contents[row.id], around.wait_of(row), host, zone)))
+    return runs
 
 
-def count_in_progress(tx: Transaction) -> tuple[int, int]:
+def just_added(row: Row, contents: Contents, zone: tzinfo) -> Run:
+    """A run that has just been enqueued, shown without asking the database anything more."""
+    return Run(_record(row, contents, waits.wait_of(plain_waiter(row, row.since)), None, zone))
+
+
+def find(tx: Transaction, query: ProgressQuery) -> list[Row]:
+    """A page of the runs that are running, then of those that wait, soonest first."""
+    last = None if query.after is None else record_of(query.after)
+    mark = (-(2**62), 0)
+    if last is not None:
+        mark = micros(last.position or last.scheduled), ids.to_number(str(last.id))
+    if last is not None and last.state is not State.running:
+        return _page(tx, query, _IS_WAITING, "run_at", mark)
+    running = _page(tx, query, _IS_RUNNING, "claimed_at", mark)
+    rest = query._replace(limit=query.limit - len(running))
+    return running + _page(tx, rest, _IS_WAITING, "run_at", (-(2**62), 0))
+
+
+def count(tx: Transaction, query: ProgressQuery) -> tuple[int, int]:
     """How many are running, and how many wait. It reads the whole queue."""
-    [(running, waiting)] = tx.all(
-        "SELECT count(process), count(*) FILTER (WHERE process IS NULL AND NOT recorded) FROM {queue}"
-    )
+    if query.matching is not None:
+        return len(_fitting(tx, query, _IS_RUNNING)), len(_fitting(tx, query, _IS_WAITING))
+    terms, parameters = _terms(query)
+    statement = f"""
+        SELECT count(*) FILTER (WHERE {_IS_RUNNING}), count(*) FILTER (WHERE {_IS_WAITING})
+        FROM {{queue}} AS q WHERE {terms}
+    """
+    [(running, waiting)] = tx.all(statement, **parameters)
     return running, waiting
 
 
-def waiting_run(id: int, new: NewRun, now: int, zone: tzinfo) -> Run:
-    """A run that has just been added."""
-    row = (id, new.job, new.reason, new.scheduled_at, new.run_at, None, 1, new.stage, new.turn, new.lane)
-    return _run((*row, False, None, new.timing, new.payload, None), None, now, zone)
+def waiting_ids(tx: Transaction, query: ProgressQuery) -> list[Sized]:
+    """Every waiting run that fits a query, in the order in which they were added."""
+    return sorted(_fitting(tx, query, "process IS NULL AND state <> 'notifying'"))
 
 
-def _shown(tx: Transaction, rows: Sequence[Any], zone: tzinfo) -> list[Run]:
-    everyone = processes.every(tx) if rows else []
-    return [_run(row, everyone, tx.now, zone) for row in rows]
+def _terms(query: ProgressQuery) -> tuple[str, dict[str, Any]]:
+    terms, parameters = clue_terms(query.matching)
+    if query.name is not None:
+        terms.append("job = :name")
+    return " AND ".join(terms) or "true", parameters | {"name": query.name}
 
 
-def _run(row: Sequence[Any], everyone: Sequence[processes.Process] | None, now: int, zone: tzinfo) -> Run:
-    id, job, reason, scheduled_at, run_at, claimed_at, attempt, stage, turn, lane, *rest = row
-    paused, process, timing, payload, output = rest
-    timeline = history.timeline_in(timing)
+def _page(tx: Transaction, query: ProgressQuery, which: str, time: str, mark: tuple[int, int]) -> list[Row]:
+    terms, parameters = _terms(query)
+    statement = f"""
+        SELECT {time} + 0, id + 0 FROM {{queue}} AS q
+        WHERE {terms} AND ({time}, id + 0) > (:at, :id) AND {which}
+        ORDER BY 1, 2 LIMIT :limit
+    """
+    found: list[int] = []
+    while len(found) < query.limit:
+        page = tx.all(statement, at=mark[0], id=mark[1], limit=query.limit, **parameters)
+        found += _checked(tx, query, [id for _, id in page])
+        if len(page) < query.limit:
+            break
+        mark = page[-1]
+    rows = {row.id: row for row in queue.read(tx, found[: query.limit])}
+    return [rows[id] for id in found if id in rows]
+
+
+def _fitting(tx: Transaction, query: ProgressQuery, which: str) -> list[Sized]:
+    terms, parameters = _terms(query)
+    statement = f"SELECT id, size FROM {{queue}} AS q WHERE {terms} AND {which}"
+    found = list(map(Sized._make, tx.all(statement, **parameters)))
+    if query.matching is None:
+        return found
+    fitting = {id for batch in in_batches(found, _CHECKED_AT_ONCE) for id in _checked(tx, query, batch)}
+    return [each for each in found if each.id in fitting]
+
+
+def _checked(tx: Transaction, query: ProgressQuery, some: list[int]) -> list[int]:
+    """Those of these runs that match exactly, as the database looks only for clues."""
+    if query.matching is None or not some:
+        return some
+    found = tx.all("SELECT id, payload, meta FROM {queue} WHERE id {in ids:bigint}", ids=some)
+    fitting = {id for id, payload, meta in found if query.matching.fits(payload, meta)}
+    return [id for id in some if id in fitting]
+
+
+def _record(row: Row, contents: Contents, wait: Wait | None, host: str | None, zone: tzinfo) -> RunRecord:
+    timeline = timeline_in(row.timing)
     record = RunRecord(
-        id, job, timeline.zone if timeline else zone, scheduled_at / 1e6, Reason(reason), State.waiting
+        id=row.id,
+        job=row.job,
+        zone=timeline.zone if timeline else zone,
+        scheduled=row.scheduled_at / 1e6,
+        reason=Reason(row.reason),
+        state=State.waiting,
+        attempt=row.attempt,
+        payload=contents.payload,
+        previous=timeline,
+        output=contents.output or "",
+        original_id=None if contents.original is None else ids.to_id(contents.original),
+        meta=contents.meta,
+        is_cancelled=row.cancel == "now",
+        position=row.run_at / 1e6,
     )
-    record = record._replace(attempt=attempt, payload=payload, previous=timeline)
-    if process is not None:
-        host = next((each.host for each in everyone or () if each.id == process), "")
-        return Run(
-            record._replace(
-                state=State.running, host=host, started=maybe_seconds(claimed_at), output=output or ""
-            )
-        )
-    if paused and attempt > 1:
-        waits_for = "its job to be resumed"
-    elif run_at > now:
-        return Run(
-            record._replace(waits_for="its time" if attempt == 1 else "its retry", starts=run_at / 1e6)
-        )
-    elif everyone is not None and (needed := processes.unserved(lane, everyone, now)):
-        waits_for = needed
-    elif stage != turns.READY:
-        waits_for = rules.describe_turn(turns.lock_in(turn))
-    else:
-        waits_for = "a worker"
-    return Run(record._replace(waits_for=waits_for))
+    if wait is None:
+        started = maybe_seconds(row.claimed_at)
+        return record._replace(state=State.running, host=host or "", started=started, position=started)
+    starts = row.run_at / 1e6 if wait.lack == "time" else None
+    return record._replace(waits_for=wait.words, starts=starts)

@@ -1,281 +1,542 @@
-"""The runs that are waiting or running: adding, claiming and cancelling them."""
+"""The table of runs in progress. Only this file writes it, with changes of state that the model allows.
 
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+Whoever changes a row has locked it first. Times are microseconds. The conditions named below are those of
+partial indexes, which a query must repeat word for word to use them.
+"""
 
-from ontick.run import Outcome
-from ontick.runtime.backend import Enqueued
-from ontick.store import history, processes, turns
-from ontick.store.db.sql import Transaction, chunks, maybe_micros, micros
-from ontick.store.history import Skipped
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
-# How long other processes have to take their share of new runs, after which any may take them all.
-FREE_FOR_ALL = 100_000
+from ontick.model.runs import HOLDS_LOCK, Cancel, RunState, Tally, check_change
+from ontick.store import ids
+from ontick.store.change import Change
+from ontick.store.db.sql import Query, Transaction
+
+IS_READY = "process IS NULL AND (state = 'ready' OR state = 'notifying')"
+IS_UNSERVED = "(state = 'unrouted' OR state = 'unserved')"
+HAS_LOCK = "lock IS NOT NULL AND (state = 'ready' OR state = 'running' OR state = 'lingering')"
+OF_A_JOB = "reason <> 'enqueue'"
+_GATE_ORDER = "reason = 'backfill', run_at, id"  # This is `order_at_gate`.
+
+MOST_BYTES = 16_000_000  # A batch of payloads ends once it is this large.
 _ENQUEUED_AT_ONCE = 20_000
 
 
-class NewRun(NamedTuple):
-    """A run of a job, on its way into the queue."""
+class Row(NamedTuple):
+    """A run in progress, without its payload and its other long texts."""
 
-    job: str
+    id: int
+    state: RunState
+    job: str  # For an enqueued run, this is its task.
     reason: str
     lane: str
-    stage: int
-    turn: str | None
+    series: str | None
+    lock: str | None
+    priority: int
     scheduled_at: int
-    run_at: int
-    timing: str
-    config: str | None
-    payload: str | None
-    schedule: int | None
-    late: bool
-    paused: bool
-
-
-class Claim(NamedTuple):
-    run_at: int
-    id: int
-    job: str
-    reason: str
-    scheduled_at: int
-    timing: str
-    config: str | None
-    payload: str | None
+    run_at: int  # From this time it may start. It is also its place in every line.
+    since: int  # At this time it entered its state.
+    leads_since: int | None  # It is None unless it leads its series.
+    claimed_at: int | None
     attempt: int
     failures: int
     crashes: int
+    postponements: int
+    process: str | None
+    cancel: Cancel | None
+    timing: str
+
+    @property
+    def tally(self) -> Tally:
+        return Tally(self.failures, self.crashes, self.postponements)
+
+    def in_state(self, state: RunState, now: int) -> "Row":
+        if state == self.state:
+            return self
+        return self._replace(state=check_change(self.state, state), since=now)
+
+
+class NewRun(NamedTuple):
+    """A run on its way into the queue."""
+
+    job: str
+    state: RunState
+    reason: str
+    lane: str
+    series: str | None
+    lock: str | None
+    priority: int
+    scheduled_at: int
+    run_at: int
+    leads_since: int | None
     late: bool
-    recorded: bool
+    timing: str
+    config: str | None
+    payload: str | None
+    size: int
+    meta: str | None = None
+    key: str | None = None
+    original: int | None = None
 
 
-# The first row of each lane, by hopping along the index. `SELECT DISTINCT` would read every waiting run.
-LANES = """
-    WITH RECURSIVE lanes(lane, run_at, job) AS (
-        SELECT * FROM (
-            SELECT lane, run_at, job FROM {queue} WHERE {ready} ORDER BY lane, run_at LIMIT 1
-        ) AS first
-        UNION ALL
-        SELECT q.lane, q.run_at, q.job FROM lanes JOIN {queue} AS q ON q.id = (
-            SELECT id FROM {queue} WHERE {ready} AND lane > lanes.lane ORDER BY lane, run_at LIMIT 1
-        )
-    )
-"""
-# Whether the declaration `d` lets its process take the run `q`: it has the schedule that made the run, or it
-# was made after the run came due and so has replaced that schedule.
-_SUITS = "(q.schedule IN (0, d.schedule) OR d.since >= q.scheduled_at)"
-# The runs of a lane whose time has come, and that the process `me` may take.
-_CLAIMABLE = f"""
-    SELECT id, run_at FROM {{queue}} AS q
-    WHERE {{ready}} AND lane = :lane AND run_at BETWEEN :first AND :now AND NOT timing {{in unreadable:text}}
-    AND (schedule IS NULL OR (
-        SELECT 1 FROM {{declarations}} AS d WHERE d.job = q.job AND d.process = :me AND {_SUITS}
-    ) IS NOT NULL)
-    ORDER BY run_at, id LIMIT :limit
-"""
+class Enqueuing(NamedTuple):
+    """What the runs of one call to `enqueue` have in common. The database's clock supplies their time."""
+
+    job: str
+    state: RunState
+    lane: str
+    series: str | None
+    lock: str | None
+    priority: int
+    at: int | None
+    delay: int
+    timing: str
+    key: str | None
+    meta: str | None
 
 
-def add(tx: Transaction, runs: Sequence[NewRun]) -> list[int]:
-    statement = """
-        INSERT INTO {queue} (
-            job, reason, lane, stage, turn, scheduled_at, run_at,
-            timing, config, payload, schedule, late, paused
-        )
-        SELECT *
-        FROM {rows job:text reason:text lane:text stage:smallint turn:text scheduled_at:bigint run_at:bigint
-            timing:text config:text payload:text schedule:bigint late:boolean paused:boolean}
-        RETURNING id
+class Head(NamedTuple):
+    """The first run of a lane."""
+
+    priority: int
+    run_at: int
+    id: int
+    lane: str
+
+
+class Candidate(NamedTuple):
+    """A ready run that this transaction has locked, and may claim."""
+
+    priority: int
+    run_at: int
+    id: int
+    lane: str
+    since: int
+    size: int
+
+
+class Claim(NamedTuple):
+    """All that a process needs to know of a run that it has taken."""
+
+    priority: int
+    run_at: int
+    id: int
+    state: RunState
+    job: str
+    reason: str
+    lane: str
+    series: str | None
+    lock: str | None
+    scheduled_at: int
+    attempt: int
+    failures: int
+    crashes: int
+    postponements: int
+    late: bool
+    size: int
+    original: int | None
+    timing: str
+    config: str | None
+    payload: str | None
+    meta: str | None
+
+
+class Leaving(Protocol):
+    @property
+    def id(self) -> int: ...
+
+    @property
+    def series(self) -> str | None: ...
+
+    @property
+    def lock(self) -> str | None: ...
+
+
+SELECT = f"SELECT {', '.join(Row._fields)} FROM {{queue}} AS q"
+_KEY_IS_TAKEN = "ON CONFLICT (series) WHERE key IS NOT NULL AND claimed_at IS NULL DO NOTHING"
+
+
+def rows(found: Iterable[Sequence[object]]) -> list[Row]:
+    return list(map(Row._make, found))
+
+
+def size_of(*texts: str | None) -> int:
+    return sum(len(text) for text in texts if text)
+
+
+# Adding.
+
+
+def add(change: Change, new: Sequence[NewRun]) -> list[tuple[int, int | None]]:
+    """Returns the id and the original of each, in order. One whose key has just been taken is left out."""
+    if not new:
+        return []
+    statement = f"""
+        INSERT INTO {{queue}} ({", ".join(NewRun._fields)}, since)
+        SELECT r.*, {{now}}
+        FROM {{rows job:text state:text reason:text lane:text series:text lock:text priority:integer
+            scheduled_at:bigint run_at:bigint leads_since:bigint late:boolean timing:text config:text
+            payload:text size:integer meta:text key:text original:bigint}}
+        WHERE true {_KEY_IS_TAKEN if any(run.key for run in new) else ""}
+        RETURNING id, original, state
     """
-    return sorted(tx.column(statement, rows=runs)) if runs else []
+    ids.reserve(change.tx, "queue", len(new))
+    added = change.tx.all(statement, rows=new)
+    change.has_moved_runs = True
+    change.readied.update(id for id, _, state in added if state == "ready")
+    for run in new:
+        if run.state != "ready":
+            _note_arrival(change, run)
+    return [(id, original) for id, original, _ in added]
 
 
-def enqueue(
-    tx: Transaction, runs: Enqueued, lane: str, turn: str | None, options: str
-) -> list[tuple[int, int]]:
-    """Add runs of a task, and wake idle processes. Returns their ids and times; none if the key is taken.
+def enqueue(tx: Transaction, runs: Enqueuing, payloads: Sequence[str | None]) -> list[tuple[int, int, int]]:
+    """Add runs of a task. Returns the id, the time and the present time for each; none if the key is taken.
 
     It locks no row that a scheduler wants, so the caller's transaction may stay open.
     """
-    statement = """
-        INSERT INTO {queue} (job, reason, lane, stage, turn, scheduled_at, run_at, timing, key, payload)
-        SELECT :job, 'enqueue', :lane, :stage, :turn, t.at, t.at, :timing, :key, r.payload
+    statement = f"""
+        INSERT INTO {{queue}} (
+            job, state, reason, lane, series, lock, priority, scheduled_at, run_at, since,
+            timing, key, meta, payload, size
+        )
+        SELECT :job, :state, 'enqueue', :lane, :series, :lock, :priority, t.at, t.at, {{now}},
+            :timing, :key, :meta, r.payload, coalesce(length(r.payload), 0) + CAST(:size AS integer)
         FROM (
-            SELECT CASE WHEN :at > {now} THEN :at ELSE {now} + :delay END AS at, {notify} LIMIT 1
-        ) AS t, {rows payload:text}
-        WHERE true %s RETURNING id, scheduled_at
-    """ % ("" if runs.key is None else "ON CONFLICT (job, key) WHERE key IS NOT NULL DO NOTHING")
-    statement = statement.replace(":at", "CAST(:at AS bigint)")
-    shared = {"job": runs.task, "lane": lane, "turn": turn, "timing": options, "key": runs.key}
-    times = {
-        "at": maybe_micros(runs.at),
-        "delay": micros(runs.delay),
-        "stage": turns.EARLY if turn else turns.READY,
-    }
+            SELECT CASE WHEN CAST(:at AS bigint) > {{now}} THEN CAST(:at AS bigint)
+                ELSE {{now}} + CAST(:delay AS bigint) END AS at, {{notify}} LIMIT 1
+        ) AS t, {{rows payload:text}}
+        WHERE true {"" if runs.key is None else _KEY_IS_TAKEN}
+        RETURNING id, run_at, since
+    """
+    ids.reserve(tx, "queue", len(payloads))
     added = []
-    for chunk in chunks(runs.payloads, _ENQUEUED_AT_ONCE):
-        added += sorted(tx.all(statement, rows=list(zip(chunk)), **shared, **times))
+    meta_size = size_of(runs.meta)
+    for batch in _batches(payloads):
+        added += tx.all(statement, rows=batch, size=meta_size, **runs._asdict())
     return added
 
 
-def free_key(tx: Transaction, id: int) -> None:
-    tx.run("UPDATE {queue} SET key = NULL WHERE id = :id", id=id)
+def _batches(payloads: Sequence[str | None]) -> Iterable[list[tuple[str | None]]]:
+    batch: list[tuple[str | None]] = []
+    size = 0
+    for payload in payloads:
+        batch.append((payload,))
+        size += len(payload or "")
+        if size > MOST_BYTES or len(batch) == _ENQUEUED_AT_ONCE:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
-def own_copy(tx: Transaction, id: int) -> tuple[str, str] | None:
-    """As `history.own_copy`, for a run that is still in the queue."""
-    return next(iter(tx.all("SELECT timing, coalesce(payload, '') FROM {queue} WHERE id = :id", id=id)), None)
+# Changing.
 
 
-def backdate(tx: Transaction, id: int, scheduled: float) -> int:
-    tx.run("UPDATE {queue} SET scheduled_at = :at WHERE id = :id", id=id, at=micros(scheduled))
-    return micros(scheduled)
-
-
-def claim(
-    tx: Transaction, me: str, lane: str, first: int, limit: int, sharers: int, unreadable: Collection[str]
-) -> list[Claim]:
-    """Take runs from a lane: an even share of the new ones, and any that others have left.
-
-    SKIP LOCKED keeps two processes from taking the same, and `first` skips the index's dead entries.
-    """
+def save(change: Change, moves: Sequence[tuple[Row, Row]]) -> None:
+    """Write rows that the model has changed. Each comes as it was, and as it is to be."""
+    changed = []
+    for old, new in moves:
+        if new == old:
+            continue
+        check_change(old.state, new.state)
+        changed.append(new)
+        if old.lock is not None and old.state in HOLDS_LOCK and new.state not in HOLDS_LOCK:
+            change.opened_locks.add(old.lock)
+        if old.series is not None and old.leads_since is not None and new.leads_since is None:
+            change.opened_series.add(old.series)
+        if new.state in ("ready", "notifying"):
+            change.readied.add(new.id)
+        _note_arrival(change, new)
+    fixed = ("id", "job", "reason", "claimed_at", "timing")
+    assignments = ", ".join(f"{name} = r.{name}" for name in Row._fields if name not in fixed)
     statement = f"""
-        WITH found AS MATERIALIZED ({_CLAIMABLE} {{skip_locked}})
-        UPDATE {{queue}} SET process = :me, claimed_at = :now WHERE id {{any}} (
-            SELECT id FROM found ORDER BY run_at, id LIMIT (
-                SELECT (count(*) + (:sharers - 1) * (1 + count(*) FILTER (WHERE run_at < :left))) / :sharers
-                FROM found
-            )
-        ) {{end}}
-        RETURNING {", ".join(Claim._fields)}
+        UPDATE {{queue}} AS q SET {assignments},
+            output = CASE WHEN r.process IS NOT NULL THEN q.output END,
+            late = q.late AND r.state <> 'notifying'
+        FROM {{rows id:bigint state:text job:text reason:text lane:text series:text lock:text priority:integer
+            scheduled_at:bigint run_at:bigint since:bigint leads_since:bigint claimed_at:bigint
+            attempt:integer failures:integer crashes:integer postponements:integer process:text cancel:text
+            timing:text}}
+        WHERE q.id = r.id
     """
-    where = {"me": me, "lane": lane, "first": first, "now": tx.now, "unreadable": unreadable}
-    found = tx.all(statement, limit=limit, sharers=sharers, left=tx.now - FREE_FOR_ALL, **where)
-    return list(map(Claim._make, sorted(found)))
+    change.tx.run(statement, rows=changed)
+    change.has_moved_runs |= bool(changed)
 
 
-def first_locked(tx: Transaction, me: str, lane: str, unreadable: Collection[str]) -> int | None:
-    """A run that `claim` would have taken by now, if its row were not locked."""
-    where = {"me": me, "lane": lane, "first": 0, "now": tx.now - processes.SILENCE, "unreadable": unreadable}
-    return tx.value(_CLAIMABLE, limit=1, **where)  # type: ignore[no-any-return]
+def replace_contents(tx: Transaction, id: int, payload: str | None, meta: str | None) -> None:
+    statement = "UPDATE {queue} SET payload = :payload, meta = :meta, size = :size WHERE id = :id"
+    tx.run(statement, id=id, payload=payload, meta=meta, size=size_of(payload, meta))
 
 
-def lane_heads(tx: Transaction) -> list[tuple[str, int, str]]:
-    """Each lane, with the time and the job of its first run."""
-    return tx.all(f"{LANES} SELECT * FROM lanes")
-
-
-def load_of(tx: Transaction, names: Collection[str]) -> dict[str, tuple[int, int, int]]:
-    """For the jobs that have runs in the queue: how many, how many outside a backfill, and how many are late.
-
-    A statement of its own: as part of the one that locks the jobs, it would miss a run committed in between.
-    """
+def save_output(tx: Transaction, me: str, outputs: Mapping[int, str | None]) -> None:
+    """Let other hosts see what ticks have written so far. A row that is locked is passed over."""
     statement = """
-        SELECT job, count(*), count(*) FILTER (WHERE reason <> 'backfill'), count(*) FILTER (WHERE late)
-        FROM {queue}
-        WHERE reason <> 'enqueue' AND job {in names:text} AND NOT (recorded AND process IS NULL)
-        GROUP BY job
+        UPDATE {queue} AS q SET output = r.output FROM {rows id:bigint output:text}
+        WHERE q.id = (SELECT id FROM {queue} WHERE id = r.id AND process || '' = :me {skip_locked})
     """
-    return {job: (all, counted, late) for job, all, counted, late in tx.all(statement, names=names)}
+    tx.run(statement, rows=list(outputs.items()), me=me)
 
 
-def of_job(tx: Transaction, name: str) -> list[tuple[int, int]]:
-    """The id and the scheduled time of each of a job's runs."""
-    return tx.all("SELECT id, scheduled_at FROM {queue} WHERE reason <> 'enqueue' AND job = :name", name=name)
-
-
-def set_paused(tx: Transaction, name: str, paused: bool) -> None:
-    """A retry that is held back lets go of its lock, except in a backfill.
-
-    Running rows are marked too, as they may fail.
-    """
-    statement = """
-        UPDATE {queue} SET
-            paused = :paused,
-            stage = CASE
-                WHEN :paused AND attempt > 1 AND process IS NULL AND turn > 'l' AND reason <> 'backfill'
-                THEN 1 ELSE stage
-            END,
-            run_at = CASE WHEN paused AND run_at < :now THEN :now ELSE run_at END
-        WHERE reason <> 'enqueue' AND job = :name
-    """
-    tx.run(statement, name=name, paused=paused, now=tx.now)
-
-
-def cancel(tx: Transaction, ids: Collection[int], host: str, *, lets_ticks_end: bool = False) -> int:
-    """End runs for good. A running one is marked, for its process to see. Returns how many there were."""
-    statement = """
-        UPDATE {queue} SET cancel = CASE WHEN cancel = 'now' THEN cancel ELSE :how END, key = NULL
-        WHERE id {in ids:bigint} RETURNING 1
-    """
-    found = tx.all(statement, ids=ids, how="later" if lets_ticks_end else "now") if ids else []
-    if found:
-        drop_cancelled(tx, host)
-    return len(found)
-
-
-def drop_cancelled(tx: Transaction, host: str) -> None:
-    """Move the cancelled runs that no process holds to history.
-
-    One that was given up stays until its `error_handler` is told, unless that has gone with its job.
-    """
-    statement = """
-        DELETE FROM {queue} WHERE id {any} (
-            SELECT id FROM {queue} AS q WHERE cancel IS NOT NULL AND process IS NULL AND (
-                NOT recorded OR (schedule IS NOT NULL AND (SELECT 1 FROM {jobs} WHERE name = q.job) IS NULL)
-            ) {skip_locked}
-        ) {end}
-        RETURNING id, job, scheduled_at, timing, reason, payload, attempt, recorded
-    """
-    skipped = [
-        Skipped(job, Outcome.cancelled, at, at, timing, reason, payload, id, attempt)
-        for id, job, at, timing, reason, payload, attempt, recorded in sorted(tx.all(statement))
-        if not recorded
-    ]
-    history.skip(tx, skipped, host)
-
-
-def declared_at_front(tx: Transaction, lane: str, until: int) -> set[str]:
-    """The declared jobs whose runs have waited longest in a lane, which is where stranded ones end up."""
-    statement = """
-        SELECT job FROM (
-            SELECT job, schedule FROM {queue} WHERE {ready} AND lane = :lane AND run_at < :until
-            ORDER BY run_at LIMIT 1000
-        ) AS front WHERE schedule > 0
-    """
-    return set(tx.column(statement, lane=lane, until=until))
-
-
-def lock_stranded(tx: Transaction, names: Collection[str]) -> list[tuple[int, str, int]]:
-    """The id, job and scheduled time of the waiting runs that none of their jobs' declarers may take."""
+def claim(change: Change, me: str, chosen: Collection[int]) -> Query:
+    """Take locked runs, as `after_claim` has it. The query's rows are `Claim`s."""
     statement = f"""
-        SELECT id, job, scheduled_at FROM {{queue}} AS q
-        WHERE reason <> 'enqueue' AND job {{in names:text}} AND schedule > 0 AND process IS NULL AND (
-            SELECT max(CASE WHEN {_SUITS} THEN 1 ELSE 0 END) FROM {{declarations}} AS d WHERE d.job = q.job
-        ) = 0 {{skip_locked}}
+        UPDATE {{queue}} SET process = :me, claimed_at = {{now}}, since = {{now}},
+            state = CASE WHEN state = 'ready' THEN 'running' ELSE state END
+        WHERE id {{in ids:bigint}} RETURNING {", ".join(Claim._fields)}
     """
-    return tx.all(statement, names=names)
+    change.readied.difference_update(chosen)
+    return change.tx.ask(statement, me=me, ids=chosen)
 
 
-def set_schedules(tx: Transaction, schedules: Sequence[tuple[int, int | None]]) -> None:
-    statement = """
-        UPDATE {queue} AS q SET schedule = r.schedule FROM {rows id:bigint schedule:bigint} WHERE q.id = r.id
-    """
-    tx.run(statement, rows=schedules)
+def delete(change: Change, leaving: Sequence[Leaving]) -> None:
+    """Finish runs whose last attempt is in history."""
+    if not leaving:
+        return
+    change.tx.run("DELETE FROM {queue} WHERE id {in ids:bigint}", ids=[run.id for run in leaving])
+    change.opened_series.update(run.series for run in leaving if run.series is not None)
+    change.opened_locks.update(run.lock for run in leaving if run.lock is not None)
 
 
 def follow_correction(tx: Transaction, ahead: int) -> None:
     """After the clock was set far back, free the ticks that came due by the old time."""
-    tx.run(
-        "UPDATE {queue} SET run_at = :now WHERE reason <> 'enqueue' AND scheduled_at > :ahead",
-        now=tx.now,
-        ahead=ahead,
+    statement = f"UPDATE {{queue}} SET run_at = {{now}} WHERE {OF_A_JOB} AND scheduled_at > :ahead"
+    tx.run(statement, ahead=ahead)
+
+
+def _note_arrival(change: Change, run: Row | NewRun) -> None:
+    if run.state == "scheduled":
+        change.has_scheduled_runs = True
+    elif run.state == "blocked" and run.series is not None:
+        change.opened_series.add(run.series)
+    elif run.state == "locked_out" and run.lock is not None:
+        change.opened_locks.add(run.lock)
+
+
+# Locking.
+
+
+def lock(tx: Transaction, some: Collection[int], *, waits: bool) -> list[Row]:
+    """Lock runs by id. Without `waits`, those that another transaction has locked are left out."""
+    if not some:
+        return []
+    how = "{for_update}" if waits else "{skip_locked}"
+    return rows(tx.all(f"{SELECT} WHERE id {{in ids:bigint}} ORDER BY id {how}", ids=some))
+
+
+def lock_of_job(tx: Transaction, name: str) -> list[Row]:
+    return rows(tx.all(f"{SELECT} WHERE {OF_A_JOB} AND job = :name ORDER BY id {{for_update}}", name=name))
+
+
+def lock_mine(tx: Transaction, me: str, some: Collection[int], columns: str = "id") -> Query:
+    """Lock those of these runs that a process still holds. One that is locked must not hold up the rest."""
+    statement = f"""
+        SELECT {columns} FROM {{queue}} WHERE id {{in ids:bigint}} AND process || '' = :me {{skip_locked}}
+    """
+    return tx.ask(statement, ids=some, me=me)
+
+
+def lock_held_by(tx: Transaction, process: str) -> list[Row]:
+    """Lock the runs of a process that has no lease."""
+    statement = f"""
+        {SELECT} WHERE process = :process AND NOT EXISTS (SELECT 1 FROM {{workers}} WHERE id = :process)
+        {{skip_locked}}
+    """
+    return rows(tx.all(statement, process=process))
+
+
+def lock_come_due(tx: Transaction, limit: int) -> Query:
+    statement = f"""
+        {SELECT} WHERE state = 'scheduled' AND run_at <= {{now}}
+        ORDER BY run_at, id LIMIT :limit {{skip_locked}}
+    """
+    return tx.ask(statement, limit=limit)
+
+
+def lock_twins(tx: Transaction, series: Collection[str], *, to_change: bool) -> list[Row]:
+    """Lock the waiting run of each of these keys, which is the one that has never begun or else a retry.
+
+    The lock keeps it from starting until the transaction ends. So it sees what that transaction has written.
+    """
+    how = "FOR SHARE" if tx.is_postgres and not to_change else "{for_update}"
+    statement = f"""
+        {SELECT} WHERE id {{any}} (
+            SELECT coalesce(
+                (SELECT id FROM {{queue}} WHERE series = r.series AND key IS NOT NULL AND claimed_at IS NULL),
+                (SELECT id FROM {{queue}} WHERE series = r.series AND leads_since IS NOT NULL)
+            ) FROM {{rows series:text}}
+        ) {{end}} AND process || '' IS NULL {how}
+    """
+    return rows(tx.all(statement, rows=list(zip(series))))
+
+
+def next_in_series(tx: Transaction, series: Collection[str]) -> list[tuple[int, str]]:
+    """For each of these series that has no leader, the id of the run that is next."""
+    return _next_at(tx, series, "series", "state = 'blocked'", "leads_since IS NOT NULL")
+
+
+def next_at_locks(tx: Transaction, locks: Collection[str]) -> list[tuple[int, str]]:
+    """For each of these locks that nobody holds, the id of the run that is next."""
+    return _next_at(tx, locks, "lock", "state = 'locked_out'", HAS_LOCK)
+
+
+def _next_at(
+    tx: Transaction, gates: Collection[str], column: str, waits: str, holds: str
+) -> list[tuple[int, str]]:
+    statement = f"""
+        WITH firsts AS MATERIALIZED (
+            SELECT r.gate, (
+                SELECT id FROM {{queue}} WHERE {waits} AND {column} = r.gate ORDER BY {_GATE_ORDER} LIMIT 1
+            ) AS id FROM {{rows gate:text}}
+        )
+        SELECT id, gate FROM firsts WHERE CASE
+            WHEN id IS NOT NULL
+            THEN (SELECT 1 FROM {{queue}} WHERE {holds} AND {column} = firsts.gate) IS NULL
+        END
+    """
+    return tx.all(statement, rows=list(zip(gates))) if gates else []
+
+
+# Lanes.
+
+# Whether the process `me` may take the run `q`, which is in a lane that it serves.
+_SUITS_ME = """
+    priority <= :ceiling AND NOT timing {in unreadable:text} AND (
+        NOT :is_declared
+        OR (SELECT 1 FROM {declarations} AS d WHERE d.job = q.job AND d.process = :me) IS NOT NULL
     )
+"""
+_LANE_ORDER = "lane, priority, run_at, id"
+
+
+class Taker(NamedTuple):
+    """The parameters of `_SUITS_ME`."""
+
+    me: str
+    ceiling: int
+    unreadable: Collection[str]
+    is_declared: bool
+
+
+def ask_heads(tx: Transaction, which: str, after: str, limit: int) -> Query:
+    """The `Head` of each lane after this one, among the runs that are `IS_READY` or `IS_UNSERVED`.
+
+    It hops from lane to lane along the index. `SELECT DISTINCT` would read every waiting run.
+    """
+    statement = f"""
+        WITH RECURSIVE heads(priority, run_at, id, lane, number) AS (
+            SELECT * FROM (
+                SELECT priority, run_at, id, lane, 1 FROM {{queue}} WHERE {which} AND lane > :after
+                ORDER BY {_LANE_ORDER} LIMIT 1
+            ) AS first
+            UNION ALL
+            SELECT q.priority, q.run_at, q.id, q.lane, number + 1 FROM heads JOIN {{queue}} AS q ON q.id = (
+                SELECT id FROM {{queue}} WHERE {which} AND lane > heads.lane ORDER BY {_LANE_ORDER} LIMIT 1
+            ) WHERE number < :limit
+        )
+        SELECT priority, run_at, id, lane FROM heads
+    """
+    return tx.ask(statement, after=after, limit=limit)
+
+
+def lock_candidates(tx: Transaction, lanes: Sequence[str], limit: int, taker: Taker) -> Query:
+    """Lock the first runs of each of these lanes. SKIP LOCKED keeps two processes from taking the same."""
+    firsts = f"""
+        SELECT %s FROM {{queue}} AS q WHERE {IS_READY} AND lane = r.lane AND {_SUITS_ME}
+        ORDER BY priority, run_at, id LIMIT :limit {{skip_locked}}
+    """
+    columns = ", ".join(f"q.{name}" for name in Candidate._fields)
+    if tx.is_postgres:
+        source = f"CROSS JOIN LATERAL ({firsts % columns}) AS q"
+    else:
+        source = f"CROSS JOIN {{queue}} AS q ON q.id IN ({firsts % 'id'})"
+    statement = f"SELECT {columns} FROM {{rows lane:text}} {source}"
+    return tx.ask(statement, rows=list(zip(lanes)), limit=limit, **taker._asdict())
+
+
+def first_for_me(tx: Transaction, lane: str, taker: Taker, since: int) -> int | None:
+    """A run that has been ready since before this time, and that `lock_candidates` would find if it could."""
+    statement = f"""
+        SELECT id FROM {{queue}} AS q WHERE {IS_READY} AND lane = :lane AND {_SUITS_ME} AND since < :since
+        ORDER BY priority, run_at, id LIMIT 1
+    """
+    found: int | None = tx.value(statement, lane=lane, since=since, **taker._asdict())
+    return found
+
+
+def lock_unserved(tx: Transaction, lane: str, limit: int, taker: Taker) -> Query:
+    statement = f"""
+        {SELECT} WHERE {IS_UNSERVED} AND lane = :lane AND {_SUITS_ME}
+        ORDER BY priority, run_at, id LIMIT :limit {{skip_locked}}
+    """
+    return tx.ask(statement, lane=lane, limit=limit, **taker._asdict())
+
+
+def lock_front(tx: Transaction, which: str, lane: str, limit: int) -> Query:
+    """Lock the first runs of a lane, whoever could take them."""
+    statement = f"""
+        {SELECT} WHERE {which} AND lane = :lane ORDER BY priority, run_at, id LIMIT :limit {{skip_locked}}
+    """
+    return tx.ask(statement, lane=lane, limit=limit)
+
+
+# Reading.
+
+
+def read(tx: Transaction, some: Collection[int]) -> list[Row]:
+    return rows(tx.all(f"{SELECT} WHERE id {{in ids:bigint}}", ids=some)) if some else []
+
+
+def of_jobs(tx: Transaction, names: Collection[str]) -> list[Row]:
+    statement = f"{SELECT} WHERE {OF_A_JOB} AND job {{in names:text}} AND state <> 'notifying'"
+    return rows(tx.all(statement, names=names)) if names else []
+
+
+def held_by(tx: Transaction, process: str) -> list[Row]:
+    return rows(tx.all(f"{SELECT} WHERE process = :process", process=process))
+
+
+def holders(tx: Transaction) -> Query:
+    """The processes that hold runs, found by hopping along the index."""
+    statement = """
+        WITH RECURSIVE holders(process) AS (
+            SELECT min(process) FROM {queue} WHERE process IS NOT NULL
+            UNION ALL
+            SELECT (SELECT min(process) FROM {queue} WHERE process > holders.process) FROM holders
+            WHERE process IS NOT NULL
+        )
+        SELECT process FROM holders WHERE process IS NOT NULL
+    """
+    return tx.ask(statement)
+
+
+class Count(NamedTuple):
+    """A job's runs in one lane."""
+
+    job: str
+    lane: str
+    runs: int
+    outside_backfill: int
+    late: int
+
+
+def count_of_jobs(tx: Transaction, names: Collection[str]) -> list[Count]:
+    """A statement of its own, as the one that locks the jobs would miss a run committed in between."""
+    statement = f"""
+        SELECT job, lane, count(*), count(*) FILTER (WHERE reason <> 'backfill'), count(*) FILTER (WHERE late)
+        FROM {{queue}} WHERE {OF_A_JOB} AND job {{in names:text}} AND state <> 'notifying'
+        GROUP BY job, lane
+    """
+    return list(map(Count._make, tx.all(statement, names=names))) if names else []
 
 
 def latest_running(tx: Transaction, name: str, *, other_than: str = "") -> int | None:
-    """The scheduled time of the job's run that was claimed last."""
-    statement = """
-        SELECT scheduled_at FROM {queue}
-        WHERE reason <> 'enqueue' AND job = :name AND stage = 0 AND process <> :me
-        ORDER BY claimed_at DESC LIMIT 1
+    """The scheduled time of the job's run that a live process claimed last."""
+    statement = f"""
+        SELECT scheduled_at FROM {{queue}} AS q
+        WHERE {OF_A_JOB} AND job = :name AND state <> 'notifying' AND process || '' <> :me
+            AND (SELECT expires_at >= {{now}} FROM {{workers}} WHERE id = q.process)
+        ORDER BY claimed_at DESC, id DESC LIMIT 1
     """
-    return tx.value(statement, name=name, me=other_than)  # type: ignore[no-any-return]
+    found: int | None = tx.value(statement, name=name, me=other_than)
+    return found

@@ -1,14 +1,15 @@
 """The store as the place where a scheduler's registered jobs are kept."""
 
 import logging
+from functools import partial
 from typing import Self, cast
 
 from ontick.config.job_config import JobConfig
 from ontick.config.sync import declared_in_code
 from ontick.errors import CronError
-from ontick.runtime.backend import JobQuery
 from ontick.runtime.engine import Engine
 from ontick.runtime.job_set import JobSet
+from ontick.runtime.ledger import JobQuery
 from ontick.store.store import Store
 
 log = logging.getLogger("ontick")
@@ -24,14 +25,20 @@ class StoreRegistry:
     def provider(self) -> Self:
         return self
 
-    def register(self, config: JobConfig, connection: object = None) -> str:
+    def register(self, config: JobConfig, connection: object = None, *, replace: bool = True) -> str:
         self._check_name(config.name)
-        self._store.register(config, connection)
+        self._store.register(config, connection, replace=replace)
         return config.name
 
-    def unregister(self, name: str, connection: object = None) -> None:
+    async def aregister(self, config: JobConfig, connection: object, *, replace: bool) -> str:
+        return await self._store.from_loop(partial(self.register, config, replace=replace), connection)
+
+    def unregister(self, name: str, connection: object = None, *, missing_ok: bool = False) -> None:
         self._check_name(name)
-        self._store.unregister(name, connection)
+        self._store.unregister(name, connection, missing_ok=missing_ok)
+
+    async def aunregister(self, name: str, connection: object, *, missing_ok: bool) -> None:
+        await self._store.from_loop(partial(self.unregister, name, missing_ok=missing_ok), connection)
 
     register_cron_job = register
     unregister_cron_job = unregister

@@ -5,8 +5,8 @@ from random import random
 from typing import NamedTuple
 
 from ontick.errors import CronError
-from ontick.runtime.due import comes_too_late
-from ontick.store import declarations, job_rows, lanes
+from ontick.model.jobs import comes_too_late, is_manual
+from ontick.store import declarations, failures, job_rows, lanes, processes
 from ontick.store.db.sql import Transaction
 from ontick.store.processes import Process
 from ontick.store.timing import read_timing
@@ -45,8 +45,9 @@ def claim(tx: Transaction, names: Collection[str], mine: Retention, others: Sequ
         if each.profile.keep_for > mine.keep_for or each.profile.keep_runs > mine.keep_runs
     ]
     if longer:
-        theirs = {lanes.task_in(need) for each in longer for need in each.profile.needs}
-        names = set(names) - theirs - set(declarations.declared_by(tx, [each.id for each in longer], names))
+        ids = [each.id for each in longer]
+        their_tasks = {lanes.task_in(need) for need, _ in processes.offered_by(tx, ids)}
+        names = set(names) - their_tasks - set(declarations.declared_by(tx, ids, names))
     if mine != DEFAULT:
         statement = """
             INSERT INTO {retention} AS t SELECT r.job, :keep_runs, :keep_for FROM {rows job:text} WHERE true
@@ -65,7 +66,7 @@ def unclaimed(tx: Transaction, needs: Collection[str], queues: Collection[str] |
     """
     statement = """
         SELECT job FROM {retention} WHERE keep_for IS NULL AND coalesce((
-            SELECT need {in needs:text} AND (:all_queues OR queue {in queues:text})
+            SELECT need {in needs:text} AND (:all_queues OR coalesce(queue, 'default') {in queues:text})
             FROM {jobs} WHERE name = job
         ), :all_queues)
     """
@@ -80,6 +81,7 @@ class Pruner:
     """
 
     def __init__(self, own: Retention) -> None:
+        self.has_more = False  # It has much left to do.
         self._own = own
         self._grown: set[str] = set()
         self._after = ""  # how far the pass over all the names in history has got
@@ -93,10 +95,11 @@ class Pruner:
     def is_due(self, now: int) -> bool:
         return bool(self._grown) or now >= self._next_pass
 
-    def prune(self, tx: Transaction) -> bool:
-        """Do a bounded part of the work. Returns whether much is left."""
-        if not tx.try_mutex("retention"):  # two at once could deadlock
-            return False
+    def prune(self, tx: Transaction) -> None:
+        """Do a bounded part of the work."""
+        self.has_more = False
+        if not tx.try_mutex("retention"):  # Two at once could deadlock.
+            return
         grown = [self._grown.pop() for _ in range(min(len(self._grown), _NAMES_AT_ONCE))]
         by_count = f"""
             DELETE FROM {{runs}} WHERE job = :name AND coalesce(reason, '') <> 'enqueue' AND id <= (
@@ -105,7 +108,7 @@ class Pruner:
         """
         for name, retention, can_tick in self._rules(tx, grown):
             tx.run(by_count, name=name, keep=retention.keep_runs, can_tick=can_tick)
-        return (tx.now >= self._next_pass and self._prune_by_age(tx)) or bool(self._grown)
+        self.has_more = (tx.now >= self._next_pass and self._prune_by_age(tx)) or bool(self._grown)
 
     def _prune_by_age(self, tx: Transaction) -> bool:
         # Each name with the time of its oldest run, found by hopping along the index.
@@ -175,10 +178,8 @@ def _forget(tx: Transaction, names: Collection[str]) -> None:
         AND (SELECT 1 FROM {queue} WHERE job = r.job AND reason <> 'enqueue' LIMIT 1) IS NULL
     """
     if empty := set(tx.column(statement, rows=list(zip(names))) if names else ()):
-        tx.run(
-            "DELETE FROM {jobs} WHERE name {in names:text}", names=empty & {job.name for job in locked} - kept
-        )
-        tx.run("DELETE FROM {failures} WHERE job {in names:text}", names=empty)
+        job_rows.delete(tx, empty & {job.name for job in locked} - kept)
+        failures.end(tx, empty)
         statement = """
             DELETE FROM {retention} AS t WHERE job {in names:text}
             AND (SELECT 1 FROM {jobs} WHERE name = t.job) IS NULL
@@ -193,4 +194,6 @@ def _is_over(tx: Transaction, text: str) -> bool:
         timing = read_timing(text)
     except CronError:
         return False
-    return not timing.cron_time.real_date or comes_too_late(timing.timeline, timing.policy, tx.now / 1e6)
+    if timing.timeline.is_one_off:
+        return comes_too_late(timing.timeline, timing.policy, tx.now / 1e6)
+    return not is_manual(timing.cron_time)

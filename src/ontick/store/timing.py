@@ -4,140 +4,135 @@ So a process that does not know some option can still read every job that does n
 """
 
 import json
+from contextlib import suppress
 from functools import lru_cache
-from math import inf
 from typing import Any, NamedTuple
-from zlib import crc32
 
 from ontick.errors import CronError
-from ontick.runtime.policy import DEFAULT, Options, Policy, load_options, options_of, to_policy
+from ontick.model.jobs import CORRECTION
+from ontick.model.policy import DEFAULT, Options, Policy, load_options, options_of, to_policy
+from ontick.model.spec import JobSpec
 from ontick.schedule import CronTime, Timeline, timeline_of
 from ontick.schedule.zones import zone_name
 
 _encode = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
-_TICKS = ("cron_time", "days", "time_zone", "start_at", "end_at")
+_OF_SCHEDULE = ("cron_time", "days", "time_zone", "host_zone", "start_at", "end_at")
 
 
 class Timing(NamedTuple):
     cron_time: CronTime
     timeline: Timeline
     options: Options
-    policy: Policy  # of these options alone; a task's defaults go beneath them
-    has_host_zone: bool  # it names no zone, so it has that of the host that first stored it
+    policy: Policy  # It is of these options alone. A task's defaults go beneath them.
 
-    def same_ticks(self, other: "Timing") -> bool:
-        mine, theirs = self.policy, other.policy
-        return (self.timeline, mine.start_at, mine.end_at) == (other.timeline, theirs.start_at, theirs.end_at)
-
-    def tick_at(self, due: int, last_due: int | None) -> float:
+    def tick_at(self, due: int, last_due: int | None) -> float | None:
         """The tick that a stored time stands for.
 
-        An interval's instants need not be whole microseconds, and a zone's rules may have changed since
-        the time was stored. So it is the nearest tick that has not been handed out.
+        The time is rounded, and a zone's rules or its holidays may have changed since it was stored. So this
+        is the nearest tick that has not been handed out.
         """
         moment = due / 1e6
-        later = self.timeline.after(moment - 1e-6) or moment
-        earlier = self.timeline.before(later) if later - moment > 0.001 else None
-        if earlier and earlier > (last_due or 0) / 1e6 + 0.001 and moment - earlier < later - moment:
+        later = self.timeline.after(moment - 1e-6)
+        if later is not None and later - moment <= 0.001:
+            return later
+        earlier = self.timeline.before(moment)
+        handed_out = moment - CORRECTION if last_due is None else last_due / 1e6 + 0.001
+        if earlier is None or earlier <= handed_out:
+            return later
+        if later is None or moment - earlier < later - moment:
             return earlier
         return later
 
 
+class RunTiming(NamedTuple):
+    timeline: Timeline | None  # It is None for an enqueued run.
+    options: Options
+
+
 def write_options(options: Options) -> str:
     """A ping's URL is a secret, and stays in the code or the config that gave it."""
-    return (
-        _encode({name: value for name, value in options.items() if name != "ping_url"}) if options else "{}"
-    )
+    if not options:
+        return "{}"
+    return _encode({name: value for name, value in options.items() if name != "ping_url"})
 
 
-def write_timing(cron_time: CronTime, options: Options) -> str:
+def write_timing(cron_time: CronTime, timeline: Timeline, options: Options) -> str:
     fields: dict[str, Any] = {
         "cron_time": cron_time.source if isinstance(cron_time.source, str) else str(cron_time),
-        "time_zone": zone_name(timeline_of(cron_time).zone),
+        "time_zone": zone_name(timeline.zone),
         **options,
     }
     if cron_time.days != "either":
         fields["days"] = cron_time.days
     if (cron_time.time_zone, cron_time.utc_offset) == (None, None):
         fields["host_zone"] = True
+    if timeline.start_at is not None:
+        fields["start_at"] = timeline.start_at
+    if timeline.end_at is not None:
+        fields["end_at"] = timeline.end_at
     return write_options(fields)
 
 
-def write_policy(cron_time: CronTime, policy: Policy) -> str:
-    return write_timing(cron_time, {} if policy is DEFAULT else options_of(policy))
+def write_spec(spec: JobSpec) -> str:
+    policy = spec.work.policy
+    return write_timing(spec.cron_time, spec.timeline, {} if policy is DEFAULT else options_of(policy))
 
 
 def keeping_zone(new: str, old: str) -> str:
     """A job that names no zone stays in the one it was stored with, whichever host declares it next."""
-    try:
-        was, fields = _fields(old), _fields(new)
-        return (
-            _encode(fields | {"time_zone": was["time_zone"]}) if "host_zone" in was.keys() & fields else new
-        )
-    except (ValueError, TypeError, KeyError, AttributeError):
-        return new
+    with suppress(ValueError, TypeError, KeyError):  # The old one cannot be read.
+        was, fields = json.loads(old), json.loads(new)
+        if "host_zone" in was and "host_zone" in fields:
+            return _encode(fields | {"time_zone": was["time_zone"]})
+    return new
 
 
 def with_schedule_of(timing: str, other: str) -> str:
-    """The options of one timing, on the schedule of another."""
-    read_timing(timing), read_timing(other)  # which refuses one that cannot be read
-    of_schedule = {*_TICKS, "host_zone"}
-    options = {name: value for name, value in _fields(timing).items() if name not in of_schedule}
-    return _encode(options | {name: value for name, value in _fields(other).items() if name in of_schedule})
-
-
-@lru_cache(maxsize=16384)
-def schedule_key(timing: str) -> int:
-    """Equal for the timings that have the same ticks, written the same way. It is never 0."""
-    fields = _fields(timing)
-    if "host_zone" in fields:
-        del fields["time_zone"]
-    return 1 + crc32(repr(list(map(fields.get, _TICKS))).encode())
+    """The options of one timing, on the schedule of another. Raises `CronError` if one cannot be read."""
+    read_timing(other)
+    schedule = {name: value for name, value in json.loads(other).items() if name in _OF_SCHEDULE}
+    return _encode({**read_timing(timing).options, **schedule})
 
 
 @lru_cache(maxsize=16384)
 def read_timing(text: str) -> Timing:
     try:
-        fields = _fields(text)
-        cron_time = CronTime(
-            fields.pop("cron_time"), fields.pop("time_zone"), days=fields.pop("days", "either")
-        )
-        has_host_zone = fields.pop("host_zone", False)
-        policy = to_policy(options := load_options(fields))
-        return Timing(cron_time, timeline_of(cron_time, policy.start_at), options, policy, has_host_zone)
+        fields = json.loads(text)
+        cron_time = CronTime(fields["cron_time"], fields["time_zone"], days=fields.get("days", "either"))
+        timeline = timeline_of(cron_time, _instant(fields.get("start_at")), _instant(fields.get("end_at")))
+        options = load_options({name: value for name, value in fields.items() if name not in _OF_SCHEDULE})
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
         raise CronError(f"its stored schedule cannot be read: {error}") from None
+    return Timing(cron_time, timeline, options, to_policy(options))
 
 
 @lru_cache(maxsize=16384)
-def read_run(text: str) -> tuple[Timeline | None, Options]:
+def read_run(text: str) -> RunTiming:
     """What a run has kept: its job's timing, or only options if it was enqueued."""
-    if '"cron_time"' in text:
-        return read_timing(text).timeline, read_timing(text).options
+    if '"cron_time":' in text:
+        timing = read_timing(text)
+        return RunTiming(timing.timeline, timing.options)
     try:
-        return None, load_options(json.loads(text))
+        return RunTiming(None, load_options(json.loads(text)))
     except (ValueError, TypeError, AttributeError) as error:
         raise CronError(f"its stored options cannot be read: {error}") from None
 
 
-def in_format_1(text: str) -> str:
-    timing = read_timing(text)
-    fields = dict(zip(Policy._fields[:12], timing.policy, strict=False)) | {
-        "zone_given": not timing.has_host_zone
-    }
-    fields["end_at"] = None if timing.policy.end_at == inf else timing.policy.end_at
-    return _encode(
-        fields
-        | {"days": timing.cron_time.days}
-        | {key: _fields(text)[key] for key in ("cron_time", "time_zone")}
-    )
+def timeline_in(timing: str | None) -> Timeline | None:
+    """For showing a run, which is done even if its timing cannot be read."""
+    if timing:
+        with suppress(CronError):
+            return read_run(timing).timeline
+    return None
 
 
-def _fields(text: str) -> dict[str, Any]:
-    fields: dict[str, Any] = json.loads(text)
-    if "zone_given" in fields:  # format 1, which wrote every option
-        defaults = DEFAULT._asdict() | {"days": "either", "end_at": None}
-        fields = {name: value for name, value in fields.items() if defaults.get(name, ...) != value}
-        if not fields.pop("zone_given"):
-            fields["host_zone"] = True
-    return fields
+def is_on_every_host(timing: str) -> bool:
+    with suppress(CronError):
+        return read_timing(timing).policy.every_host
+    return False
+
+
+def _instant(value: Any) -> float | None:
+    if value is not None and not -1e12 <= value <= 1e12:
+        raise ValueError(f"{value!r} is no time")
+    return value  # type: ignore[no-any-return]

@@ -1,15 +1,17 @@
 """Running statements in a transaction, on any driver's connection. templates.py says how they are written."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
-from ontick.run import Run
 from ontick.store.db.templates import Target, bind
 
 Item = TypeVar("Item")
 Execute: TypeAlias = Callable[[str, Any], list[Any]]
 
-DATA_TABLES = ("jobs", "queue", "runs", "workers", "declarations", "tasks", "retention", "failures", "notes")
+DATA_TABLES = (
+    "jobs", "queue", "runs", "workers", "declarations", "offers", "tasks", "failures", "openings", "starts",
+    "deaths", "retention", "notes",
+)  # fmt: skip
 
 
 class StoreError(OSError):
@@ -17,13 +19,6 @@ class StoreError(OSError):
 
     It is no `CronError`, so that code which blames those on its input does not hide an outage.
     """
-
-
-class News(NamedTuple):
-    """A run that a transaction has recorded, and that no runner here will report."""
-
-    run: Run
-    timing: str | None = None
 
 
 class Query:
@@ -57,7 +52,6 @@ class Transaction:
     def __init__(self, target: Target, now: int | None) -> None:
         self.is_postgres = target.place.dialect == "postgresql"
         self.place = target.place
-        self.news: list[News] = []
         self.notifies = False  # whether idle processes are to be woken after the commit
         self._target = target
         self._now = now

@@ -50,9 +50,6 @@ _WORDS = {
     "key": _Word('text COLLATE "C"', "text"),  # It is compared as bytes, which is much faster.
     "serial": _Word("bigserial PRIMARY KEY", "integer PRIMARY KEY AUTOINCREMENT"),
     "notify": _Word("NULL", "NULL"),
-    # What the partial indexes of the queue hold. A query must repeat this to use them.
-    "unpaused": _Word(*["NOT (paused AND attempt > 1)"] * 2),
-    "ready": _Word(*["process IS NULL AND stage = 0 AND NOT (paused AND attempt > 1)"] * 2),
 }
 _BRACES_OR_PARAMETER = re.compile(r"\{(?P<braced>[^}]+)\}|(?<![\w']):(?P<parameter>[a-z_]+)")
 _to_json = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode

@@ -1,0 +1,24 @@
+"""A run in progress, as memory keeps it."""
+
+from ontick.model.runs import RunState
+from ontick.runtime.attempt import Attempt
+
+
+class MemoryRun(Attempt):
+    """An attempt, with what a store would keep in its row. `MemoryQueue.add` fills that in.
+
+    Attributes:
+        state: As in `model/runs.py`.
+        since: When it entered that state.
+        run_at: From when it may start, which is also its place at a gate.
+        series: The runs of one series go one at a time.
+        leads_since: When it came to lead its series; None if it does not.
+    """
+
+    __slots__ = ("leads_since", "run_at", "series", "since", "state")
+
+    state: RunState
+    since: float
+    run_at: float
+    series: str | None
+    leads_since: float | None

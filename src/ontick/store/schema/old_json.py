@@ -1,0 +1,51 @@
+"""The JSON that formats 1 and 2 keep in their columns."""
+
+import json
+from functools import lru_cache
+from typing import Any
+
+# Format 1 wrote every option in a timing. Later formats leave out those that have these values.
+_FORMAT_1_DEFAULTS = {
+    "days": "either",
+    "wait_for_completion": True,
+    "threshold": 250,
+    "missed": "run_once",
+    "time_limit": None,
+    "retries": 0,
+    "retry_delay": 1.0,
+    "jitter": 0.0,
+    "start_at": None,
+    "end_at": None,
+    "priority": 100,
+    "queue": "default",
+    "on_crash": "rerun",
+}
+
+
+def read_object(text: str | None) -> dict[str, Any]:
+    """Empty if it is damaged. Such a value is copied as it is, to be reported by whatever next needs it."""
+    try:
+        value = json.loads(text or "{}")
+    except ValueError:
+        return {}
+    if not isinstance(value, dict):
+        return {}
+    return value
+
+
+def write_object(fields: dict[str, Any]) -> str:
+    return json.dumps(fields, separators=(",", ":"), sort_keys=True)
+
+
+@lru_cache(maxsize=4096)
+def modern_timing(text: str) -> str:
+    """A timing in the form of formats 2 and 3. Format 2 left those of format 1 as they were."""
+    fields = read_object(text)
+    if "zone_given" not in fields:
+        return text
+    if not fields.pop("zone_given"):
+        fields["host_zone"] = True
+    for name, default in _FORMAT_1_DEFAULTS.items():
+        if name in fields and fields[name] == default:
+            del fields[name]
+    return write_object(fields)
