@@ -1,6 +1,7 @@
 """The project's checks. Each runs against the installed package."""
 
 from itertools import chain
+from pathlib import Path
 
 import nox
 
@@ -60,6 +61,16 @@ def types(session):
     """Strict type checks of the source."""
     install(session, ".[all]", "types")
     session.run("mypy")
+
+
+@nox.session
+def docs(session):
+    """Build the manual into site/. A broken link or an unknown name fails it."""
+    install(session, ".", "docs")
+    session.run("zensical", "build", "--strict", "--clean")
+    # markdown-exec only logs an error in the code that it runs.
+    if 'id="ontick-run"' not in Path("site/command-help/index.html").read_text("utf-8"):
+        session.error("docs/command-help.md was not filled in")
 
 
 @nox.session

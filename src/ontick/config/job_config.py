@@ -47,7 +47,7 @@ class _Checked:
 class JobConfig(_Checked):
     """A job as plain data, checked when it is made.
 
-    An option that is left as None is its task's, or else the default.
+    It also takes the other options of `CronJob`. One that is left as None is its task's, or else the default.
 
     Example:
         scheduler.register(JobConfig("0 9 * * mon", name="report:acme", task="report", payload={"id": 7}))
@@ -65,9 +65,6 @@ class JobConfig(_Checked):
         start: False registers it paused.
         run_on_init: Also run it once when it is first loaded.
         wait_for_completion: As for `CronJob`, but on by default.
-        unref_timeout, time_zone, utc_offset, days, threshold, missed, time_limit, retries, retry_delay,
-            jitter, start_at, end_at, priority, queue, on_crash, concurrency, lock, isolate, ping_url,
-            every_host: As for `CronJob`.
     """
 
     cron_time: Schedule
