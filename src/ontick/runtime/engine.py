@@ -182,7 +182,9 @@ class Engine:
             for member in active:
                 member.deactivate()
                 if on_complete and member.spec.on_complete:
-                    runs = [run for run in member.state.unfinished() if run.started is not None]
+                    # A function that an earlier shutdown left behind is in no runner, and is not waited for.
+                    runs = [run for run in member.state.runs if run in self.runner.running]
+                    runs += member.state.telling
                     _, complete = self._completion(member)
                     member.state.when_over(runs, partial(self.reporter.in_background, complete))
 
