@@ -5,7 +5,7 @@ import os
 import time
 from pathlib import Path
 
-from ontick import current_run
+from ontick import GiveUp, RetryLater, current_run
 
 
 def describe(text="no payload"):
@@ -24,3 +24,12 @@ def segfault():
 def hang(pid_file):
     Path(pid_file).write_text(f"{os.getpid()}\n")
     time.sleep(60)
+
+
+def postpone_once():
+    if current_run().attempt == 1:
+        raise RetryLater("10ms")
+
+
+def give_up():
+    raise GiveUp("no such customer")

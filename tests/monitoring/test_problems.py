@@ -130,7 +130,7 @@ def test_a_stuck_run_that_is_cancelled_is_stuck_until_it_ends(place, clock):
 
 
 def test_a_run_past_its_limit_is_stuck_until_it_ends(place, gate, monkeypatch):
-    monkeypatch.setattr("ontick.monitoring.problems.PAST_LIMIT", 0.05)
+    monkeypatch.setattr("ontick.model.problems.PAST_LIMIT", 0.05)
     scheduler = place.started()
     scheduler.add(NEVER, lambda: gate.wait(30), name="slow", time_limit="0.05s")
     scheduler.trigger("slow")
@@ -140,7 +140,7 @@ def test_a_run_past_its_limit_is_stuck_until_it_ends(place, gate, monkeypatch):
 
 
 def test_a_tick_whose_handler_is_slow_is_not_stuck(place, gate, monkeypatch):
-    monkeypatch.setattr("ontick.monitoring.problems.PAST_LIMIT", 0)
+    monkeypatch.setattr("ontick.model.problems.PAST_LIMIT", 0)
     scheduler = place.started()
     scheduler.add(NEVER, fail, name="sync", error_handler=lambda error: gate.wait(30), run_on_init=True)
     assert wait_until(lambda: kinds(scheduler)) == [("failing", "sync")]

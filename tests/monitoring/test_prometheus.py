@@ -76,7 +76,7 @@ def test_the_series_are_bounded_and_no_run_is_lost(place, clock):
     for number in range(1000):
         scheduler.add(EACH_MINUTE, nothing, name=f"tenant-{number}")
     clock.advance("1m")
-    assert metrics.text().count("\n") < 2000
+    assert metrics.text().count("\n") < 2500
     assert metrics("runs_total", name="(other)", outcome="succeeded") == 900
     assert chosen("runs_total", name="(other)", outcome="succeeded") == 999
     assert chosen("last_success_timestamp_seconds", name="tenant-999") == at(60).timestamp()

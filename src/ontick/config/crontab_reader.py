@@ -192,7 +192,7 @@ class CrontabReader:
         """The options that say when the job runs, or None once the schedule's faults are listed."""
         schedule = entry.schedule
         if schedule.lower() == "@reboot":
-            taken = entry.options.keys() & {*AT_START, "start_at"}
+            taken = entry.options.keys() & {*AT_START, "start_at", "end_at"}
             if taken:
                 raise CronError(f"an @reboot job takes no {min(taken)}")
             return AT_START

@@ -38,6 +38,7 @@ class MemoryQueue:
     def __init__(self, history: History | None, *, keeps_output: bool) -> None:
         self.history, self.keeps_output = history, keeps_output
         self.paused_tasks: set[str] = set()
+        self.resumed_at: dict[str, float] = {}  # by task
         self.reset()
 
     def reset(self) -> None:
@@ -145,8 +146,9 @@ class MemoryQueue:
     def set_task_paused(self, name: str, paused: bool) -> None:
         if paused:
             self.paused_tasks.add(name)
-        else:
-            self.paused_tasks.discard(name)
+        elif name in self.paused_tasks:
+            self.paused_tasks.remove(name)
+            self.resumed_at[name] = self.now()
         self.reconsider(run for run in self.runs.values() if run.job is None and run.work.name == name)
 
     def follow_pause(self, job: JobState) -> None:

@@ -76,6 +76,8 @@ class Views:
         limit = self._queue.rates.get(run.work.task or "")
         if limit is not None and run.state == "ready":
             since = max(since, limit.last_start)
+        if run.job is None and run.state in WAITING:
+            since = max(since, self._queue.resumed_at.get(run.work.name, 0))
         return Standing(
             job=run.work.name,
             reason=run.occasion.reason,

@@ -6,12 +6,13 @@ from ontick.model import runs, waits
 from ontick.model.problems import Standing
 from ontick.model.rates import read_rate
 from ontick.model.waits import Wait, Waiter
+from ontick.run import Reason
 from ontick.store import job_rows, starts
 from ontick.store.db.sql import Transaction
 from ontick.store.fleet import Fleet
 from ontick.store.lanes import read_lane
 from ontick.store.queue import Row
-from ontick.store.tasks import Defaults
+from ontick.store.tasks import Defaults, ask_resumed
 
 _READ_ALL_TASKS_FROM = 20
 
@@ -20,10 +21,12 @@ class Surroundings:
     """The processes, pauses and rates that bear on these runs."""
 
     def __init__(self, tx: Transaction, defaults: Defaults, rows: Sequence[Row]) -> None:
+        resumed = ask_resumed(tx, {row.job for row in rows if row.reason == Reason.enqueue})
         self.fleet = Fleet(tx, rows)
         self._tx = tx
         retries = {row.job for row in rows if runs.is_held_by_pause(row.reason, row.attempt)}
         self._paused_jobs = job_rows.paused_among(tx, retries)
+        self._resumed_at: dict[str, int] = dict(resumed.rows)
         tasks = {read_lane(row.lane).task or "" for row in rows if row.state == "ready"} - {""}
         if len(tasks) >= _READ_ALL_TASKS_FROM:
             defaults.read_all(tx)
@@ -62,6 +65,8 @@ class Surroundings:
         usage = self._usage.get(read_lane(row.lane).task or "")
         if usage is not None and row.state == "ready":
             since = max(since, usage.last_start)
+        if wait is not None and row.reason == Reason.enqueue:
+            since = max(since, self._resumed_at.get(row.job, 0))
         return Standing(
             job=row.job,
             reason=row.reason,

@@ -1,6 +1,6 @@
 """Tasks in the store: their pauses, and their options, for the processes that do not have them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ontick.clock import SYSTEM
@@ -57,6 +57,12 @@ def ask_paused(tx: Transaction) -> Query:
     return tx.ask("SELECT name FROM {tasks} WHERE paused ORDER BY name")
 
 
+def ask_resumed(tx: Transaction, names: Iterable[str]) -> Query:
+    """The name of each of these tasks that has been resumed, and when it last was."""
+    statement = "SELECT name, resumed_at FROM {tasks} WHERE name {in names:text} AND resumed_at IS NOT NULL"
+    return tx.ask(statement, names=list(names))
+
+
 def save(tx: Transaction, tasks: Sequence[Task]) -> None:
     """Store a process's tasks. Runs that already wait keep the queue and the lock that they were given."""
     statement = """
@@ -70,7 +76,10 @@ def save(tx: Transaction, tasks: Sequence[Task]) -> None:
 
 def set_paused(tx: Transaction, name: str, paused: bool, own: Task | None) -> bool:
     """Returns whether there is such a task. This process's own is stored first, if it is not yet."""
-    statement = "UPDATE {tasks} SET paused = :paused WHERE name = :name RETURNING 1"
+    statement = """
+        UPDATE {tasks} SET paused = :paused, resumed_at = CASE WHEN paused THEN {now} ELSE resumed_at END
+        WHERE name = :name RETURNING 1
+    """
     if tx.value(statement, name=name, paused=paused):
         return True
     if own is None:

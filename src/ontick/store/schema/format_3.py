@@ -174,6 +174,7 @@ CREATE TABLE {tasks} (
     options text NOT NULL,  -- JSON
     queue text NOT NULL,
     paused boolean NOT NULL DEFAULT false,
+    resumed_at bigint,
     parameters text  -- the names of its arguments, if they are known
 );
 CREATE INDEX {name tasks_paused} ON {tasks} (name) WHERE paused
