@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from ontick.monitoring.problems import Problem
     from ontick.schedule import CronTime, send_at, timeout, validate_cron_expression
     from ontick.scheduler import Scheduler
+    from ontick.stopping import stop_all
     from ontick.ticks.celery import CeleryTask
     from ontick.ticks.shell import ShellCommand
     from ontick.ticks.sql import SqlCommand
@@ -45,6 +46,7 @@ __all__ = [
     "UnknownRunError",
     "current_run",
     "send_at",
+    "stop_all",
     "timeout",
     "validate_cron_expression",
 ]
@@ -62,6 +64,7 @@ _HOMES = {
     "ShellCommand": "ticks.shell",
     "SqlCommand": "ticks.sql",
     "send_at": "schedule",
+    "stop_all": "stopping",
     "timeout": "schedule",
     "validate_cron_expression": "schedule",
 }
