@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -81,7 +82,7 @@ def test_the_first_schema_of_the_search_path_has_its_own_store(postgres_url, adm
 
 
 def test_an_old_store_further_on_the_path_is_not_left_behind_quietly(postgres_url, admin):
-    migrate(postgres_url, 1)
+    admin.execute((Path(__file__).parent / "format-1.postgresql.sql").read_text())
     with pytest.raises(StoreError, match=r"'public' has a store from ontick 0\.1"):
         Scheduler(store=with_path(postgres_url, "jobs,public")).history()
     assert db_version(with_path(postgres_url, "jobs")) == 0

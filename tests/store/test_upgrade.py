@@ -1,340 +1,309 @@
-"""Moving a store between formats 1 and 2, with real processes of ontick 0.1.0 on it."""
+"""Upgrading stores that ontick 0.1.0 and 0.2.0 have really used. Their source comes from the repository."""
 
 import contextlib
 import io
+import json
 import os
-import signal
 import subprocess
 import tarfile
-from collections import Counter, defaultdict
 from pathlib import Path
 
 import pytest
 
-from tests.support import run_python, start_python, wait_until
+from ontick import current_run
+from ontick.store import LATEST, StoreError, db_version, migrate
+from tests.store.formats import contents_of, schema_of
+from tests.support import start_python, wait_until
 
-sqlalchemy = pytest.importorskip("sqlalchemy")
+RELEASES = {"0.1": "bb9027d", "0.2": "0d01b52"}
 
-from ontick.store import db_version, migrate  # noqa: E402
-
-FIRST_RELEASE = "bb9027d"
-REFUSAL = "upgraded to format 2, which ontick 0.1 cannot use"
-
-# It runs under both versions. In 0.1.0, the tick of a "held" job waits for a file with the job's name.
-APP = """
-    import logging, os, pathlib, sys, time
+# It does what it is sent, a line at a time, and answers each with the value or the error.
+OLD_PROCESS = """
+    import contextlib, json, logging, sys, threading, time
     from ontick import Scheduler, current_run
+    from ontick.store.database import Database
 
-    url, folder, *names = sys.argv[1:]
-    folder = pathlib.Path(folder)
-    logging.basicConfig(filename=folder / f"{os.getpid()}.log")
-    book = os.open(folder / "book", os.O_WRONLY | os.O_APPEND)
-    version = "new" if hasattr(Scheduler, "enqueue") else "old"
+    # `frozen.acquire()` keeps it from the store, as a frozen process is, but never within a transaction.
+    frozen, transaction = threading.RLock(), Database.transaction
 
-    def note(event):
-        run = current_run()
-        line = f"{run.job} {run.scheduled_at.timestamp()} {run.attempt} {version} {event}\\n"
-        os.write(book, line.encode())
+    @contextlib.contextmanager
+    def unless_frozen(*args, **options):
+        with frozen, transaction(*args, **options) as tx:
+            yield tx
 
-    def tick():
-        note("began")
-        job = current_run().job
-        while version == "old" and job.startswith("held") and not (folder / job).exists():
-            time.sleep(0.01)
-        note("ended")
-        if job.endswith("failing"):
+    Database.transaction = unless_frozen
+    logged, began, release = [], [], threading.Event()
+    logging.getLogger("ontick").addHandler(handler := logging.Handler())
+    handler.emit = lambda record: logged.append(record.getMessage())
+    scheduler = Scheduler(store=sys.argv[1], time_zone="UTC", lease="10m")
+
+    @scheduler.task("work")
+    def work(does="succeed"):
+        began.append(current_run().job)
+        if does == "hang":
+            release.wait()
+        if does == "fail":
             raise RuntimeError("as planned")
+        return "old"
 
-    scheduler = Scheduler(store=url, time_zone="UTC", lease="4s", grace="0s")
-    for name in names:
-        if name.startswith("steady"):
-            scheduler.add("* * * * * *", tick, name=name, missed="run_all", wait_for_completion=False)
-        else:
-            delay = "1h" if name.startswith("waiting") else "100ms"
-            handler = lambda error: note("handled")
-            scheduler.add("0 0 29 2 *", tick, name=name, retries=2, retry_delay=delay, error_handler=handler)
-    scheduler.start()
-    for name in names if version == "old" else ():
-        if not name.startswith("steady"):
-            scheduler.trigger(name)
-    print(version)
-    scheduler.run()
+    def register(name, does="succeed", **options):
+        config = {"name": name, "cron_time": "0 0 29 2 *", "task": "work", "payload": {"does": does}}
+        scheduler.register(config | options)
+
+    def shown(runs):
+        return [[run.id, run.job, run.attempt, run.outcome, run.is_final, run.payload] for run in runs]
+
+    for line in sys.stdin:
+        try:
+            print(json.dumps({"value": eval(line)}, default=repr), flush=True)
+        except Exception as error:
+            print(json.dumps({"error": f"{type(error).__name__}: {error}"}), flush=True)
 """
 
 
 @pytest.fixture(scope="session")
-def old(tmp_path_factory):
-    """The environment in which Python imports ontick 0.1.0."""
-    try:
-        command = ["git", "archive", FIRST_RELEASE, "src"]
-        archive = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, check=True)
-    except (OSError, subprocess.CalledProcessError):
-        pytest.skip("this needs a clone with the project's whole history")
-    folder = tmp_path_factory.mktemp("first-release")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        for file in filter(tarfile.TarInfo.isfile, files):
-            (folder / file.name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / file.name).write_bytes(files.extractfile(file).read())
-    return os.environ | {"PYTHONPATH": str(folder / "src")}
+def sources(tmp_path_factory):
+    """The directory from which each release is imported."""
+    directories = {}
+    for release, commit in RELEASES.items():
+        try:
+            command = ["git", "archive", commit, "src"]
+            archive = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, check=True)
+        except (OSError, subprocess.CalledProcessError):
+            pytest.skip("this needs a clone with the project's whole history")
+        folder = tmp_path_factory.mktemp("release")
+        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+            for file in filter(tarfile.TarInfo.isfile, files):
+                (folder / file.name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / file.name).write_bytes(files.extractfile(file).read())
+        directories[release] = folder / "src"
+    return directories
 
 
-class Apps(contextlib.ExitStack):
-    def __init__(self, store, folder, old):
-        super().__init__()
-        self.store, self.folder, self.old = store, folder, old
-        (folder / "book").touch()
+class OldProcess:
+    def __init__(self, process, store):
+        self.process, self.store = process, store
 
-    def start(self, version, *names):
-        environment = self.old if version == "old" else None
-        process = self.enter_context(start_python(APP, self.store.url, self.folder, *names, env=environment))
-        self.callback(process.kill)
-        assert process.stdout.readline() == f"{version}\n", process.stderr.read()
-        return process
+    def attempt(self, expression):
+        print(expression, file=self.process.stdin, flush=True)
+        answer = self.process.stdout.readline()
+        assert answer, self.process.stderr.read()
+        return json.loads(answer)
 
-    def log_of(self, process):
-        return (self.folder / f"{process.pid}.log").read_text()
+    def do(self, *expressions):
+        for expression in expressions:
+            answer = self.attempt(expression)
+            assert "error" not in answer, expression
+        return answer["value"]
 
-    def book(self):
-        """The job, scheduled time, attempt, version and event of each line."""
-        return [line.split() for line in (self.folder / "book").read_text().split("\n")[:-1]]
+    def freeze(self):
+        self.do("frozen.acquire()")
 
-    def story(self, job):
-        return [" ".join(line[2:]) for line in self.book() if line[0] == job]
+    def outlast_its_lease(self):
+        table = {1: "processes", 2: "workers"}[db_version(self.store.url)]
+        self.store.sql(f"UPDATE ontick_{table} SET expires_at = 0")
 
 
 @pytest.fixture
-def apps(store, tmp_path, old):
-    with Apps(store, tmp_path, old) as apps:
-        yield apps
+def old(store, sources):
+    """Starts a process of an older release."""
+
+    def start(release):
+        environment = os.environ | {"PYTHONPATH": str(sources[release])}
+        process = start_python(OLD_PROCESS, store.url, env=environment, stdin=subprocess.PIPE)
+        stack.enter_context(process)
+        stack.callback(process.kill)
+        return OldProcess(process, store)
+
+    with contextlib.ExitStack() as stack:
+        yield start
 
 
-def endings(scheduler, job):
-    return [(run.attempt, run.outcome, run.is_final) for run in scheduler.history(job)[::-1]]
+each_release = pytest.mark.parametrize("release", RELEASES)
 
 
-def whole(version, *attempts):
-    return [f"{attempt} {version} {event}" for attempt in attempts for event in ("began", "ended")]
+def shown(runs):
+    return [[run.id, run.job, run.attempt, run.outcome, run.is_final, run.payload] for run in runs]
 
 
-def test_an_upgrade_beside_old_processes_doubles_and_loses_nothing(store, apps):
-    steady = [f"steady-{number}" for number in range(5)]
-    by_hand = ["held", "held-failing", "waiting-failing", "held-killed", "held-stopped"]
-    busy = apps.start("old", *steady, "held", "held-failing")
-    killed = apps.start("old", "held-killed")
-    stopped = apps.start("old", "held-stopped")
-    idle = apps.start("old", *steady, "waiting-failing")
-    wait_until(lambda: all(map(apps.story, steady + by_hand)))
-
-    new = apps.start("new", *steady, *by_hand)
-    admin = store.scheduler()
-    killed.kill()
-    stopped.send_signal(signal.SIGTERM)
-    # A tick that an old process is in the middle of still keeps its job from overlapping.
-    assert admin.trigger("held").outcome == "overlapped"
-    wait_until(lambda: "2 new ended" in apps.story("held-killed"))  # by now a whole lease has passed
-    assert apps.story("held") == apps.story("held-failing") == ["1 old began"]
-    assert [run.state for run in admin.in_progress("held")] == ["running"]
-    assert REFUSAL in apps.log_of(idle)
-
-    for name in ("held", "held-failing"):
-        (apps.folder / name).touch()
-    wait_until(lambda: REFUSAL in apps.log_of(busy))
-    for name in steady:
-        admin.pause(name)
-    assert apps.story("waiting-failing") == whole("old", 1)
-    hurry = "UPDATE ontick_queue SET run_at = 0 WHERE job = 'waiting-failing'"
-    wait_until(lambda: store.sql(hurry) or not admin.in_progress(), 40)
-    assert apps.story("held") == whole("old", 1)
-    assert endings(admin, "held") == [(1, "overlapped", True), (1, "succeeded", True)]
-    for name in ("held-killed", "held-stopped"):
-        assert apps.story(name) == ["1 old began", *whole("new", 2)]
-        assert endings(admin, name) == [(1, "abandoned", False), (2, "succeeded", True)]
-    for name in ("held-failing", "waiting-failing"):
-        assert apps.story(name) == [*whole("old", 1), *whole("new", 2, 3), "3 new handled"]
-        assert endings(admin, name) == [(1, "failed", False), (2, "failed", False), (3, "failed", True)]
-        assert len({run.id for run in admin.history(name)}) == 1
-
-    done, versions = defaultdict(Counter), defaultdict(set)
-    for job, at, _, version, event in apps.book():
-        done[job][int(float(at))] += event == "ended"
-        versions[job].add(version)
-    for name in steady:
-        assert versions[name] == {"old", "new"}
-        assert done[name] == Counter(range(min(done[name]), max(done[name]) + 1))
-        history = admin.history(name, 1000)
-        assert Counter(run.scheduled_at.timestamp() for run in history) == done[name]
-        assert {run.outcome for run in history} == {"succeeded"}
-
-    for process in (busy, idle, new):
-        assert "out of touch" not in apps.log_of(process)
-        process.send_signal(signal.SIGTERM)
-        assert process.wait(20) in (0, -signal.SIGTERM)
+def endings(runs):
+    return [(run.attempt, run.outcome) for run in runs]
 
 
-def test_an_old_process_is_told_why_it_cannot_start_or_trigger(store, old):
-    script = """
-        import sys
-        from ontick import Scheduler
-        scheduler = Scheduler(store=sys.argv[1])
-        scheduler.register({"name": "report", "cron_time": "@yearly", "task": "report"})
-        print("registered")
-        input()
-        for action in (lambda: scheduler.trigger("report"), Scheduler(store=sys.argv[1]).start):
-            try:
-                action()
-            except OSError as error:
-                print(error)
-    """
-    with start_python(script, store.url, env=old, stdin=subprocess.PIPE) as process:
-        assert process.stdout.readline() == "registered\n", process.stderr.read()
-        migrate(store.url)
-        trigger, start = process.communicate("\n", 30)[0].splitlines()
-    assert REFUSAL in trigger
-    assert "upgrade ontick" in start
-
-
-def test_waiting_ticks_retries_and_pauses_go_up_and_come_back_down(store, old):
-    script = """
-        import sys, time
-        from ontick import Scheduler, current_run
-        scheduler = Scheduler(store=sys.argv[1], time_zone="UTC")
-
-        @scheduler.task("work")
-        def work(fails=False):
-            if fails and current_run().attempt == 1:
-                raise RuntimeError("as planned")
-
-        def wait_for(name, runs):
-            while len(scheduler.history(name)) < runs:
-                time.sleep(0.01)
-
-        if not scheduler.jobs:
-            common = {"cron_time": "0 0 29 2 *", "task": "work"}
-            retrying = {"payload": {"fails": True}, "retries": 1, "retry_delay": "1h"}
-            scheduler.register({"name": "retrying", **retrying, **common})
-            scheduler.register({"name": "waiting", "queue": "slow", "priority": 5, **common})
-            scheduler.register({"name": "paused", "time_zone": "Asia/Tokyo", **common})
-            scheduler.pause("paused")
-            scheduler.trigger("retrying")
-            with scheduler:
-                wait_for("retrying", 1)
-            scheduler.trigger("waiting")
-        else:
-            with scheduler:
-                wait_for("retrying", 2)
-                wait_for("waiting", 1)
-                wait_for("added", 1)
-            for job in sorted(scheduler.jobs, key=lambda job: job.name):
-                runs = [f"{run.attempt} {run.outcome}" for run in scheduler.history(job.name)]
-                print(job.name, job.is_paused, runs)
-    """
-    assert run_python(script, store.url, env=old).stderr.count("Traceback") == 1
-    assert db_version(store.url) == 1
-
-    admin = store.scheduler()
-    assert {job.name: job.is_paused for job in admin.jobs} == {
-        "retrying": False,
-        "waiting": False,
-        "paused": True,
-    }
-    waiting = {run.job: run for run in admin.in_progress()}
-    assert {name: (run.state, run.attempt, run.payload) for name, run in waiting.items()} == {
-        "retrying": ("waiting", 2, {"fails": True}),
-        "waiting": ("waiting", 1, None),
-    }
-    assert [(run.attempt, run.is_final) for run in admin.attempts(waiting["retrying"].id)] == [
-        (1, False),
-        (2, False),
-    ]
-    admin.register({"name": "added", "cron_time": "@yearly", "task": "work", "lock": "new", "retries": 1})
-    admin.trigger("added")
-    admin.enqueue("work")
-
-    migrate(store.url, 1)
-    assert store.sql("SELECT job FROM ontick_claims WHERE run_at > scheduled_at + 3e9") == [("retrying",)]
-    store.sql("UPDATE ontick_claims SET run_at = scheduled_at")
-    reopened = run_python(script, store.url, env=old)
-    assert (reopened.stderr, reopened.stdout.splitlines()) == (
-        "",
-        [
-            "added False ['1 succeeded']",
-            "paused True []",
-            "retrying False ['2 succeeded', '1 failed']",
-            "waiting False ['1 succeeded']",
-        ],
-    )
-
-
-def schema_of(store):
-    inspector = sqlalchemy.inspect(store.engine)
-    if store.is_postgres:
-        indexes = store.sql("SELECT indexdef FROM pg_indexes WHERE schemaname = 'public'")
-        triggers = store.sql("SELECT pg_get_triggerdef(oid) FROM pg_trigger WHERE NOT tgisinternal")
-        indexes += store.sql(
-            "SELECT concat(relname, reloptions) FROM pg_class WHERE relname LIKE 'ontick%' AND relkind = 'r'"
-        )
-    else:
-        named = "SELECT sql FROM sqlite_master WHERE sql IS NOT NULL AND type = :type"
-        indexes, triggers = store.sql(named, type="index"), store.sql(named, type="trigger")
-    tables = {
-        table: (
-            inspector.get_pk_constraint(table)["constrained_columns"],
-            [
-                (column["name"], str(column["type"]), column["nullable"] and not column.get("primary_key"))
-                for column in inspector.get_columns(table)
-            ],
-        )
-        for table in inspector.get_table_names()
-    }
-    return tables, {" ".join(sql.replace('"', "").split()) for (sql,) in indexes + triggers}
-
-
-def test_a_version_has_one_schema_however_it_was_reached(store, old):
-    script = "import sys, ontick.store; ontick.store.migrate(sys.argv[1])"
-    assert run_python(script, store.url, env=old).stderr == ""
-    as_released = schema_of(store)
-    migrate(store.url, 2)
-    upgraded = schema_of(store)
-    migrate(store.url, 1)
-    assert schema_of(store) == as_released
-    migrate(store.url, 0)
-    assert schema_of(store) == ({}, set())
-    migrate(store.url, 1)
-    assert schema_of(store) == as_released
-    migrate(store.url, 0)
-    migrate(store.url, 2)
-    assert schema_of(store) == upgraded
-
-
-def test_a_format_2_database_opens_whole_and_has_the_schema_that_is_made_today(store):
-    migrate(store.url, 2)
-    made_today = schema_of(store)
-    migrate(store.url, 0)
-    script = (Path(__file__).parent / f"format-2.{store.engine.dialect.name}.sql").read_text()
-    with contextlib.closing(store.engine.raw_connection()) as connection:
-        driver = connection.driver_connection
-        (driver.execute if store.is_postgres else driver.executescript)(script)
-        driver.commit()
-    assert schema_of(store) == made_today
-
-    scheduler = store.scheduler()
-    assert {job.name: job.is_paused for job in scheduler.jobs} == {
-        "acme": False,
-        "backup": True,
-        "flaky": False,
-    }
-    assert [(run.job, run.outcome, run.is_final, run.result) for run in scheduler.history()] == [
-        ("flaky", "failed", False, None),
-        ("acme", "succeeded", True, "hello, acme"),
-    ]
-    waiting = {run.job: run for run in scheduler.in_progress()}
-    assert {name: (run.reason, run.attempt, run.payload) for name, run in waiting.items()} == {
-        "flaky": ("trigger", 2, None),
-        "greet": ("enqueue", 1, {"tenant": "initech"}),
-    }
-    scheduler.task("greet")(lambda tenant: f"hello, {tenant}")
-    assert scheduler.enqueue("greet", {"tenant": "other"}, key="welcome").id == waiting["greet"].id
-    scheduler.add("0 0 29 2 *", print, name="flaky", retries=1)
-    store.sql("UPDATE ontick_queue SET run_at = 0")
+def finish_all(store, *, besides=0, **options):
+    """Run what is in progress, with no more waiting. Returns the ids in the order in which they began."""
+    scheduler, began = store.scheduler(**options), []
+    scheduler.task("work")(lambda does="succeed": began.append(current_run().id))
+    store.sql("UPDATE ontick_queue SET run_at = scheduled_at - 86400000000 WHERE state = 'scheduled'")
     with scheduler:
-        wait_until(lambda: all(scheduler.get_run(run.id).outcome == "succeeded" for run in waiting.values()))
+        wait_until(lambda: len(scheduler.in_progress()) == besides, 40)
+    return began
+
+
+@each_release
+def test_an_upgrade_is_refused_untouched_while_an_older_scheduler_is_alive(store, old, release):
+    process = old(release)
+    process.do("scheduler.start()", "register('report')")
+    process.freeze()
+    before = schema_of(store), contents_of(store)
+    for attempt in (store.scheduler().start, store.scheduler().history, lambda: migrate(store.url)):
+        with pytest.raises(
+            StoreError, match=rf"ontick {release} is running on it, in \S+:{process.process.pid};"
+        ):
+            attempt()
+    assert (schema_of(store), contents_of(store)) == before
+
+    process.do("frozen.release()", "scheduler.trigger('report')")
+    wait_until(lambda: process.do("len(scheduler.history())"))
+    process.do("scheduler.stop()")
+    assert [run.result for run in store.scheduler().history()] == ["old"]
+
+
+@each_release
+def test_an_upgraded_store_has_the_schema_of_a_new_one(store, old, release):
+    migrate(store.url)
+    new = schema_of(store)
+    migrate(store.url, 0)
+    for version in (0, LATEST):
+        old(release).do("register('report')")
+        migrate(store.url, version)
+        assert schema_of(store) == (new if version else ({}, set()))
+
+
+@each_release
+def test_an_older_process_that_thaws_fails_loudly_and_changes_nothing(store, old, release):
+    process = old(release)
+    process.do("scheduler.start()", "register('done')", "register('paused')", "register('held', 'hang')")
+    process.do("scheduler.pause('paused')", "scheduler.trigger('done')", "scheduler.trigger('held')")
+    wait_until(lambda: process.do("len(began) == 2 and len(scheduler.history()) == 1"))
+    process.freeze()
+    process.outlast_its_lease()
+    admin = store.scheduler()
+    [held], [done] = admin.in_progress(), admin.history()
+    before = contents_of(store)
+
+    process.do("frozen.release()", "release.set()")
+    wait_until(lambda: process.do("logged"))
+    calls = [
+        "register('new')",
+        "register('done', retries=5)",
+        "register('done', cron_time='@daily')",
+        "scheduler.unregister('done')",
+        "scheduler.remove('done')",
+        "scheduler.pause('done')",
+        "scheduler.resume('paused')",
+        "scheduler.trigger('done')",
+        "scheduler.add('@daily', print, name='declared')",
+    ]
+    if release == "0.2":
+        calls += ["scheduler.enqueue('work')", "scheduler.enqueue_many('work', [None])"]
+        calls += [f"scheduler.cancel('{held.id}')", f"scheduler.rerun('{done.id}')"]
+    assert [call for call in calls if "StoreError" not in process.attempt(call).get("error", "")] == []
+    process.do("scheduler.stop('0s')")
+    assert "upgrade ontick" in process.attempt("scheduler.start()").get("error", "") or release == "0.1"
+    assert "upgrade ontick" in process.attempt("Scheduler(store=sys.argv[1]).start()")["error"]
+    assert contents_of(store) == before
+    assert finish_all(store) == [held.id]
+
+
+@each_release
+def test_the_ticks_of_jobs_come_through_whole(store, old, release):
+    process = old(release)
+    process.do(
+        "register('done', time_zone='Asia/Tokyo')",
+        "register('failing', 'fail')",
+        "register('retrying', 'fail', retries=1, retry_delay='1h')",
+        "register('paused', 'fail', retries=1, retry_delay='1h')",
+        "register('running', 'hang')",
+        "register('waiting', queue='slow', priority=5)",
+        "scheduler.start()",
+        "[scheduler.trigger(name) for name in ('done', 'failing', 'retrying', 'paused', 'running')]",
+    )
+    wait_until(lambda: process.do("len(began) == 5 and len(scheduler.history()) == 4"))
+    process.freeze()
+    process.do("scheduler.pause('paused')", "scheduler.trigger('waiting')")
+    process.process.kill()
+    process.outlast_its_lease()
+
+    admin = store.scheduler()
+    assert [job.name for job in admin.jobs if job.is_paused] == ["paused"]
+    assert (admin.get("waiting").queue, admin.get("waiting").priority) == ("slow", 5)
+    assert admin.history("done")[0].scheduled_at.tzname() == "JST"
+    assert [problem.job for problem in admin.problems() if problem.kind == "failing"] == ["failing"]
+    runs = {run.job: run for run in admin.in_progress()}
+    assert {name: run.payload["does"] for name, run in runs.items()} == {
+        "retrying": "fail",
+        "paused": "fail",
+        "running": "hang",
+        "waiting": "succeed",
+    }
+
+    finish_all(store, besides=1)
+    assert [run.job for run in admin.in_progress()] == ["paused"]
+    admin.resume("paused")
+    finish_all(store)
+    assert {name: endings(admin.attempts(run.id)) for name, run in runs.items()} == {
+        "retrying": [(1, "failed"), (2, "succeeded")],
+        "paused": [(1, "failed"), (2, "succeeded")],
+        "running": [(1, "abandoned"), (2, "succeeded")],
+        "waiting": [(1, "succeeded")],
+    }
+    assert admin.rerun(admin.history("failing")[0].id).payload == {"does": "fail"}
+
+
+def test_enqueued_keyed_locked_and_backfilled_runs_keep_their_ids_and_their_order(store, old):
+    process = old("0.2")
+    process.do("scheduler.start()", "register('daily', cron_time='@daily', payload={'does': 'hang'})")
+
+    def enqueue(does="succeed", **options):
+        return process.do(f"scheduler.enqueue('work', {{'does': {does!r}}}, **{options!r}).id")
+
+    enqueue()
+    retrying = enqueue("fail", key="retrying", retries=1, retry_delay="1h")
+    holder = enqueue("hang", lock="disk", key="running")
+    process.do("scheduler.backfill('daily', '2020-01-01', '2020-01-03')")
+    wait_until(lambda: process.do("len(began) == 4 and len(scheduler.history()) == 2"))
+    locked_out = [enqueue(lock="disk") for _ in range(3)]
+    later = enqueue(at="1h", key="later")
+    process.freeze()
+    ready = enqueue(priority=7)
+    unknown = process.do("Scheduler(store=sys.argv[1]).enqueue('unknown', key='k').id")
+    history, in_progress = process.do("shown(scheduler.history()), shown(scheduler.in_progress())")
+    process.process.kill()
+    process.outlast_its_lease()
+
+    admin = store.scheduler()
+    assert shown(admin.history()) == history
+    assert sorted(shown(admin.in_progress())) == sorted(in_progress)
+    assert [admin.enqueue("work", key=key).id for key in ("retrying", "later")] == [retrying, later]
+    assert admin.enqueue("unknown", key="k").id == unknown
+    follower = admin.enqueue("work", key="running").id
+    assert int(follower) > max(int(id) for id, *_ in in_progress)
+
+    began = finish_all(store, besides=1)
+    assert sorted(began) == sorted([follower, *(id for id, *_ in in_progress if id != unknown)])
+    assert [id for id in began if id in locked_out] == locked_out
+    assert began.index(holder) < began.index(follower)
+    backfilled = [run.scheduled_at.day for run in admin.history("daily", outcome="succeeded")]
+    assert (backfilled, endings(admin.attempts(ready))) == ([3, 2, 1], [(1, "succeeded")])
+
+    admin.task("unknown")(lambda: None)
+    with admin:
+        wait_until(lambda: admin.get_run(unknown).outcome == "succeeded")
+
+
+def test_a_store_that_went_through_both_releases(store, old):
+    first = old("0.1")
+    first.do("register('retrying', 'fail', retries=1, retry_delay='1h')", "register('held', 'hang')")
+    first.do("scheduler.start()", "scheduler.trigger('retrying')", "scheduler.trigger('held')")
+    wait_until(lambda: first.do("len(began) == 2 and len(scheduler.history()) == 1"))
+    first.freeze()
+    second = old("0.2")
+    history = second.do("shown(scheduler.history())")  # This upgrades it, beside the live process.
+    with pytest.raises(StoreError, match=r"ontick 0\.1 is running"):
+        migrate(store.url)
+
+    store.sql("DELETE FROM ontick_processes")
+    assert shown(store.scheduler().history()) == history
+    assert len(finish_all(store)) == 2
+    assert "zone_given" not in repr(contents_of(store))

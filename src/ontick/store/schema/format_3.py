@@ -140,7 +140,10 @@ CREATE TABLE {workers} (
     since bigint NOT NULL,
     seen_at bigint NOT NULL,
     expires_at bigint NOT NULL,
-    running integer NOT NULL
+    running integer NOT NULL,
+    -- Only ontick 0.2 has needs in its profile. One that was cut off during the upgrade is shown this name.
+    CONSTRAINT "the store was upgraded, so upgrade ontick in this process"
+        CHECK (profile NOT LIKE '%"needs": [%')
 )
 """
 
