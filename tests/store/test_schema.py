@@ -140,7 +140,7 @@ RARE_RUNS = {
     "cancelled": ("cancel = 'now'", ["failed", "cancelled"], 0),
     "cancelled while it ran": (
         "cancel = 'now', process = 'dead', claimed_at = 1",
-        ["failed", "abandoned"],
+        ["failed", "cancelled"],
         0,
     ),
     "stuck": ("recorded = true, process = 'dead'", ["failed"], 0),
@@ -160,7 +160,7 @@ def test_a_run_that_was_all_but_over_in_format_2_is_not_run_again(store, kind):
     )
     with scheduler:
         wait_until(lambda: not store.sql("SELECT 1 FROM ontick_queue WHERE id = 2"))
-    assert [run.outcome for run in scheduler.attempts("2")][: len(outcomes)] == outcomes
+    assert [run.outcome for run in scheduler.attempts("2")] == outcomes
     assert (ticks, len(handled)) == ([], handler_calls)
 
 

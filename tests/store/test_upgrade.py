@@ -190,20 +190,29 @@ def test_an_older_process_that_thaws_fails_loudly_and_changes_nothing(store, old
         "register('done', cron_time='@daily')",
         "scheduler.unregister('done')",
         "scheduler.remove('done')",
-        "scheduler.pause('done')",
         "scheduler.resume('paused')",
         "scheduler.trigger('done')",
         "scheduler.add('@daily', print, name='declared')",
     ]
     if release == "0.2":
-        calls += ["scheduler.enqueue('work')", "scheduler.enqueue_many('work', [None])"]
+        calls += [
+            "scheduler.pause('done')",
+            "scheduler.enqueue('work')",
+            "scheduler.enqueue_many('work', [None])",
+        ]
         calls += [f"scheduler.cancel('{held.id}')", f"scheduler.rerun('{done.id}')"]
-    assert [call for call in calls if "StoreError" not in process.attempt(call).get("error", "")] == []
+    answers = {call: process.attempt(call) for call in calls}
+    assert {call: each for call, each in answers.items() if "error" not in each} == {}
     process.do("scheduler.stop('0s')")
-    assert "upgrade ontick" in process.attempt("scheduler.start()").get("error", "") or release == "0.1"
+    assert "error" in process.attempt("scheduler.start()")
     assert "upgrade ontick" in process.attempt("Scheduler(store=sys.argv[1]).start()")["error"]
     assert contents_of(store) == before
     assert finish_all(store) == [held.id]
+    if release == "0.2":
+        assert "upgrade ontick" in process.attempt("scheduler.start()")["error"]
+    else:  # This one change means the same in both formats, and so it works.
+        process.do("scheduler.pause('done')")
+        assert admin.get("done").is_paused
 
 
 @each_release
