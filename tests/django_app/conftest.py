@@ -50,7 +50,7 @@ class Project:
 @pytest.fixture
 def project(tmp_path):
     """On SQLite."""
-    for module in ("django", "sqlalchemy", "starlette"):
+    for module in ("django", "starlette"):
         pytest.importorskip(module)
     return Project(tmp_path / "site")
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -84,6 +85,21 @@ def test_the_tables_come_and_go_with_migrate(any_project):
     assert any_project.script(TABLES) == "default ['ontick_schema']\n"
     any_project.manage("migrate", "ontick", "zero")
     assert any_project.script(TABLES) == "default []\n"
+
+
+def test_migrate_upgrades_the_store_of_an_older_release(project):
+    dump = Path(__file__).parents[1] / "store" / "format-2.sqlite.sql"
+    project.manage("migrate", "--fake", "ontick", "0001")
+    project.script(f"""
+        from pathlib import Path
+        from django.db import connection
+        from ontick.store import migrate
+        migrate(connection, 0)
+        connection.connection.executescript(Path({str(dump)!r}).read_text())
+    """)
+    assert "run: manage.py migrate" in project.manage("ontick", "jobs", "list", code=3)
+    project.manage("migrate")
+    assert "acme" in project.manage("ontick", "jobs", "list")
 
 
 def test_djangos_own_commands_are_at_ease(project):

@@ -14,6 +14,7 @@ from ontick import CronError, Scheduler
 from ontick.store import StoreError, migrate
 from ontick.store.access import open_transaction
 from ontick.store.db.database import Database, PrivateLine
+from ontick.store.db.wakeup import ready
 from ontick.testing import VirtualClock
 from tests.store.pgbouncer import pooling
 from tests.support import run_python, wait_until
@@ -226,6 +227,29 @@ def test_a_keyed_enqueue_does_not_depend_on_the_default_isolation(postgres_url, 
         committer.start()
         assert scheduler.enqueue("send", key="order:8").id == first.id
         committer.join()
+
+
+def test_a_line_that_forgets_its_notices_hears_only_later_ones(postgres_url, opened):
+    database, heard = opened(postgres_url), []
+    with closing(PrivateLine(lambda: heard.append(True))) as line:
+
+        def look():
+            with database.transaction("read", 5, line) as tx:
+                tx.run("SELECT 1")
+
+        def notify():
+            with database.transaction() as tx:
+                tx.notify()
+            assert ready([line.socket], 20)
+
+        look()
+        notify()
+        line.forget_notices()
+        look()
+        assert heard == []
+        notify()
+        look()
+        assert heard == [True]
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ much for each statement, and cannot give up on a silent server.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from math import ceil
 from typing import Any, NamedTuple
 
@@ -54,6 +55,12 @@ class PipelineSession(Session):
         self._on_notice = on_notice
         self.send([Query(f"LISTEN {channel}")], seconds)
         return self._libpq.socket
+
+    def forget_notices(self) -> None:
+        with suppress(psycopg.OperationalError):  # The next transaction will find that the server has gone.
+            self._libpq.consume_input()
+        while self._libpq.notifies():
+            pass
 
     def send(self, queries: Sequence[Query], seconds: float) -> None:
         # Values are converted first, so that one that is refused leaves nothing half sent.

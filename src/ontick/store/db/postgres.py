@@ -46,6 +46,11 @@ class PrivateLine:
         self.link: Link | None = None
         self.socket: int | None = None  # It becomes readable when a notification comes.
 
+    def forget_notices(self) -> None:
+        """Call it just before looking for work, or the notification that woke the caller will again."""
+        if self.link and self.socket is not None:
+            self.link.session.forget_notices()
+
     def close(self) -> None:
         link, self.link, self.socket = self.link, None, None
         if link:

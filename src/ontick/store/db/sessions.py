@@ -41,6 +41,9 @@ class Session:
         """Returns the socket that becomes readable at a notification, or None if it cannot listen."""
         return None
 
+    def forget_notices(self) -> None:
+        """Drop the notifications that have come so far."""
+
     def _execute(self, cursor: Any, seconds: float, *statement: Any) -> list[Any]:
         cut = do_nothing
         if hasattr(self.connection, "fileno"):

@@ -128,6 +128,8 @@ class Poller:
     def _step(self) -> Outlook | None:
         """Do what there is to do, and live through any failure. None means that the poller has ended."""
         with self.mutex:
+            if self._sleep.line:
+                self._sleep.line.forget_notices()
             try:
                 outlook = self._do_state()
             except Exception as error:
