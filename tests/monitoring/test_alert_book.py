@@ -13,11 +13,11 @@ FAILING = problems.failing("sync", 100, "boom")
 def test_an_alert_whose_sender_died_is_taken_by_another_host():
     book = AlertBook(None)
     book.observe([FAILING], 100)
-    assert book.take(100) == FAILING
+    assert book.take(100).problem == FAILING
     other = AlertBook(book.to_note())
     other.observe([FAILING], 101)
     assert (other.take(101), other.next_due()) == (None, 100 + SENDING_TAKES)
-    assert other.take(100 + SENDING_TAKES) == FAILING
+    assert other.take(100 + SENDING_TAKES).problem == FAILING
 
 
 def test_a_problem_that_a_full_list_leaves_out_has_not_ended(monkeypatch):
@@ -26,7 +26,7 @@ def test_a_problem_that_a_full_list_leaves_out_has_not_ended(monkeypatch):
     book.observe([FAILING], 100)
     book.settle(book.take(100), 100, has_arrived=True)
     book.observe([other], 101)
-    assert [book.take(101), book.take(101)] == [other, None]
+    assert [book.take(101).problem, book.take(101)] == [other, None]
 
 
 @in_memory
