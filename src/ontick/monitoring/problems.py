@@ -1,7 +1,6 @@
 """What can be wrong with a job, and how each problem is put in words."""
 
 import re
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -12,8 +11,6 @@ Kind: TypeAlias = Literal["failing", "stuck", "overdue", "conflict", "crashing",
 MOST_OF_A_KIND = 10_000
 
 _COLOUR_CODE = r"\x1b\[[0-9;]*m"
-_MOST_NAMED = 10
-_WORDS = {"conflict": "in conflict"}
 
 
 class Problem(NamedTuple):
@@ -29,7 +26,8 @@ class Problem(NamedTuple):
         since: When it began.
         message: A sentence for people, with secrets masked.
         ended_at: None, except in the alert that says that it is over.
-        count: For a task that is failing, how many of its runs have been given up since it began.
+        count: For a task that is failing, how many of its runs have been given up since it began. The alert
+            that says that it is over has the total.
     """
 
     kind: Kind
@@ -63,7 +61,7 @@ def overlapping(job: str, started: float, now: float, host: str) -> Problem:
 
 
 def blocked(job: str, since: float, now: float, waits_for: str) -> Problem:
-    what = f"is stuck, and skipping its ticks: a run has waited {_length(now - since)}, now for {waits_for}"
+    what = f"is stuck, and skipping its ticks: a run has waited {length_of(now - since)}, now for {waits_for}"
     return _problem("stuck", job, since, what)
 
 
@@ -80,7 +78,7 @@ def behind(waits_for: str, holder: str, host: str, holder_waits_for: str | None)
 
 
 def overdue(job: str, due: float, now: float, why: str) -> Problem:
-    return _problem("overdue", job, due, f"is overdue by {_length(now - due)}: {why}")
+    return _problem("overdue", job, due, f"is overdue by {length_of(now - due)}: {why}")
 
 
 def conflict(job: str, since: float, host: str, theirs: str, in_force: str) -> Problem:
@@ -98,20 +96,6 @@ def invalid(source: str, since: float, message: str) -> Problem:
     return _in_words("invalid", source, since, f"{message:.1000}")
 
 
-def ended(kind: Kind, job: str, since: float, at: float) -> Problem:
-    what = f"is no longer {_WORDS.get(kind, kind)}, after {_length(max(at - since, 0))}"
-    return _problem(kind, job, since, what)._replace(ended_at=datetime.fromtimestamp(at, UTC))
-
-
-def summed_up(alike: Sequence[Problem]) -> Problem:
-    """One alert for problems of one kind that have all begun, or all ended."""
-    first, unnamed = min(alike, key=lambda problem: problem.since), len(alike) - _MOST_NAMED
-    state = ("no longer " if first.ended_at else "") + _WORDS.get(first.kind, first.kind)
-    names = ", ".join(repr(problem.job) for problem in alike[:_MOST_NAMED])
-    message = f"{len(alike):,} jobs are {state}: {names}" + (f" and {unnamed:,} more" if unnamed > 0 else "")
-    return first._replace(job="", message=message if first.ended_at else f"{message}. {first.message}")
-
-
 def _problem(kind: Kind, job: str, since: float, what: str) -> Problem:
     return _in_words(kind, job, since, f"Job {job!r} {what}")
 
@@ -125,8 +109,8 @@ def _in_words(kind: Kind, job: str, since: float, message: str) -> Problem:
 
 
 def _running(started: float, now: float, host: str) -> str:
-    return f"it has been running on {host} for {_length(now - started)}"
+    return f"it has been running on {host} for {length_of(now - started)}"
 
 
-def _length(seconds: float) -> str:
+def length_of(seconds: float) -> str:
     return to_text(round(seconds) if seconds < 600 else seconds // 60 * 60)
