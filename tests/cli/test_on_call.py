@@ -8,7 +8,7 @@ from threading import Event
 
 import pytest
 
-from ontick import Scheduler, current_run
+from ontick import GiveUp, RetryLater, Scheduler, current_run
 from ontick.cli import main
 from ontick.cli.output import plain_text
 from ontick.cli.transcript import overlap
@@ -153,6 +153,21 @@ def test_a_job_may_be_named_like_an_id(app):
         ("logs reprot", "did you mean 'report'?"),
         ("logs 999", "no run with the id '999'"),
         ("rerun report", "no run with the id 'report'"),
+        ("wait 999", "no run with the id '999'"),
+        ("ps --after 999", "no run with the id '999'"),
+        ("ps --matching {order_id:7}", "it is not JSON"),
+        ("cancel", "or else --all NAME"),
+        ("cancel 1 --all mail", "or else --all NAME"),
+        ("cancel 1 --matching 7", "--matching goes with --all"),
+        ("cancel --all mial", "did you mean 'mail'?"),
+        ("cancel --all mail --matching {}", "matching must be"),
+        ("cancel --all mail --matching=", "matching must be"),
+        ("rerun --all mial", "did you mean 'mail'?"),
+        ("rerun --all mail --wait", "does not go with --all"),
+        ("rerun 1 --since 1h", "--since goes with --all"),
+        ("history --given-up --outcome failed", "either --given-up or --outcome"),
+        ('enqueue mail --payload {"to":1} --replace', "key"),
+        ('enqueue mail --payload {"to":1} --meta 7', "meta must be"),
         ("history --since yesterday", "neither a duration"),
         ("backfill report 2021-01-01 2020-01-01", "before its start"),
         ("backfill report March", "must be a date"),
@@ -179,3 +194,84 @@ def test_following_skips_what_it_has_shown(old, new, seen):
 
 def test_stored_text_keeps_only_its_lines_and_tabs():
     assert plain_text("\x1b[2J\x1b[1ma\tb\r\n10%\r20%\x08\x9bc\n") == "a\tb\n10%\n20%  c\n"
+
+
+def test_waiting_runs_are_found_paged_and_cancelled_together(app):
+    assert app.ontick("jobs", "pause", "mail").stdout == "Paused mail\n"
+    assert "These tasks are paused: mail" in app.ontick("jobs", "list").stderr
+    ours = app.scheduler.enqueue_many(
+        "mail", [{"to": number} for number in range(5)], meta={"tenant": "acme"}
+    )
+    [other] = app.data("enqueue", "mail", "--payload", '{"to": "ada"}', "--meta", '{"tenant": "zed"}')
+    acme = ("--matching", '{"tenant": "acme"}')
+    assert "its task to be resumed" in app.ontick("ps", "--matching", "ada").stdout
+
+    first = app.ontick("ps", "mail", *acme, "-n", "3", "--json")
+    rest = app.data("ps", "mail", *acme, *first.stderr.split()[-2:])
+    assert [run["id"] for run in json.loads(first.stdout) + rest] == ours
+
+    assert app.ontick("cancel", "--all", "mail", *acme).stdout == "Cancelled 5 waiting runs of mail\n"
+    assert app.data("cancel", "--all", "mail", *acme) == {"cancelled": 0}
+    assert "has ended" in app.ontick("ps", "--after", ours[0], code=2).stderr
+    assert "is still waiting after" in app.ontick("wait", other["id"], "--timeout", "0s", code=124).stderr
+    app.ontick("jobs", "resume", "mail")
+    assert ": succeeded after" in app.ontick("wait", other["id"]).stdout
+    assert app.data("wait", ours[0], code=1)[0]["outcome"] == "cancelled"
+    assert [run["payload"] for run in app.data("history", "--matching", "3")] == [{"to": 3}]
+
+
+def test_cancelling_all_leaves_what_is_running_and_says_so(app):
+    id = app.begin_slow()
+    waiting = app.scheduler.trigger("slow", "2020-01-01")
+    assert [run["id"] for run in app.data("ps", "--after", id)] == [waiting.id]
+    assert "That leaves 1 running" in app.ontick("cancel", "--all", "slow").stderr
+    assert [run["id"] for run in app.data("ps")] == [id]
+
+
+def test_runs_that_were_given_up_are_listed_and_rerun_once(app):
+    @app.scheduler.task(retries=5)
+    def charge(order_id):
+        if app.is_broken:
+            raise GiveUp("the card has expired")
+
+    for id in app.scheduler.enqueue_many(charge, [{"order_id": number} for number in range(3)]):
+        app.ontick("wait", id, code=1)
+    assert app.ontick("history", "--given-up").stdout.count("the card has expired") == 3
+    assert "3 runs were given up" in app.ontick("health", code=1).stdout
+    assert [(each["job"], each["count"]) for each in app.data("health", code=1)["problems"]] == [
+        ("charge", 3)
+    ]
+
+    app.is_broken = False
+    assert app.data("rerun", "--all", "charge", "--since", "2999-01-01") == {"rerun": 0}
+    assert app.data("rerun", "--all", "charge", "--matching", '{"order_id": 1}') == {"rerun": 1}
+    assert app.ontick("rerun", "--all", "charge").stdout == "Rerunning 2 runs of charge\n"
+    assert (app.data("rerun", "--all", "charge"), app.data("history", "--given-up")) == ({"rerun": 0}, [])
+    assert app.ontick("health").stdout.startswith("Healthy")
+
+
+def test_a_waiting_run_is_replaced_and_its_data_is_shown_masked(app):
+    keyed = ("enqueue", "mail", "--key", "k", "--at", "1h")
+    [first] = app.data(*keyed, "--payload", '{"to": 1}')
+    meta = '{"tenant": "acme", "token": "hunter22"}'
+    [second] = app.data(*keyed, "--replace", "--payload", '{"to": "x-hunter22"}', "--meta", meta)
+    assert (second["id"], second["meta"]) == (first["id"], {"tenant": "acme", "token": "***"})
+    assert app.ontick("logs", first["id"]).stderr.splitlines()[1:] == [
+        'payload: {"to": "x-***"}',
+        'meta: {"tenant": "acme", "token": "***"}',
+    ]
+
+
+def test_a_postponed_run_is_waited_for_to_its_end(app):
+    @app.scheduler.task
+    def poll():
+        if app.is_broken:
+            app.is_broken = False
+            raise RetryLater("10ms")
+
+    attempts = app.data("enqueue", "poll", "--wait")
+    assert [(each["outcome"], each["error"]) for each in attempts] == [
+        ("postponed", None),
+        ("succeeded", None),
+    ]
+    assert len(app.data("history", "--outcome", "postponed")) == 1

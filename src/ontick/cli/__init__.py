@@ -21,6 +21,7 @@ _COMMANDS = {
     "ps": "runs:ps",
     "history": "runs:history",
     "logs": "runs:logs",
+    "wait": "runs:wait",
     "cancel": "cancel:cancel",
     "rerun": "new_runs:rerun",
     "backfill": "new_runs:backfill",

@@ -18,7 +18,7 @@ from typing import Any, TextIO
 import ontick
 from ontick.cli.output import paint, to_cell, to_json
 from ontick.errors import summarise
-from ontick.masking import mask, secrets_in
+from ontick.masking import mask
 from ontick.run import Outcome, Run, current_run, output_writer, record_of
 from ontick.ticks.process.output import Lines, current_secrets, output_to
 from ontick.ticks.sql.result import SqlResult
@@ -79,7 +79,7 @@ class Console(logging.Handler):
             return
         fields = {"run_id": run.id} | {field: getattr(run, field) for field in _RUN_FIELDS}
         if run.error is not None:
-            fields["error"] = mask(summarise(run.error), secrets_in(record_of(run).payload))
+            fields["error"] = summarise(run.error, record_of(run).secrets())
         self.progress(run.job, _ending_of(run), **fields)
 
     def progress(self, job: str | None, message: str, **fields: object) -> None:

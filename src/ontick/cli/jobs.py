@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ontick.cli.new_runs import payload_option, report_new, wait_option
+from ontick.cli.new_runs import report_new
 from ontick.cli.output import Coloured, json_option, note, print_json, print_table, to_cell
+from ontick.cli.run_options import payload_option, wait_option
 from ontick.cli.run_text import outcome_cell
 from ontick.cli.store_options import check_name, open_store, store_options
 from ontick.errors import CronError
@@ -43,7 +44,8 @@ def list_jobs(
 
     An orphaned job is one that no live process can run.
     """
-    found = open_store(store, namespace).find_jobs(search, limit=limit + 1, **page)
+    scheduler = open_store(store, namespace)
+    found = scheduler.find_jobs(search, limit=limit + 1, **page)
     listed = [_fields_of(job) for job in found[:limit]]
     if as_json:
         print_json(listed)
@@ -56,6 +58,9 @@ def list_jobs(
         note("No job matches." if search or any(page.values()) else "The store has no jobs.")
     if len(found) > limit:
         note(f"There are more. For the next page, add: --offset {page['offset'] + limit}")
+    paused = scheduler.paused_tasks
+    if paused:
+        note(f"These tasks are paused: {', '.join(paused)}")
 
 
 def _fields_of(job: "CronJob") -> dict[str, Any]:
@@ -142,7 +147,7 @@ def remove(name: str, store: str | None, namespace: str | None) -> None:
 @click.argument("name", callback=check_name)
 @store_options
 def pause(name: str, store: str | None, namespace: str | None) -> None:
-    """Hold a job, on every host."""
+    """Hold a job, or a task's enqueued runs, on every host."""
     open_store(store, namespace).pause(name)
     click.echo(f"Paused {name}")
 
@@ -151,7 +156,7 @@ def pause(name: str, store: str | None, namespace: str | None) -> None:
 @click.argument("name", callback=check_name)
 @store_options
 def resume(name: str, store: str | None, namespace: str | None) -> None:
-    """Let a paused job run again."""
+    """Let a paused job or task run again."""
     open_store(store, namespace).resume(name)
     click.echo(f"Resumed {name}")
 

@@ -1,6 +1,5 @@
 """`ontick rerun`, `ontick backfill` and `ontick enqueue`: the commands that add runs."""
 
-import json
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -8,28 +7,23 @@ import click
 
 from ontick.cli import transcript
 from ontick.cli.output import Exit, json_option, note, print_json, print_table, to_cell
+from ontick.cli.run_options import (
+    Match,
+    all_option,
+    matching_option,
+    need_all_for,
+    payload_option,
+    read_json,
+    since_option,
+    wait_option,
+)
 from ontick.cli.run_text import fields_of, rest_of_stretch, waiting_for
-from ontick.cli.store_options import check_name, open_store, store_options
+from ontick.cli.store_options import check_name, open_store, refuse_unknown, store_options
 from ontick.run import Outcome, Run
 from ontick.words import plural
 
 if TYPE_CHECKING:
     from ontick.scheduler import Scheduler
-
-
-def _from_json(ctx: click.Context, param: click.Parameter, text: str | None) -> object:
-    try:
-        return None if text is None else json.loads(text)
-    except ValueError as error:
-        raise click.BadParameter(f"it is not JSON: {error}") from None
-
-
-payload_option = click.option(
-    "--payload", metavar="JSON", callback=_from_json, help="The task's or function's arguments."
-)
-wait_option = click.option(
-    "--wait", is_flag=True, help="Show the run's output until it ends, and exit with 1 unless it succeeds."
-)
 
 
 def report_new(scheduler: "Scheduler", run: Run, verb: str, *, wait: bool, as_json: bool) -> None:
@@ -50,19 +44,58 @@ def report_new(scheduler: "Scheduler", run: Run, verb: str, *, wait: bool, as_js
 
 
 @click.command()
-@click.argument("id")
+@click.argument("id", required=False)
+@all_option("Rerun every run of this job or task that was given up.")
+@matching_option
+@since_option
 @wait_option
 @store_options
 @json_option
-def rerun(id: str, wait: bool, store: str | None, namespace: str | None, as_json: bool) -> None:
-    """Run a finished run again, with its time and payload.
+def rerun(
+    id: str | None,
+    name: str | None,
+    matching: Match,
+    since: str | None,
+    wait: bool,
+    store: str | None,
+    namespace: str | None,
+    as_json: bool,
+) -> None:
+    """Run a finished run again, with its time, payload, meta and key.
+
+    --all reruns each run once, so it is safe to repeat. To see which it would rerun, give
+    `ontick history --given-up` the same name and filters.
 
     \b
     Examples:
-      ontick history --outcome failed
       ontick rerun 1042 --wait
+      ontick rerun --all send_receipt --since 12h
     """
+    if (id is None) == (name is None):
+        raise click.UsageError("give the id of a run, or else --all NAME")
+    if wait and name is not None:
+        raise click.UsageError("--wait follows one run, so it does not go with --all")
+    need_all_for("matching", "since")
     scheduler = open_store(store, namespace)
+    if id is not None:
+        _rerun_one(scheduler, id, wait=wait, as_json=as_json)
+    elif name is not None:
+        _rerun_all(scheduler, name, matching, since, as_json=as_json)
+
+
+def _rerun_all(
+    scheduler: "Scheduler", name: str, matching: Match, since: str | None, *, as_json: bool
+) -> None:
+    count = scheduler.rerun_all(name, matching=matching, since=since)
+    if not count:
+        refuse_unknown(scheduler, name)
+    if as_json:
+        print_json({"rerun": count})
+    else:
+        click.echo(f"Rerunning {plural(count, 'run')} of {name}")
+
+
+def _rerun_one(scheduler: "Scheduler", id: str, *, wait: bool, as_json: bool) -> None:
     old = scheduler.get_run(id)
     rest = rest_of_stretch(old) if old else None
     if rest:
@@ -122,7 +155,13 @@ def backfill(
 @click.argument("task")
 @payload_option
 @click.option("--at", metavar="WHEN", help="A date, or a duration from now such as 10m.")
-@click.option("--key", metavar="KEY", help="Add no run while one with this key is in progress.")
+@click.option("--key", metavar="KEY", help="Add no run while one with this key is waiting.")
+@click.option(
+    "--replace", is_flag=True, help="Give the run that waits with --key this time, payload and meta."
+)
+@click.option(
+    "--meta", metavar="JSON", callback=read_json, help="Data for the run that its task is not given."
+)
 @wait_option
 @store_options
 @json_option
@@ -132,8 +171,9 @@ def enqueue(
     """Have a task run once, now or later.
 
     \b
-    Example:
-      ontick enqueue send_receipt --payload '{"order_id": 7}' --wait
+    Examples:
+      ontick enqueue send_receipt --payload '{"order_id": 7}' --meta '{"tenant": "acme"}' --wait
+      ontick enqueue reindex --at 5m --key catalogue --replace
     """
     scheduler = open_store(store, namespace)
     report_new(scheduler, scheduler.enqueue(task, **run), "Enqueued", wait=wait, as_json=as_json)

@@ -11,8 +11,6 @@ if TYPE_CHECKING:
     from ontick.config.job_config import JobConfig
     from ontick.run import Run
 
-_TIMED_OUT = 124  # as from timeout(1)
-
 
 def run_once(target: str | None, name: str, console: "Console", **reading: Any) -> int:
     """Make one attempt at the named job now, on a scheduler of its own. Returns the code to exit with."""
@@ -58,7 +56,9 @@ def _exit_code(run: "Run") -> int:
     if run.outcome is Outcome.succeeded:
         return 0
     if run.outcome is Outcome.timed_out:
-        return _TIMED_OUT
+        return Exit.TIMED_OUT
+    if run.outcome is Outcome.postponed:
+        return Exit.POSTPONED
     if run.outcome is Outcome.cancelled:
         return Exit.INTERRUPTED
     if isinstance(run.error, CommandError) and run.error.exit_code:

@@ -19,6 +19,8 @@ class Exit(IntEnum):
     FOUND_FAULTS = 1
     BAD_INPUT = 2
     UNAVAILABLE = 3
+    POSTPONED = 75  # EX_TEMPFAIL, which means "try again later"
+    TIMED_OUT = 124  # as from timeout(1)
     INTERRUPTED = 130
 
 

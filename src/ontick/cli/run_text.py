@@ -2,22 +2,34 @@
 
 from ontick.cli.output import Coloured, to_cell
 from ontick.errors import summarise
-from ontick.masking import mask
-from ontick.run import Outcome, Run, State
+from ontick.masking import mask, masked_data
+from ontick.run import Outcome, Run, State, record_of
 
-_OUTCOME_COLOURS = {Outcome.succeeded: "green", Outcome.failed: "red", Outcome.timed_out: "red"}
+_OUTCOME_COLOURS = {
+    Outcome.succeeded: "green",
+    Outcome.failed: "red",
+    Outcome.timed_out: "red",
+    Outcome.postponed: "dim",
+}
 _FIELDS = (
     *("id", "job", "state", "reason", "scheduled_at", "last_scheduled_at", "started_at", "finished_at"),
     *("outcome", "is_final", "duration", "attempt", "host", "waits_for", "starts_at", "rerun_id"),
+    "original_id",
 )
 
 
 def error_of(run: Run) -> str | None:
-    return None if run.error is None else summarise(run.error)
+    return None if run.error is None else summarise(run.error, record_of(run).secrets())
 
 
 def fields_of(run: Run) -> dict[str, object]:
-    return {field: getattr(run, field) for field in _FIELDS} | {"error": error_of(run)}
+    return {field: getattr(run, field) for field in _FIELDS} | data_of(run) | {"error": error_of(run)}
+
+
+def data_of(run: Run) -> dict[str, object]:
+    """What it was enqueued with, with its secrets masked."""
+    secrets = record_of(run).secrets()
+    return {"payload": masked_data(run.payload, secrets), "meta": masked_data(run.meta, secrets)}
 
 
 def all_fields_of(run: Run) -> dict[str, object]:

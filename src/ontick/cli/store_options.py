@@ -11,7 +11,7 @@ import click
 from click.core import ParameterSource
 
 from ontick.checks import identifier
-from ontick.errors import CronError
+from ontick.errors import CronError, unknown_job
 
 if TYPE_CHECKING:
     from ontick.scheduler import Scheduler
@@ -76,6 +76,10 @@ def open_store(
     if scheduler:
         return scheduler
     url = need_store(store)
+    import logging
+
+    # A command says what it has done, and with no handler Python would print the library's record of it too.
+    logging.getLogger("ontick").addHandler(logging.NullHandler())
     from ontick.store import LATEST, db_version
 
     version = db_version(url, namespace=namespace)
@@ -88,3 +92,16 @@ def open_store(
             "to upgrade it, run `ontick migrate` or start a scheduler"
         )
     return Scheduler(store=url, namespace=namespace, **settings)
+
+
+def is_known(scheduler: "Scheduler", name: str) -> bool:
+    """Whether it names a job or a task, or runs that are left of one."""
+    is_named = scheduler.get(name) or name in scheduler.task_names
+    return bool(is_named or scheduler.history(name, 1) or scheduler.in_progress(name, 1))
+
+
+def refuse_unknown(scheduler: "Scheduler", name: str | None) -> None:
+    """Call it before giving an empty answer, which about a mistyped name would pass for good news."""
+    if name is not None and not is_known(scheduler, name):
+        names = [job.name or "" for job in scheduler.find_jobs(limit=1001)]
+        raise unknown_job(name, names + scheduler.task_names)

@@ -1,12 +1,13 @@
 """Printing what a run's attempts wrote and why they failed, as it stands or until the run ends."""
 
+import json
 import time
 from typing import TYPE_CHECKING
 
 import click
 
-from ontick.cli.output import note, paint, plain_text, print_json
-from ontick.cli.run_text import all_fields_of, describe, error_of
+from ontick.cli.output import note, paint, plain_text, print_json, printable
+from ontick.cli.run_text import all_fields_of, data_of, describe, error_of
 from ontick.errors import UnknownRunError
 from ontick.masking import mask
 from ontick.run import Run, State
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from ontick.scheduler import Scheduler
 
 _POLL_EVERY = 0.25
+_LONGEST_DATA = 1000
 
 
 def show(scheduler: "Scheduler", id: str, *, follow: bool, as_json: bool) -> Run:
@@ -67,7 +69,18 @@ class _Transcript:
         heading = describe(run)
         if heading != self._heading:
             note(paint(heading, "bold"))
+            if not self._heading:
+                _note_data(run)
             self._heading = heading
+
+
+def _note_data(run: Run) -> None:
+    for name, data in data_of(run).items():
+        if data:
+            text = json.dumps(data, ensure_ascii=False)
+            if len(text) > _LONGEST_DATA:
+                text = f"{text[:_LONGEST_DATA]}... (--json has all of it)"
+            note(f"{name}: {printable(text)}")
 
 
 def overlap(old: str, new: str) -> int:
