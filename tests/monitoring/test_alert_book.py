@@ -2,9 +2,9 @@
 
 import logging
 
+from ontick.memory.ledger import MemoryLedger
 from ontick.monitoring import problems
 from ontick.monitoring.alerts import SENDING_TAKES, AlertBook
-from ontick.memory.ledger import MemoryLedger
 from tests.contract.support import fail, ignore, in_memory, logged
 
 FAILING = problems.failing("sync", 100, "boom")

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ontick.monitoring.alerts import BURST, REFILL, AlertBook
-from ontick.monitoring.notices import to_date
-from ontick.monitoring.problems import Problem
+from ontick.monitoring.notices import title, to_date
+from ontick.monitoring.problems import Problem, crashing, invalid
 
 NAMES = [f"task-{number}" for number in range(8)]
 some_names = st.sets(st.sampled_from(NAMES))
@@ -85,3 +85,15 @@ def test_a_book_from_version_0_2_is_read():
     first = book.take(120)
     book.settle(first, 120, has_arrived=True)
     assert (first.problem.message, book.take(120).problem.ended_at) == ("boom", to_date(120))
+
+
+def test_problems_that_are_no_jobs_have_words_of_their_own():
+    story = Story()
+    story.failing = {"a": crashing(story.now, 3, "web-1:7"), "b": invalid("crontab", story.now, "line 2")}
+    story.wait(60)
+    story.failing.clear()
+    story.wait(60)
+    assert [(title(notice.problem), notice.problem.message) for _, notice in story.sent[2:]] == [
+        ("ontick: processes (crashing, now over)", "Processes have stopped dying, after 1m"),
+        ("ontick: crontab (invalid, now over)", "'crontab' is no longer invalid, after 1m"),
+    ]

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from ontick import CronError, Scheduler
+from ontick import CronError, RetryLater, Scheduler
 from ontick.testing import VirtualClock
 from tests.contract.support import NEVER, START, at, fail, ignore, in_memory, logged, nothing, on_stores
 from tests.monitoring.support import EACH_MINUTE, Inbox, Switch
@@ -292,3 +292,40 @@ def test_a_bad_receiver_is_refused_without_being_quoted(alerts, message):
     with pytest.raises(CronError, match=message) as caught:
         Scheduler(alerts=alerts)
     assert "s3cret" not in str(caught.value)
+
+
+def test_every_run_that_is_given_up_is_counted_whatever_else_succeeds(place, clock, inbox):
+    scheduler = place.started(alerts=[inbox])
+    scheduler.task("mail", error_handler=ignore)(lambda number: 1 / (number % 10))
+    for _ in range(8):
+        scheduler.enqueue_many("mail", [{"number": number} for number in range(20)])
+        clock.advance("1m")
+    clock.advance("1h")
+    assert [bool(each.ended_at) for each in inbox] == [False, False, False, True]
+    assert inbox[1].message.endswith("given up since the last alert)")
+    assert (inbox[2].count, inbox[3].count) == (16, 16)
+    assert inbox[3].message == "Task 'mail' is no longer failing, after 22m, with 16 runs given up in all"
+
+
+def test_runs_that_are_rerun_before_their_alert_is_due_are_counted_at_the_end(place, clock, inbox):
+    scheduler, tick = place.started(alerts=[inbox]), Switch()
+    scheduler.task("mail", error_handler=ignore)(tick)
+    for _ in range(3):
+        scheduler.enqueue("mail")
+        clock.advance("10s")
+    tick.is_broken = False
+    scheduler.rerun_all("mail")
+    clock.advance("10s")
+    assert [(each.count, bool(each.ended_at)) for each in inbox] == [(1, False), (3, True)]
+
+
+def test_a_postponement_is_no_failure(place, clock, inbox, server):
+    def poll():
+        if clock.now() < at(minutes=10):
+            raise RetryLater("5m")
+
+    scheduler = place.started(alerts=[inbox])
+    scheduler.task(poll, ping_url=server.url)
+    scheduler.enqueue(poll)
+    clock.advance("1h")
+    assert (inbox, server.paths()) == ([], ["/start", "/start", "/start", "/"])

@@ -1,6 +1,6 @@
 import pytest
 
-from ontick import CronError, Scheduler
+from ontick import CronError, RetryLater, Scheduler
 from ontick.testing import VirtualClock
 from tests.contract.support import at, fail, ignore, in_memory, nothing, on_stores
 from tests.monitoring.support import EACH_MINUTE, check_with_promtool
@@ -76,7 +76,7 @@ def test_the_series_are_bounded_and_no_run_is_lost(place, clock):
     for number in range(1000):
         scheduler.add(EACH_MINUTE, nothing, name=f"tenant-{number}")
     clock.advance("1m")
-    assert metrics.text().count("\n") < 2500
+    assert metrics.text().count("\n") < 2100
     assert metrics("runs_total", name="(other)", outcome="succeeded") == 900
     assert chosen("runs_total", name="(other)", outcome="succeeded") == 999
     assert chosen("last_success_timestamp_seconds", name="tenant-999") == at(60).timestamp()
@@ -103,3 +103,15 @@ def test_a_scrape_works_without_the_store(tmp_path, caplog):
 def test_one_name_is_not_taken_for_a_list():
     with pytest.raises(CronError, match="must be a list"):
         SchedulerCollector(Scheduler(), names="backup")
+
+
+def test_a_postponement_is_counted_apart_and_every_kind_of_problem_has_a_series(place, clock):
+    def poll():
+        raise RetryLater("1h")
+
+    scheduler = place.started()
+    metrics = Metrics(scheduler)
+    scheduler.enqueue(scheduler.task(poll))
+    clock.advance("90m")
+    assert [metrics("runs_total", name="poll", outcome=each) for each in ("postponed", "failed")] == [2, 0]
+    assert [metrics("problems", kind=each) for each in ("failing", "crashing", "invalid")] == [0, 0, 0]
