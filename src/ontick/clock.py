@@ -12,6 +12,8 @@ class Clock:
     keep to real time and a frozen test cannot stall running jobs.
     """
 
+    raises_each_failure = False  # With this, `will_raise` is also offered errors that will be retried.
+
     def __init__(self) -> None:
         freezegun = sys.modules.get("freezegun.api")  # this import may itself happen under frozen time
         self.time: Callable[[], float] = getattr(freezegun, "real_time", time.time)

@@ -64,3 +64,67 @@ def test_the_log_of_queries_starts_empty_for_each_run(project):
         print([run.result for run in scheduler.history()])
     """)
     assert printed == "[1, 1, 1]\n"
+
+
+def test_listeners_handlers_and_alerts_leave_no_connection_open(any_project):
+    any_project.manage("migrate")
+    printed = any_project.script("""
+        import time
+        from asgiref.sync import sync_to_async
+        from django.db import connections
+
+        used = []
+
+        def query(_):
+            connections["default"].cursor().execute("select 1")
+            used.append(connections["default"])
+
+        async def async_query(_):
+            await sync_to_async(query)(None)
+
+        scheduler.configure(alerts=[query])
+        for callback in (query, async_query):
+            scheduler.add_listener(callback)
+            scheduler.task(callback.__name__, error_handler=callback)(lambda: 1 / 0)
+            scheduler.enqueue(callback.__name__)
+        with scheduler:
+            while len(used) < 8:
+                time.sleep(0.01)
+        print([each.connection for each in used if each.connection])
+    """)
+    assert printed == "[]\n"
+
+
+def test_backlogs_share_a_few_dozen_threads_and_hold_up_no_other_task(project):
+    project.manage("migrate")
+    printed = project.script("""
+        import threading, time
+        from collections import Counter
+
+        gate, running, most = threading.Event(), [], Counter()
+
+        def make_task(name):
+            def hang():
+                running.append(name)
+                most[name] = max(most[name], running.count(name))
+                most["all"] = max(most["all"], len(running))
+                gate.wait()
+                running.remove(name)
+
+            # Tasks with the same code would share one limit.
+            scope = {"hang": hang}
+            exec(f"def {name}(): hang()", scope)
+            return scheduler.task(scope[name])
+
+        with scheduler:
+            for name, share in zip("abcde", (20, 10, 5, 2, 1)):
+                scheduler.enqueue_many(make_task(name), [{}] * 25)
+                while most[name] < share:
+                    time.sleep(0.01)
+            print(scheduler.wait_for(scheduler.enqueue("place").id, "30s").outcome, len(running))
+            gate.set()
+            while scheduler.in_progress():
+                time.sleep(0.01)
+        print(most["all"] <= 40)
+    """)
+    assert printed == "succeeded 38\nTrue\n"

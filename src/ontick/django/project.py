@@ -26,6 +26,8 @@ from ontick.ticks.function import Callback
 with needs_extra("django"):
     from ontick.django.database import DjangoDatabase
 
+# Django opens a connection for each thread, and PostgreSQL allows 100 by default.
+MOST_THREADS = 40
 _KEYS = ["DATABASE", *(name.upper() for name in inspect.signature(Scheduler).parameters if name != "store")]
 
 
@@ -41,6 +43,9 @@ class DjangoScheduler(Scheduler):
         self.database = DjangoDatabase(database, namespace_or_default(options.get("namespace")))
         super().__init__(store=self.database, **{"time_zone": settings.TIME_ZONE, **options})
         self.configure(around=[close_stale_connections])
+        self._jobs.configure(
+            self._jobs.settings._replace(most_threads=MOST_THREADS, around_callbacks=close_stale_connections)
+        )
 
     def add(
         self, cron_time: Schedule, on_tick: Callback, *, replace: bool = False, **options: Unpack[JobOptions]

@@ -16,6 +16,8 @@ from django.utils.module_loading import import_string
 from ontick.errors import CronError
 from ontick.run import Outcome, Run, State
 
+_NO_ERROR = (None, Outcome.succeeded, Outcome.postponed)
+
 
 def _find_task(path: str) -> Task[..., Any]:
     """Nothing but a task is taken, so that a row in the store cannot call any function it likes."""
@@ -42,7 +44,7 @@ def result_of(
         args=call["args"],
         kwargs=call["kwargs"],
         backend=call["backend"],
-        errors=[_error_of(run) for run in attempts if run.outcome not in (None, Outcome.succeeded)],
+        errors=[_error_of(run) for run in attempts if run.outcome not in _NO_ERROR],
         worker_ids=[run.host for run in begun],
     )
     amend(result, _return_value=last.result)

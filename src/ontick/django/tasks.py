@@ -28,7 +28,7 @@ from ontick import clock
 from ontick.django.project import get_scheduler
 from ontick.django.task_results import amend, for_django, result_of
 from ontick.durations import Duration
-from ontick.errors import CronError, did_you_mean
+from ontick.errors import CronError, RetryLater, did_you_mean
 from ontick.json_data import LARGEST_JSON
 from ontick.model import policy
 from ontick.run import Run, current_run
@@ -55,6 +55,7 @@ class OntickTask(Task):  # type: ignore[type-arg]
     time_limit: Duration | None = None
     concurrency: int | None = None
     lock: str | None = None
+    rate: str | None = None
 
 
 class Backend(BaseTaskBackend):
@@ -92,13 +93,18 @@ class Backend(BaseTaskBackend):
 
     def validate_task(self, task: Task[..., Any]) -> None:
         super().validate_task(task)
+        rate = getattr(task, "rate", None)
         try:
             policy.check_options(self._options_of(task))
+            if not apps.ready and task.module_path not in _named:
+                get_scheduler().task(task.module_path, rate=rate)(_executor_for(task))
+                _named.add(task.module_path)
         except CronError as error:
             raise InvalidTask(str(error)) from None
-        if not apps.ready and task.module_path not in _named:
-            _named.add(task.module_path)
-            get_scheduler().task(task.module_path)(_executor_for(task))
+        if rate is not None and task.module_path not in _named:
+            raise InvalidTask(
+                "a task with a rate must be imported while Django starts, as from an app's tasks.py"
+            )
 
     def enqueue(
         self, task: Task[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -203,6 +209,8 @@ async def _await(result: TaskResult[..., Any], function: Callable[[], Any]) -> o
 
 
 def _finish(result: TaskResult[..., Any], value: object, error: BaseException | None) -> None:
+    if isinstance(error, RetryLater):  # The task has neither finished nor failed, and is READY again.
+        return
     if error is not None:
         path = f"{type(error).__module__}.{type(error).__qualname__}"
         result.errors.append(TaskError(exception_class_path=path, traceback="".join(format_exception(error))))

@@ -10,6 +10,7 @@ from typing import Any
 from asgiref.sync import sync_to_async
 from django.db import connections
 
+from ontick import clock
 from ontick.django.project import get_scheduler
 from ontick.django.tables import empty_store
 from ontick.errors import CronError
@@ -24,7 +25,8 @@ __all__ = ["empty_store", "run_enqueued", "virtual_clock"]
 def run_enqueued() -> list[Run]:
     """Run what has been enqueued or triggered for now, and whatever that enqueues. No schedule fires.
 
-    What a tick raises is raised here, unless it has an `error_handler`. Returns the runs, oldest first.
+    What a tick raises is raised here, even if it has retries left, unless it has an `error_handler`. Returns
+    the runs, oldest first.
 
     Example:
         client.post("/orders/", {"item": "tea"})
@@ -32,8 +34,9 @@ def run_enqueued() -> list[Run]:
     """
     scheduler = get_scheduler()
     earlier = set(scheduler.history(limit=1_000_000))
-    with virtual_clock() as clock:
-        clock.advance()
+    with virtual_clock() as virtual:
+        clock.current.raises_each_failure = True  # No time passes here, so no retry would come to fail too.
+        virtual.advance()
     return [run for run in reversed(scheduler.history(limit=1_000_000)) if run not in earlier]
 
 
@@ -51,13 +54,13 @@ def virtual_clock(start: datetime | str | None = None) -> Iterator[VirtualClock]
     scheduler = get_scheduler()
     if scheduler.status().running:
         raise CronError("the scheduler is already running; inside virtual_clock(), call clock.advance()")
-    with VirtualClock(start) as clock, _sharing_connections(), isolation_suspended():
+    with VirtualClock(start) as virtual, _sharing_connections(), isolation_suspended():
         names = [job.name or "" for job in scheduler.jobs]
         with scheduler.database.transaction() as tx:
             for job in job_rows.lock(tx, names):
                 jobs.forgive(tx, job)
         with scheduler:
-            yield clock
+            yield virtual
 
 
 @contextmanager

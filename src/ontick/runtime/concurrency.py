@@ -1,6 +1,6 @@
 """How many runs of one function may be under way in this process, and the runs that are parked for that."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from heapq import heappop, heappush
 from itertools import count
 from typing import NamedTuple
@@ -18,55 +18,72 @@ class _Parked(NamedTuple):
 
 
 class Concurrency:
-    """Counts the attempts of each group. Every method is called under the lock."""
+    """Counts the attempts of each group. Every method is called under the lock.
 
-    __slots__ = ("_order", "_parked", "_under_way")
+    Args:
+        shared_threads: If threads are scarce, how many there are. A group with no `concurrency` of its own
+            then takes at most half of those that the other groups leave, so no backlog holds up the rest.
+    """
 
-    def __init__(self) -> None:
+    __slots__ = ("_on_threads", "_order", "_parked", "_shared_threads", "_under_way")
+
+    def __init__(self, shared_threads: int | None = None) -> None:
         self._under_way: dict[Hashable, int] = {}
         self._parked: dict[Hashable, list[_Parked]] = {}
         self._order = count()
+        self._shared_threads = shared_threads
+        self._on_threads: set[Attempt] = set()  # This is kept only if threads are scarce.
 
     def enter(self, group: Hashable, limit: int, attempt: Attempt) -> bool:
         """Count an attempt against its group's limit. False means that it is parked until there is room."""
-        under_way = self._under_way.get(group, 0)
-        if under_way < limit:
-            self._under_way[group] = under_way + 1
-            attempt.group = group
+        if self._admit(group, limit, attempt):
             return True
         attempt.move("parked")
         entry = _Parked(attempt.work.policy.priority, next(self._order), limit, attempt)
         heappush(self._parked.setdefault(group, []), entry)
         return False
 
-    def leave(self, attempt: Attempt) -> Attempt | None:
-        """Stop counting an attempt. If one was parked, that takes its place, and is in line again."""
+    def leave(self, attempt: Attempt) -> Sequence[Attempt]:
+        """Stop counting an attempt. Returns the parked ones that now have room, and are in line again."""
         group, attempt.group = attempt.group, None
-        under_way = self._under_way[group]
+        if self._shared_threads:
+            self._on_threads.discard(attempt)
+        under_way = self._under_way.pop(group) - 1
+        if under_way:
+            self._under_way[group] = under_way
         if group in self._parked:
-            follower = self._unpark(group, under_way)
-            if follower is not None:
-                return follower
-        if under_way == 1:
-            del self._under_way[group]
-        else:
-            self._under_way[group] = under_way - 1
-        return None
+            return self._unpark(group)
+        return ()
 
     def parked(self) -> Iterator[Attempt]:
         for entries in self._parked.values():
             yield from (entry.attempt for entry in entries if entry.attempt.phase == "parked")
 
-    def _unpark(self, group: Hashable, under_way: int) -> Attempt | None:
+    def _admit(self, group: Hashable, limit: int, attempt: Attempt) -> bool:
+        """Count an attempt, if its group has room for it."""
+        under_way = self._under_way.get(group, 0)
+        if under_way >= limit:
+            return False
+        if self._shared_threads and not attempt.work.is_coroutine:
+            left_by_others = self._shared_threads - (len(self._on_threads) - under_way)
+            share = max(left_by_others // 2, 1)
+            if under_way >= share and not attempt.work.policy.concurrency:
+                return False
+            self._on_threads.add(attempt)
+        self._under_way[group] = under_way + 1
+        attempt.group = group
+        return True
+
+    def _unpark(self, group: Hashable) -> list[Attempt]:
         entries = self._parked[group]
-        while entries and entries[0].attempt.phase != "parked":  # It was withdrawn as it waited.
+        followers: list[Attempt] = []
+        while entries:
+            first = entries[0]
+            if first.attempt.phase == "parked":  # Otherwise it was withdrawn as it waited.
+                if not self._admit(group, first.limit, first.attempt):
+                    return followers
+                first.attempt.move("in line")
+                followers.append(first.attempt)
             heappop(entries)
-        if not entries:
-            del self._parked[group]
-            return None
-        if under_way > entries[0].limit:
-            return None
-        follower = heappop(entries).attempt
-        follower.move("in line")
-        follower.group = group
-        return follower
+        del self._parked[group]
+        return followers

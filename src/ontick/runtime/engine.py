@@ -22,7 +22,7 @@ from ontick.runtime.attempt import Attempt, Interruption
 from ontick.runtime.backend import Backend, Parts
 from ontick.runtime.loops import LoopBridges, background_loop, is_turning
 from ontick.runtime.member import Member
-from ontick.runtime.reporter import Listener, Reporter
+from ontick.runtime.reporter import CallbackContext, Listener, Reporter
 from ontick.runtime.runner import Runner
 from ontick.runtime.timer import Timer
 from ontick.ticks.function import Call, do_nothing, is_command
@@ -43,6 +43,9 @@ class Settings(NamedTuple):
     queues: Collection[str] | None = None
     around: Around | None = None
     listeners: Sequence[Listener] = ()
+    # These two are for a framework that gives each thread a database connection.
+    most_threads: int | None = None  # as for `Runner`
+    around_callbacks: CallbackContext | None = None  # as for `Reporter`
 
 
 class Engine:
@@ -50,13 +53,19 @@ class Engine:
 
     def __init__(self, backend: Backend, settings: Settings | None = None) -> None:
         self._is_bare = settings is None
-        ceilings, queues, around, listeners = settings or Settings()
+        settings = settings or Settings()
         self.clock = clock.current
         self.timer = Timer(self.clock)
         self.bridges = LoopBridges()
-        self.reporter = Reporter(self.timer, self.bridges, listeners)
+        self.reporter = Reporter(self.timer, self.bridges, settings.listeners, settings.around_callbacks)
         self.runner = Runner(
-            self.timer, self.bridges, self.reporter, ceilings, around, limits_groups=not self._is_bare
+            self.timer,
+            self.bridges,
+            self.reporter,
+            settings.ceilings,
+            settings.around,
+            limits_groups=not self._is_bare,
+            most_threads=settings.most_threads,
         )
         self.backend = backend
         self.members: dict[Member, None] = {}  # the jobs that are active, or have runs in progress
@@ -72,7 +81,9 @@ class Engine:
         self._deadline = inf
         self._finishing = Lock()
         self.timer.on_turn.append(self.stop_jobs_of_closed_loops)
-        backend.bind(Parts(self.timer, self.runner, self.reporter, queues, self.retire, self.on_advance))
+        backend.bind(
+            Parts(self.timer, self.runner, self.reporter, settings.queues, self.retire, self.on_advance)
+        )
 
     @property
     def is_virtual(self) -> bool:

@@ -3,11 +3,12 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from functools import partial
 from math import inf
 from operator import call
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from ontick.clock import SYSTEM
 from ontick.interpreter.lock import LOCK
@@ -33,10 +34,24 @@ _LINGER = 0.002
 _BACKGROUND_THREADS = 256
 
 
-class Reporter:
-    """Calls users' code, which may hang, on threads other than the timer's. Listeners have their own."""
+class CallbackContext(AbstractContextManager[None, None], AbstractAsyncContextManager[None, None], Protocol):
+    """It can be entered with `with` and with `async with`, any number of times."""
 
-    def __init__(self, timer: Timer, bridges: LoopBridges, listeners: Sequence[Listener]) -> None:
+
+class Reporter:
+    """Calls users' code, which may hang, on threads other than the timer's. Listeners have their own.
+
+    `around` is entered around each listener, handler and alert.
+    """
+
+    def __init__(
+        self,
+        timer: Timer,
+        bridges: LoopBridges,
+        listeners: Sequence[Listener],
+        around: CallbackContext | None,
+    ) -> None:
+        self._around = around
         self.listeners = listeners
         self.log = JobLog(timer, self.in_background)
         self.loop: AbstractEventLoop | None = None  # for the coroutines of runs that have no job here
@@ -98,6 +113,8 @@ class Reporter:
         if self.listeners:
             self.tell_listeners((run,))
         if not run.is_final:
+            if self._clock.raises_each_failure and run.error is not None and not attempt.work.error_handler:
+                self._clock.will_raise(run.error)
             return do_nothing
         self.telling[attempt] = None
         if attempt.job is not None:
@@ -173,7 +190,7 @@ class Reporter:
         """Call a user's callback, log what it raises, and call `then` when it has ended."""
         token = CURRENT.set(run) if run else None
         try:
-            result = callback()
+            result = callback() if self._around is None else _call_within(self._around, callback)
         except BaseException as error:
             self._called(job, role, then, run, None, error)
         else:
@@ -209,7 +226,10 @@ class Reporter:
             CURRENT.set(run)
             for listener in self.listeners:
                 try:
-                    result = listener(run)
+                    if self._around is None:
+                        result = listener(run)
+                    else:
+                        result = _call_within(self._around, partial(listener, run))
                 except BaseException as error:
                     self._called(run.job, "listener", do_nothing, run, None, error)
                     continue
@@ -236,6 +256,19 @@ class Reporter:
     def _warn_unheard(self, run: Attempt | Run) -> None:
         job = run.job if isinstance(run, Run) else run.work.name
         self.warn(job, "unheard", "has runs that no listener will hear of: one of them is stuck")
+
+
+def _call_within(context: CallbackContext, callback: Call) -> object:
+    with context:
+        result = callback()
+    if is_awaitable(result):
+        return _await_within(context, result)
+    return result
+
+
+async def _await_within(context: CallbackContext, awaitable: Awaitable[object]) -> object:
+    async with context:
+        return await awaitable
 
 
 def _snapshot(run: Attempt | Run) -> Run:

@@ -44,7 +44,8 @@ class Runner:
     """Runs attempts on its workers, or on their event loops, within their limits.
 
     `ceilings` are those of `Pool`; None lets it size itself. Without `limits_groups`, as for bare jobs, a
-    function's runs are limited only where `concurrency` is given.
+    function's runs are limited only where `concurrency` is given. `most_threads` keeps a pool that sizes
+    itself small, and shares it out as `Concurrency` explains.
     """
 
     def __init__(
@@ -56,9 +57,11 @@ class Runner:
         around: Around | None,
         *,
         limits_groups: bool,
+        most_threads: int | None = None,
     ) -> None:
         self.running: dict[Attempt, None] = {}  # These have begun, and are not over.
-        self.workers: Pool[Attempt] = Pool("worker", self._execute, ceilings or [inf] * MOST_WORKERS, timer)
+        workers = ceilings or [inf] * (most_threads or MOST_WORKERS)
+        self.workers: Pool[Attempt] = Pool("worker", self._execute, workers, timer)
         self.ceilings = sorted(set(ceilings or [inf]))
         self.worker_count = None if ceilings is None else len(ceilings)
         self._is_virtual = timer.clock is not SYSTEM
@@ -67,7 +70,7 @@ class Runner:
         self._time = timer.clock.time
         self._bridges, self._reporter, self._around = bridges, reporter, around
         self._limits_groups = limits_groups
-        self._concurrency = Concurrency()
+        self._concurrency = Concurrency(None if ceilings else most_threads)
         self._time_limits = TimeLimits(timer, self.real_timer, self.interrupt, self.cut_short)
         self._is_halted = False
         self._halted = Event()
@@ -231,13 +234,11 @@ class Runner:
         return limit or MOST_FOR_A_JOB
 
     def _leave_group(self, attempt: Attempt) -> None:
-        follower = self._concurrency.leave(attempt)
-        if follower is None:
-            return
-        if follower.work.is_coroutine and self._needs_no_worker(follower.work):
-            self._bridge_for(follower).call(self._execute_on_loop, follower)
-        else:
-            self.workers.submit((follower,), follower.work.policy.priority)
+        for follower in self._concurrency.leave(attempt):
+            if follower.work.is_coroutine and self._needs_no_worker(follower.work):
+                self._bridge_for(follower).call(self._execute_on_loop, follower)
+            else:
+                self.workers.submit((follower,), follower.work.policy.priority)
 
     def _hand_to_loop(
         self, attempt: Attempt, awaitable: Awaitable[object], here: bool, own: LoopBridge | None

@@ -109,6 +109,15 @@ class InATransaction(Shared, TestCase):
             clock.advance(minutes=5)
         assert [each.outcome for each in scheduler.attempts(run.id)] == ["failed", "failed"]
 
+    def test_run_enqueued_raises_a_failure_that_has_retries_left(self):
+        scheduler.enqueue(jobs.fail)
+        self.assertRaises(LookupError, run_enqueued)
+
+    def test_run_enqueued_does_not_raise_what_has_a_handler_or_is_postponed(self):
+        scheduler.enqueue(jobs.fail_quietly)
+        scheduler.enqueue(jobs.postpone)
+        assert [run.outcome for run in run_enqueued()] == ["failed", "postponed"]
+
     def test_the_real_clock_is_refused(self):
         with self.assertRaisesRegex(CronError, "inside atomic.*run_enqueued"):
             scheduler.start()

@@ -12,11 +12,12 @@ from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist, TaskRes
 from django.test import TestCase, override_settings
 from shop.models import Order
 
-from ontick import CronError, JobConfig
+from ontick import CronError, GiveUp, JobConfig
 from ontick.django import scheduler
 from ontick.django.tasks import Backend
 from ontick.django.testing import run_enqueued, virtual_clock
-from probe.tasks import OutOfTea, count_orders, echo, make, place, succeed_at
+from probe import tasks
+from probe.tasks import OutOfTea, count_orders, echo, give_up, make, place, succeed_at, wait_for_order
 
 NEW_YEAR = datetime(2030, 1, 1, tzinfo=UTC)
 
@@ -123,6 +124,21 @@ class Tasks(TestCase):
         assert (result.attempts, result.started_at) == (3, NEW_YEAR)
         assert result.last_attempted_at > NEW_YEAR
 
+    def test_a_postponed_task_is_ready_and_has_no_error(self):
+        with self.assertNoLogs("django.tasks", "ERROR"), virtual_clock(NEW_YEAR) as clock:
+            result = wait_for_order.enqueue()
+            clock.advance(seconds=90)
+            result.refresh()
+            assert (result.status, result.errors, result.finished_at) == ("READY", [], None)
+            Order.objects.create()
+            clock.advance(minutes=1)
+        result.refresh()
+        assert (result.status, result.errors, result.return_value) == ("SUCCESSFUL", [], [3, 0])
+
+    @with_options(retries=2)
+    def test_a_task_that_gives_up_is_not_retried(self):
+        assert self.fails(give_up.enqueue(), GiveUp).exception_class is GiveUp
+
     @with_options(time_limit="0.05s")
     def test_a_time_limit_is_a_failure(self):
         assert self.fails(count_orders.enqueue(wait=60), TimeoutError).exception_class is TimeoutError
@@ -204,3 +220,11 @@ class Tasks(TestCase):
                 clock.advance(minutes=1)
             assert succeed_at.get_result(result.id).attempts == 2
             self.assertRaisesRegex(InvalidTask, "retries", task(retries=-1), echo.func)
+
+        def test_a_task_has_a_rate(self):
+            with virtual_clock() as clock:
+                results = [tasks.sip.enqueue() for _ in range(3)]
+                clock.advance(seconds=90)
+            statuses = [tasks.sip.get_result(each.id).status for each in results]
+            assert statuses == ["SUCCESSFUL", "SUCCESSFUL", "READY"]
+            self.assertRaisesRegex(InvalidTask, "while Django starts", task(rate="1/s"), with_options)

@@ -1,5 +1,6 @@
 from shop.models import Order
 
+from ontick import RetryLater
 from ontick.django import ManagementCommand, scheduler
 
 
@@ -21,6 +22,16 @@ async def count_orders():
 @scheduler.task(retries=1, retry_delay="1m")
 def fail():
     raise LookupError("no such tea")
+
+
+@scheduler.task(retries=1, error_handler=lambda error: None)
+def fail_quietly():
+    fail()
+
+
+@scheduler.task
+def postpone():
+    raise RetryLater("1m")
 
 
 scheduler.add("@yearly", ManagementCommand("greet", "ada", code=0))

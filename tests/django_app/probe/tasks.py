@@ -1,7 +1,10 @@
 import asyncio
 
+import django
 from django.tasks import task
 from shop.models import Order
+
+from ontick import GiveUp, RetryLater
 
 
 class OutOfTea(Exception):
@@ -36,3 +39,22 @@ def succeed_at(context, attempt):
 @task
 def make(expression):
     return {"a set": {1}, "too much": "x" * 1_000_001, "much": "x" * 900_000}[expression]
+
+
+@task(takes_context=True)
+def wait_for_order(context):
+    if not Order.objects.exists():
+        raise RetryLater("1m")
+    return [context.attempt, len(context.task_result.errors)]
+
+
+@task
+async def give_up():
+    raise GiveUp("no such tea")
+
+
+if django.VERSION >= (6, 1):
+
+    @task(rate="1/m")
+    def sip():
+        pass
