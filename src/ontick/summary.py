@@ -29,6 +29,7 @@ def summary_of(job: CronJob) -> Summary:
     except CronError:
         tick = "(unreadable)"
     schedule = "@reboot" if is_at_start(job.cron_time.source, job.options) else str(job.cron_time.source)
+    schedule = " ".join(schedule.split())  # An RRULE may be on several lines.
     zone = zone_label(timeline_of(job.cron_time).zone)
     return Summary(job.name or "", schedule, zone, job.state, next_run, job.queue, job.priority, tick)
 

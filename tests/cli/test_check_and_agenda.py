@@ -1,3 +1,4 @@
+import json
 import sys
 
 import pytest
@@ -116,3 +117,33 @@ def test_agenda_keeps_to_a_jobs_dates_and_to_clock_changes(tmp_path):
         ["05:00", "05:01"],
         [],
     ]
+
+
+def test_a_job_file_takes_every_form_of_schedule(tmp_path):
+    schedules = {
+        "fortnightly": "@every 2 weeks from 2030-01-01T09:00",
+        "both": "0 9 * * wed and 0 9 3B * *",
+        "quiet": "0 9 * * * except 2030-01-02..2030-01-06",
+        "rrule": "DTSTART;TZID=Asia/Tokyo:20300101T180000\nRRULE:FREQ=DAILY except 2030-01-05..2030-01-09",
+        "manual": "@never",
+    }
+    jobs = [
+        {"name": name, "cron_time": text, "on_tick": {"command": "true"}} for name, text in schedules.items()
+    ]
+    (tmp_path / "jobs.json").write_text(json.dumps({"jobs": jobs}))
+    assert data("check", "jobs.json", cwd=tmp_path) == {"valid": True, "remarks": []}
+    week = data("agenda", "jobs.json", "--week", "-z", "UTC", "--after", "2030-01-01", cwd=tmp_path)
+    days = {job["name"]: [int(minute[8:10]) for minute in job["minutes"]] for job in week["jobs"]}
+    assert days == {"fortnightly": [1], "both": [2, 3], "quiet": [1, 7], "rrule": [1, 2, 3, 4], "manual": []}
+
+
+def test_an_interval_of_days_with_a_start_gets_a_hint(tmp_path):
+    job = {"cron_time": "@every 2w", "start_at": "2030-01-01T09:00", "time_zone": "Europe/Paris"}
+    (tmp_path / "jobs.json").write_text(
+        json.dumps({"jobs": [job | {"name": "a", "on_tick": {"command": "true"}}]})
+    )
+    assert "write '@every 2 weeks from 2030-01-01T09:00'" in ontick("check", "jobs.json", cwd=tmp_path).stdout
+
+
+def test_an_rrule_of_one_word_is_not_taken_for_a_file():
+    assert "it has no DTSTART" in ontick("check", "RRULE:FREQ=DAILY", code=1).stdout

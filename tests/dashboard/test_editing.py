@@ -209,3 +209,15 @@ def test_what_a_job_runs_cannot_be_set_from_the_web(place, tick):
     assert ("hunter22" in words(page)) <= ("hunter22" in config.tick)
     client.post("/new", data=NEW | more)
     assert not scheduler.get("new").config.needs_trust
+
+
+def test_a_schedule_on_several_lines_can_be_edited(scheduler, web, report):
+    text = "DTSTART:20300105T090000\r\nRRULE:FREQ=WEEKLY\r\nexcept 2030-01-05"
+    scheduler.register(JobConfig(text, name="job", task="report", payload={"to": "a"}))
+    assert form_of(web.get("/edit", params={"name": "job"}))["schedule"] == " ".join(text.split())
+    assert "Saturday every week" in words(web.get("/edit", params={"name": "job"}))
+
+
+def test_a_calendar_with_no_data_is_explained(web, report):
+    pytest.importorskip("holidays")
+    assert "no data for US in 2500" in edit(web, schedule="@daily from 2500-01-01 on US workdays").text

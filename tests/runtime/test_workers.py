@@ -10,8 +10,8 @@ import pytest
 
 from ontick import CronError, Scheduler
 from ontick.clock import SYSTEM
-from ontick.runtime.pool import Pool
 from ontick.model.admission import MOST_IN_PROGRESS
+from ontick.runtime.pool import Pool
 from ontick.runtime.runner import MOST_FOR_A_JOB as MOST_WORKERS
 from ontick.runtime.timer import Timer
 from ontick.runtime.workers import worker_ceilings

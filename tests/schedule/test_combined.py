@@ -360,7 +360,9 @@ def test_a_plain_expression_imports_none_of_this():
         import sys
         from ontick import CronTime
         from ontick.schedule import data_version
-        CronTime("0 9 LW * *", "UTC").send_at(3), data_version()
+        import ontick.cli.next
+        pay_day = CronTime("0 9 LW * *", "UTC")
+        pay_day.send_at(3), pay_day.describe(), pay_day.hints(), data_version()
         print({"ontick.schedule.combined", "dateutil.rrule", "holidays"} & set(sys.modules))
     """)
     assert result.stdout == "set()\n"

@@ -95,7 +95,7 @@ def test_a_year_that_is_not_needed_is_not_missed():
     ("text", "advice"),
     [
         ("0 9 * * * on Germany workdays", "did you mean 'DE'?"),
-        ("0 9 * * * on XNYZ workdays", "'XNYS'"),
+        ("0 9 * * * on XLON + XNYZ workdays", "'XNYS'"),
         ("0 9 * * * on DE-Bayern workdays", "did you mean 'DE-BY'?"),
         ("0 9 * * * on DE-XX workdays", "it has BB, BE"),
         ("0 9 * * * on XNYS-NY workdays", "no subdivisions"),

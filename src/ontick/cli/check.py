@@ -89,7 +89,7 @@ def _check(target: str, dialect: str | None, seed: str | None, user_column: bool
 
 def _is_file(target: str) -> bool:
     """One that starts like a schedule is not, though a command pasted after it may end in a path or a URL."""
-    like_a_file = r"[^@*\d\s][^*\s]*|(?!@|\d+ )[^*]*\.(?:toml|json)|\S*://.*"
+    like_a_file = r"(?!(?i:dtstart|rrule)[:;])[^@*\d\s][^*\s]*|(?!@|\d+ )[^*]*\.(?:toml|json)|\S*://.*"
     return exists(target) or bool(re.fullmatch(like_a_file, target))
 
 

@@ -1,12 +1,14 @@
 """Where runs and coming ticks lie on the overview's timeline. Places are percentages of its width."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from ontick.dashboard.visit import link
 from ontick.dashboard.wording import OUTCOMES, lasting, moment, stretch
+from ontick.errors import CronError
 from ontick.job import CronJob
 from ontick.run import Outcome, Run
 from ontick.runtime.activity import Activity
@@ -125,10 +127,11 @@ class Window:
             datetime.fromisoformat(str(each)).timestamp() if each else None for each in bounds
         )
         timeline = timeline_of(job.cron_time, start_at, end_at)
-        tick = timeline.after(self.now.timestamp())
-        while tick is not None and tick < self.end:
-            yield datetime.fromtimestamp(tick, UTC)
-            tick = timeline.after(tick + self.step * 0.4)
+        with suppress(CronError):  # Its calendar has no more data.
+            tick = timeline.after(self.now.timestamp())
+            while tick is not None and tick < self.end:
+                yield datetime.fromtimestamp(tick, UTC)
+                tick = timeline.after(tick + self.step * 0.4)
 
     def _mark(
         self, start: datetime, end: datetime, tone: str, title: str, address: str = "", key: str = ""

@@ -1,6 +1,7 @@
 """A job as a frozen value. A run keeps the `Work` that it came due with, whatever becomes of its job."""
 
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
 from datetime import MAXYEAR, UTC, datetime, time, tzinfo
 from functools import lru_cache
 from typing import Any, NamedTuple, Self, TypeAlias, get_args
@@ -112,10 +113,11 @@ def next_dates(timeline: Timeline, now: float, count: int) -> list[datetime]:
         raise CronError(f"count must be at most {MOST_DATES:,}, not {count:,}")
     dates: list[datetime] = []
     instant: float | None = now
-    while instant is not None and len(dates) < count:
-        instant = timeline.after(instant)
-        if instant is not None:
-            dates.append(from_timestamp(instant, timeline.zone))
+    with suppress(CronError):  # Its calendar has no more data. The job stops there, and that is a problem.
+        while instant is not None and len(dates) < count:
+            instant = timeline.after(instant)
+            if instant is not None:
+                dates.append(from_timestamp(instant, timeline.zone))
     return dates
 
 

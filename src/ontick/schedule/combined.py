@@ -45,6 +45,8 @@ class Combined(Rule):
         MemberError: A rule would never run, or cannot go with the others or with the clauses.
     """
 
+    is_combined = True
+
     def __init__(self, text: str, members: Sequence[Member], clauses: Clauses) -> None:
         self.members = members
         self.clauses = clauses

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from functools import partial
 from itertools import islice
 from math import floor, inf, nextafter
-from typing import TYPE_CHECKING, NamedTuple, Self, overload
+from typing import TYPE_CHECKING, NamedTuple, Self, cast, overload
 
 from ontick import clock as time_source
 from ontick.errors import CronError
@@ -18,6 +18,7 @@ from ontick.schedule.wall_clock import EPOCH, WallClock
 from ontick.schedule.zones import Zone, clock_for, clock_of, given_clock, system_clock
 
 if TYPE_CHECKING:
+    from ontick.schedule.combined import Combined
     from ontick.schedule.dialects import Dialect
 
 MAX_COUNT = 1_000_000
@@ -38,6 +39,9 @@ class Validation(NamedTuple):
         return self.valid
 
 
+_VALID = Validation(True)
+
+
 def validate_cron_expression(text: object) -> Validation:
     """Check an expression. This never raises.
 
@@ -52,7 +56,7 @@ def validate_cron_expression(text: object) -> Validation:
         return Validation(False, faults_behind(error, text, "either")[0])
     if isinstance(rule, Once):
         return Validation(False, CronError(f"{text!r} is a one-off date, not a cron expression"))
-    return Validation(True)
+    return _VALID
 
 
 class CronTime:
@@ -376,9 +380,14 @@ def hints_for(cron_time: CronTime, start_at: float | None) -> list[str]:
     from ontick.schedule.foreign import other_readings
     from ontick.schedule.hints import hints
 
+    rule, clock = cron_time._rule, cron_time._clock or system_clock()
     remarks = list(getattr(cron_time, "_dialect_hints", ()))
-    remarks += hints(cron_time._rule, cron_time._clock or system_clock(), start_at)
-    if isinstance(cron_time._rule, Pattern):
+    if rule.is_combined:
+        from ontick.schedule.combined_hints import combined_hints
+
+        return [*remarks, *dict.fromkeys(combined_hints(cast("Combined", rule), clock, start_at))]
+    remarks += hints(rule, clock, start_at)
+    if isinstance(rule, Pattern):
         return [*other_readings(str(cron_time.source)), *remarks]
     return remarks
 

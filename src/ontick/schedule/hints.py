@@ -4,45 +4,19 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from ontick import clock as time_source
-from ontick.schedule.combined import Combined
-from ontick.schedule.english import long_moment
-from ontick.schedule.exclusions import slots_of
 from ontick.schedule.fields import Field
 from ontick.schedule.pattern import Pattern
-from ontick.schedule.rrule import Rrule
 from ontick.schedule.rules import MICROSECONDS, Every, Rule
-from ontick.schedule.series import Series
 from ontick.schedule.wall_clock import LATEST, WallClock, within_calendar
-from ontick.schedule.years import DAY, day_number, days_between
+from ontick.schedule.years import DAY
 
 
 def hints(rule: Rule, clock: WallClock, start_at: float | None = None) -> Iterator[str]:
-    """The remarks on a schedule that is read on a clock, perhaps for a job with a `start_at`."""
+    """The remarks on a rule that is read on a clock, perhaps for a job with a `start_at`."""
     if isinstance(rule, Pattern):
         yield from _pattern_hints(rule)
     elif isinstance(rule, Every) and start_at is not None:
         yield from _drift(rule, clock, start_at)
-    elif isinstance(rule, Combined):
-        yield from dict.fromkeys(_combined_hints(rule, clock, start_at))
-
-
-def _combined_hints(rule: Combined, clock: WallClock, start_at: float | None) -> Iterator[str]:
-    if rule.own_clock and rule.own_clock.zone != clock.zone:
-        yield f"its RRULE names {rule.own_clock.zone}, so it keeps that zone's time, not {clock.zone}'s"
-    clock = rule.own_clock or clock
-    if rule.clauses.start:
-        start_at = clock.instant(rule.clauses.start)
-    for member, all_series in zip(rule.members, rule.series, strict=True):
-        if isinstance(member, Rrule):
-            yield from _rrule_hints(member, all_series)
-        elif isinstance(member, Rule):
-            yield from hints(member, clock, start_at)
-    for exclusion in rule.clauses.except_patterns:
-        if not any(slot.covered_by for times in rule.all_times() for slot in slots_of(times, [exclusion])):
-            yield (
-                "an 'except' leaves nothing out, as no run is at its times; "
-                "for whole days, write * in its minute and hour fields"
-            )
 
 
 def _drift(interval: Every, clock: WallClock, start: float) -> Iterator[str]:
@@ -59,19 +33,6 @@ def _drift(interval: Every, clock: WallClock, start: float) -> Iterator[str]:
         f"it counts elapsed time, so its time of day shifts when the clocks change in {clock.zone}; "
         f"to keep that time, write '@every {amount} {unit}{plural} from {wall_time}'"
     )
-
-
-def _rrule_hints(rule: Rrule, all_series: list[Series]) -> Iterator[str]:
-    if rule.frequency == "MONTHLY" and not rule.positions and min(rule.dates, default=0) > 28:
-        yield (
-            f"it skips months with fewer than {min(rule.dates)} days; to use their last day, "
-            "write '@every 1 month' with 'from'"
-        )
-    first_day = day_number(rule.start)
-    start_day = days_between(first_day, first_day, rule.start.year)
-    is_picked = any(series.days(rule.start.year) & start_day for series in all_series)
-    if not is_picked and rule.start.date() not in rule.except_days:
-        yield f"DTSTART ({long_moment(rule.start)}) is not a day that the rule picks, so nothing runs then"
 
 
 def _pattern_hints(pattern: Pattern) -> Iterator[str]:

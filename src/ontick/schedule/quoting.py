@@ -20,7 +20,9 @@ _VOCABULARY = {
     *("now", "today", "tomorrow", "holidays", "business", "working", "trading"),
 }
 # Where these stand, they are a calendar's name and a line of iCalendar, though any letters may be in them.
-_CALENDAR = r"(?<=\son)\s+(?:[\w+-]{1,60}(?=\s+work)|(?-i:[A-Z]{2,4}(?:[+-][A-Z0-9]{1,4})*)(?!\S))"
+_BEFORE_WORKDAYS = r"[\w-]{1,40}(?: ?\+ ?[\w-]{1,40}){0,9}(?=\s+work)"
+_LIKE_CODES = r"(?-i:[A-Z]{2,4}(?:[+-][A-Z0-9]{1,4})*)(?!\S)"
+_CALENDAR = rf"(?<=\son)\s+(?:{_BEFORE_WORKDAYS}|{_LIKE_CODES})"
 _ICALENDAR = r"(?<!\S)(?:(?:dtstart|dtend|rrule|exdate|rdate|exrule)[;:]|freq=|begin:v)\S*"
 _FOREIGN_OPENING = r"(?:cron_)?tz=[\w/+-]+$|(?:cron|rate|at)\(|oncalendar="
 
@@ -45,9 +47,9 @@ def quotable_length(text: str) -> int:
     """Words are shown up to the first that no schedule has, and that one too if it is a mere misspelling."""
     if len(text) > MAX_LENGTH:
         return 0
-    free_words = {found.end() for found in re.finditer(f"{_CALENDAR}|{_ICALENDAR}", text, re.IGNORECASE)}
+    names = [range(*found.span()) for found in re.finditer(f"{_CALENDAR}|{_ICALENDAR}", text, re.IGNORECASE)]
     for start, end in spans(text):
-        if end in free_words:
+        if any(start in name for name in names):
             continue
         word = re.sub(f"^(?:{_FOREIGN_OPENING})", "", text[start:end].lower())
         if "=" in word:

@@ -17,6 +17,8 @@ class Rule:
 
     # The clock of the zone that the text itself names, as an RRULE can.
     own_clock: WallClock | None = None
+    # Whether it is a `Combined`, which can be asked without importing all that one of those needs.
+    is_combined = False
 
     def beyond(self, clock: WallClock, start: float, step: int) -> float | None:
         """The nearest run strictly beyond an instant, if there is one."""

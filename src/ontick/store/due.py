@@ -99,7 +99,15 @@ def _plan(change: Change, job: JobRow, watched: Watched, halts: bool) -> _Plan:
         return _Plan(policy, Due((), following=first), is_one_off, maybe_micros(first), job.last_due)
     until = max(now, first)
     rule = jobs.policy_at_a_halt(JobRecord(timing.timeline, policy)) if halts else policy
-    due = sort_due(timing.timeline, rule, first, until, _late_before(timing, watched(due_at), first, until))
+    late_before = _late_before(timing, watched(due_at), first, until)
+    try:
+        due = sort_due(timing.timeline, rule, first, until, late_before)
+    except CronError:
+        if first < late_before:
+            raise
+        # Its calendar has no data for the next tick. This one still runs, and the job stays due just after
+        # it, so that the fault is reported until new data mends it.
+        return _Plan(policy, Due((first,)), is_one_off, micros(first + 0.002), micros(first))
     return _Plan(policy, due, is_one_off, maybe_micros(due.following), micros(due.latest(first)))
 
 

@@ -166,8 +166,11 @@ def _shown(visit: Visit, form: Form, status: int = 200) -> Response:
     if cron_time:
         hints = [wording.for_a_form(hint) for hint in cron_time.hints()]
         if "zone" not in form.errors:
-            ticks = islice(cron_time.iter_from(visit.now), _PREVIEWED)
-            coming = [(tick, clock_change(cron_time, tick)) for tick in ticks]
+            try:
+                for tick in islice(cron_time.iter_from(visit.now), _PREVIEWED):
+                    coming.append((tick, clock_change(cron_time, tick)))
+            except CronError as error:  # Its calendar has run out of data.
+                hints.append(str(error))
     return visit.page(
         "edit.html",
         status,
@@ -194,7 +197,7 @@ def _values_of(job: CronJob, config: JobConfig) -> dict[str, str]:
     values = {
         "name": config.name,
         "task": config.task or "",
-        "schedule": str(config.cron_time),
+        "schedule": " ".join(str(config.cron_time).split()),  # A text box would drop an RRULE's line breaks.
         "zone": summary_of(job).time_zone,
         "days": config.days,
         "payload": masked.shown(config.payload) if config.payload else "",

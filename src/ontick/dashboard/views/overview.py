@@ -123,7 +123,10 @@ def _blank(
     if count >= limit:
         return Blank(width, f"only its last {count:,} runs are drawn")
     start = datetime.fromtimestamp(window.start, window.now.tzinfo)
-    first_tick = next(job.cron_time.iter_from(start), None)
+    try:
+        first_tick = next(job.cron_time.iter_from(start), None)
+    except CronError:  # Its calendar has no more data.
+        return None
     if first_tick is None or window.x(first_tick.timestamp()) > width - _WIDE_BLANK:
         return None
     if len(scheduler.history(job.name, 2, before=start)) == 2:
