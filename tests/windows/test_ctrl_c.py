@@ -2,10 +2,12 @@
 
 import sys
 
+import psycopg
 import pytest
 
+from tests.support import wait_until
 from tests.windows.functions import SLEEPER
-from tests.windows.support import ONTICK, console, script, wait_for_end, wait_for_pid
+from tests.windows.support import ONTICK, PATIENCE, console, script, wait_for_end, wait_for_pid
 
 # Each of its ticks waits for the file `go`.
 THREE_TICKS = """
@@ -106,3 +108,16 @@ def test_ontick_run_follows_a_crontab_as_notepad_saves_it_until_ctrl_c(tmp_path)
         app.press_ctrl_c()
         assert app.exit_code() == 0
         assert "stopped" in app.text
+
+
+def test_it_cancels_a_statement_on_postgresql(tmp_path, postgres_url):
+    source = f"""
+        from ontick import SqlCommand
+        SqlCommand("SELECT pg_sleep(600)", {postgres_url!r})()
+    """
+    sleeping = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()"
+    with psycopg.connect(postgres_url, autocommit=True) as onlooker, script(tmp_path, source) as app:
+        wait_until(lambda: onlooker.execute(sleeping).fetchone(), PATIENCE)
+        app.press_ctrl_c()
+        assert app.exit_code() != 0
+        wait_until(lambda: not onlooker.execute(sleeping).fetchone(), PATIENCE)
