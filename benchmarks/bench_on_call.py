@@ -11,26 +11,31 @@ import sys
 import tempfile
 from contextlib import closing
 
-from benchmarks.harness import milliseconds
+from benchmarks.harness import milliseconds, scaled
 from benchmarks.report import Result
 from ontick import JobConfig, Scheduler
 from ontick.store.db.database import Database
 from tests.postgres import Cluster
 
-JOBS, RUNS = 100_000, 1_000_000
+JOBS, RUNS = scaled(100_000), scaled(1_000_000)
 TENANT = "tenant-77"
 NUMBERS = "WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < %d) "
 
 # Jobs and waiting runs are copies of one that the API made.
 COPY_JOB = """
-    INSERT INTO {jobs} (name, need, queue, priority, timing, config, paused, next_due)
-    SELECT :prefix || n, need, queue, priority, timing, config, paused, next_due FROM numbers, {jobs}
-    WHERE name = 'first'
+    INSERT INTO {jobs} (
+        name, folded, need, task, queue, priority, timing, config, paused, next_due, created_at
+    )
+    SELECT :prefix || n, :prefix || n,
+        need, task, queue, priority, timing, config, paused, next_due, created_at
+    FROM numbers, {jobs} WHERE name = 'first'
 """
 COPY_WAITING = """
-    INSERT INTO {queue} (job, reason, lane, stage, turn, scheduled_at, run_at, timing, payload)
-    SELECT job, reason, lane, %d, turn, scheduled_at, run_at + n, timing, payload FROM numbers, {queue}
-    WHERE id = :id
+    INSERT INTO {queue} (
+        job, reason, lane, state, lock, priority, size, scheduled_at, run_at, since, timing, payload
+    )
+    SELECT job, reason, lane, :state, lock, priority, size, scheduled_at, run_at + n, since, timing, payload
+    FROM numbers, {queue} WHERE id = :id
 """
 # A run a second, up to now. The task `broken` failed first; then the jobs' runs alternate with `mail`'s.
 ADD_FINISHED = f"""
@@ -50,20 +55,27 @@ ADD_FINISHED = f"""
         FROM numbers
     ) AS each
 """
-ADD_FAILURES = "INSERT INTO {failures} SELECT 'tenant-' || n, :now, 'KeyError: 7' FROM numbers"
+ADD_FAILURES = """
+    INSERT INTO {failures} (job, since, latest, given_up, rerun, is_task, error)
+    SELECT 'tenant-' || n, :now, :now, 1, 0, false, 'KeyError: 7' FROM numbers
+"""
 
 
 def seed(url):
     scheduler = Scheduler(store=url)
+    for task in ("mail", "sync", "broken", "report"):
+        scheduler.task(task)(lambda **payload: None)
+    scheduler.start()  # which makes the tasks known to the store
+    scheduler.stop()
     scheduler.register(JobConfig("0 3 * * *", name="first", task="report", payload={"tenant": 7}))
-    ready, behind = scheduler.enqueue("mail", {"to": 7}), scheduler.enqueue("sync", lock="ledger")
+    ready, holder = scheduler.enqueue("mail", {"to": 7}), scheduler.enqueue("sync", lock="ledger")
     with closing(Database(url)) as database, database.transaction("schema") as tx:
         timing = tx.value("SELECT timing FROM {jobs}")
         tx.run(NUMBERS % JOBS + COPY_JOB, prefix="tenant-")
-        tx.run(NUMBERS % RUNS + COPY_WAITING % 0, id=int(ready.id))
-        tx.run(NUMBERS % JOBS + COPY_WAITING % 2, id=int(behind.id))
+        tx.run(NUMBERS % RUNS + COPY_WAITING, id=int(ready.id), state="ready")
+        tx.run(NUMBERS % JOBS + COPY_WAITING, id=int(holder.id), state="locked_out")
         tx.run(NUMBERS % (JOBS + 2 * RUNS) + ADD_FINISHED, now=tx.now, timing=timing, options="{}")
-        tx.run(NUMBERS % 5000 + ADD_FAILURES, now=tx.now)
+        tx.run(NUMBERS % (JOBS // 20) + ADD_FAILURES, now=tx.now)
         if tx.is_postgres:  # as autovacuum would have
             tx.run("ANALYZE")
 
@@ -115,7 +127,7 @@ COMMANDS = [
     "ps sync",
     "jobs list",
     "jobs list typo",
-    "jobs list --offset 199900",
+    f"jobs list --offset {2 * JOBS - 100}",
     "history",
     "history typo",
     "history mail --outcome failed --since 7d",
