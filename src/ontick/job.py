@@ -22,6 +22,7 @@ from ontick.runtime.member import Member
 from ontick.schedule import CronTime, Days, Timeline
 from ontick.schedule.zones import Zone
 from ontick.ticks.function import Callback, bind, in_turn_after, to_callable, waits_for_completion
+from ontick.timestamps import from_timestamp
 
 if TYPE_CHECKING:
     from ontick.config.job_config import JobConfig
@@ -257,7 +258,7 @@ class CronJob:
         """The scheduled time of the last tick that ran, on any host."""
         own = self._member.state.last_date if self._member else None
         last = (self._store and self._store.last_date(self._key)) or own
-        return None if last is None else datetime.fromtimestamp(last, self._timing().timeline.zone)
+        return None if last is None else from_timestamp(last, self._timing().timeline.zone)
 
     @property
     def last_run(self) -> Run | None:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 from ontick.control import Control
 from ontick.errors import summarise
 from ontick.masking import secrets_in
+from ontick.timestamps import from_timestamp
 
 
 class Outcome(StrEnum):
@@ -150,7 +151,7 @@ class Run:
     @property
     def scheduled_at(self) -> datetime:
         """When the tick was due."""
-        return datetime.fromtimestamp(self._record.scheduled, self._record.zone)
+        return from_timestamp(self._record.scheduled, self._record.zone)
 
     @property
     def last_scheduled_at(self) -> datetime:
@@ -259,7 +260,7 @@ class Run:
         return previous.window_start(self._record.scheduled - 1e-5)  # a stored instant is rounded
 
     def _date(self, timestamp: float | None) -> datetime | None:
-        return None if timestamp is None else datetime.fromtimestamp(timestamp, self._record.zone)
+        return None if timestamp is None else from_timestamp(timestamp, self._record.zone)
 
 
 def _from_json(text: str | None) -> dict[str, Any] | None:

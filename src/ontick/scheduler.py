@@ -34,8 +34,9 @@ from ontick.runtime.output import capture_log_records
 from ontick.runtime.reporter import Listener
 from ontick.runtime.until_signalled import run_until_signalled
 from ontick.runtime.workers import WorkerPriority, queue_names, worker_ceilings
-from ontick.schedule.zones import Zone, from_timestamp, resolve_zone
+from ontick.schedule.zones import Zone, resolve_zone
 from ontick.ticks.function import Callback, check_takes, label, to_callable
+from ontick.timestamps import from_timestamp
 from ontick.words import plural
 
 if TYPE_CHECKING:

@@ -21,6 +21,7 @@ from ontick.runtime.loops import LoopTask, is_turning
 from ontick.runtime.output import capture_log_records
 from ontick.schedule.rules import MICROSECONDS
 from ontick.schedule.zones import resolve_zone, to_timestamp
+from ontick.timestamps import from_timestamp
 
 __all__ = ["VirtualClock", "running"]
 
@@ -123,7 +124,7 @@ class VirtualClock:
 
     def now(self) -> datetime:
         """The virtual time."""
-        return datetime.fromtimestamp(self._time.time(), self._zone)
+        return from_timestamp(self._time.time(), self._zone)
 
     def advance(self, duration: Duration | None = None, /, **units: float) -> None:
         """Let time pass, running each tick as it comes due, and what has been enqueued.

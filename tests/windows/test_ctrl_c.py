@@ -121,3 +121,18 @@ def test_it_cancels_a_statement_on_postgresql(tmp_path, postgres_url):
         app.press_ctrl_c()
         assert app.exit_code() != 0
         wait_until(lambda: not onlooker.execute(sleeping).fetchone(), PATIENCE)
+
+
+def test_it_ends_a_wait_for_a_run(tmp_path):
+    source = """
+        from ontick import Scheduler
+        scheduler = Scheduler(store="sqlite:///jobs.db")
+        run = scheduler.enqueue("work")
+        print("waiting")
+        scheduler.wait_for(run.id, timeout="100d")
+    """
+    with script(tmp_path, source) as app:
+        app.wait_for("waiting")
+        app.press_ctrl_c()
+        assert app.exit_code() != 0
+        assert "KeyboardInterrupt" in app.text

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from ontick import CronTime, Scheduler, current_run
+from ontick.testing import VirtualClock
 from tests.support import wait_until
 from tests.windows import functions
 from tests.windows.support import PATIENCE, python_command, wait_for_end, wait_for_pid
@@ -62,6 +63,16 @@ def test_the_default_zone_is_the_one_in_the_registry(monkeypatch):
     run = CronTime("* * * * *").send_at()
     assert run.tzinfo.key
     assert run.utcoffset() == timedelta(seconds=time.localtime(run.timestamp()).tm_gmtoff)
+
+
+@pytest.mark.parametrize("year", [1960, 9000])
+def test_dates_beyond_the_c_library(year):
+    far = datetime(year, 1, 1, tzinfo=UTC)
+    assert CronTime("@yearly", "UTC").get_next_date_from(far).year == year + 1
+    with VirtualClock(far), Scheduler(time_zone="UTC") as scheduler:
+        job = scheduler.add("@yearly", print)
+        assert job.next_date().year == year + 1
+        assert scheduler.trigger(job.name).scheduled_at == far
 
 
 async def sleep_on_a_loop():

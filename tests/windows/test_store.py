@@ -7,6 +7,7 @@ import re
 import sqlite3
 import subprocess
 from contextlib import closing
+from datetime import UTC, datetime
 from http.cookiejar import CookieJar
 from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
@@ -113,6 +114,16 @@ def test_a_run_outlives_a_process_that_is_killed(tmp_path, store):
         os.kill(wait_for_pid(tmp_path / "worker"), 9)
     with scheduler:
         wait_until(lambda: scheduler.get_run(run.id).result == "again", PATIENCE)
+
+
+def test_a_store_keeps_dates_beyond_the_c_library(store):
+    far = datetime(9000, 1, 1, tzinfo=UTC)
+    scheduler = Scheduler(store=store)
+    scheduler.add("@daily", print, name="daily", start_at=datetime(1960, 1, 1, tzinfo=UTC), end_at=far)
+    run = scheduler.enqueue("work", at=far)
+    with scheduler:
+        assert scheduler.get_run(run.id).scheduled_at == far
+        assert scheduler.backfill("daily", "1965-01-01", "1965-01-03", dry_run=True)[0].year == 1965
 
 
 def test_a_time_limit_ends_a_statement_on_postgresql(postgres_url):

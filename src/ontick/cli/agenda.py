@@ -2,7 +2,7 @@
 
 import shutil
 from bisect import bisect_left
-from datetime import datetime
+from datetime import datetime, tzinfo
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ from ontick.cli.output import json_option, paint, print_json, width_of
 from ontick.cli.targets import dialect_option, open_provider, user_column_option
 from ontick.durations import to_text
 from ontick.schedule.zones import resolve_zone
+from ontick.timestamps import from_timestamp
 from ontick.words import plural
 
 if TYPE_CHECKING:
@@ -51,14 +52,14 @@ def agenda(
     end = start.timestamp() + (7 if week else 1) * _DAY
     configs = open_provider(file, **reading).read().sound_configs()
     plan = Agenda(configs, start.timestamp(), end, zone)
-    busiest = [(datetime.fromtimestamp(minute, zone), names) for minute, names in plan.busiest(_BUSIEST)]
+    busiest = [(from_timestamp(minute, zone), names) for minute, names in plan.busiest(_BUSIEST)]
     if as_json:
-        dates = {minute: datetime.fromtimestamp(minute, zone).isoformat() for minute in plan.load}
+        dates = {minute: from_timestamp(minute, zone).isoformat() for minute in plan.load}
         jobs = [{"name": name, "minutes": [dates[at] for at in each]} for name, each in plan.minutes.items()]
         piles = [{"minute": minute, "jobs": names} for minute, names in busiest]
-        print_json({"start": start, "end": datetime.fromtimestamp(end, zone), "jobs": jobs, "busiest": piles})
+        print_json({"start": start, "end": from_timestamp(end, zone), "jobs": jobs, "busiest": piles})
         return
-    lines = _timeline(plan, start, end)
+    lines = _timeline(plan, start, end, zone)
     if busiest:
         lines += ["", paint("Busiest minutes", "bold")]
     for minute, names in busiest:
@@ -67,7 +68,7 @@ def agenda(
     click.echo("\n".join(lines))
 
 
-def _timeline(plan: "Agenda", start: datetime, end: float) -> list[str]:
+def _timeline(plan: "Agenda", start: datetime, end: float, zone: tzinfo) -> list[str]:
     total = "starting together"
     margin = max(map(width_of, [total, *plan.minutes])) + 2
     edges = _edges(start, end, shutil.get_terminal_size((120, 24)).columns - margin)
@@ -90,7 +91,7 @@ def _timeline(plan: "Agenda", start: datetime, end: float) -> list[str]:
     title = f"{plural(len(plan.minutes), 'job')} from {start:%a %Y-%m-%d %H:%M %Z}"
     return [
         f"{paint(title, 'bold')}; a column is {to_text(edges.step)}",
-        row("", _axis([datetime.fromtimestamp(low, start.tzinfo) for low, _ in cells], edges.step)),
+        row("", _axis([from_timestamp(low, zone) for low, _ in cells], edges.step)),
         *(row(name, marks(minutes)) for name, minutes in plan.minutes.items()),
         row(total, "".join(digits)),
     ]

@@ -7,7 +7,8 @@ from functools import partial
 
 from ontick import clock
 from ontick.errors import CronError
-from ontick.schedule.zones import from_timestamp, to_timestamp
+from ontick.schedule.zones import to_timestamp
+from ontick.timestamps import from_timestamp
 
 _ADVICE = "write it as in 2027-03-04 09:00"
 

@@ -11,7 +11,7 @@ from ontick.errors import CronError, ExclusiveParametersError
 from ontick.model.options import ErrorHandler
 from ontick.model.policy import Policy, check_options, describe_options, to_policy
 from ontick.schedule import CronTime, Days, Timeline, timeline_of
-from ontick.schedule.zones import Zone, from_timestamp, to_timestamp
+from ontick.schedule.zones import Zone, to_timestamp
 from ontick.ticks.base import Tick
 from ontick.ticks.function import (
     Call,
@@ -23,6 +23,7 @@ from ontick.ticks.function import (
     to_callable,
     uses_window,
 )
+from ontick.timestamps import from_timestamp
 
 Schedule: TypeAlias = CronTime | str | datetime
 

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from ontick.run import Outcome
+from ontick.timestamps import from_timestamp
 
 
 class Activity(NamedTuple):
@@ -33,5 +34,5 @@ class ActivityQuery(NamedTuple):
 
 
 def activity_of(outcome: str, runs: int, start: float, end: float, run_id: str) -> Activity:
-    first, last = datetime.fromtimestamp(start, UTC), datetime.fromtimestamp(end, UTC)
+    first, last = from_timestamp(start, UTC), from_timestamp(end, UTC)
     return Activity(Outcome(outcome), runs, first, last, run_id)

@@ -14,8 +14,9 @@ from ontick.schedule.parser import Days, parse
 from ontick.schedule.pattern import Pattern
 from ontick.schedule.rules import Once, Rule
 from ontick.schedule.timeline import Timeline
-from ontick.schedule.wall_clock import EPOCH, WallClock
+from ontick.schedule.wall_clock import WallClock
 from ontick.schedule.zones import Zone, clock_for, clock_of, given_clock, system_clock
+from ontick.timestamps import EPOCH
 
 if TYPE_CHECKING:
     from ontick.schedule.combined import Combined

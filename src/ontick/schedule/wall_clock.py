@@ -5,13 +5,14 @@ That works for any kind.
 """
 
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import datetime, timedelta, tzinfo
 from functools import lru_cache
 from itertools import accumulate, compress, repeat
 from operator import add, ne, sub
 from typing import TypeAlias
 
 from ontick.schedule.years import DAY
+from ontick.timestamps import EPOCH
 
 # Searches keep a week inside what a datetime can hold.
 EARLIEST = -62135596800 + 7 * DAY
@@ -27,9 +28,6 @@ ERA = 120 * _PROBE  # how much of a clock's history is learnt at once
 _SECOND = timedelta(seconds=1)
 _HALVINGS = [_SECOND * 2**power for power in reversed(range(_PROBE.bit_length()))]
 
-# freezegun's datetime, which this module sees if it is imported under frozen time, drops `fold`.
-_real_datetime: type[datetime] = next(kind for kind in datetime.__mro__ if kind.__module__ == "datetime")
-EPOCH = _real_datetime(1970, 1, 1, tzinfo=UTC)
 _EPOCH_ORDINAL = EPOCH.toordinal()
 
 # (first, last, offset, change, hour): instants with one UTC offset, both ends included. `change` is how far

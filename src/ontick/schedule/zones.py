@@ -52,16 +52,6 @@ def to_timestamp(moment: datetime, zone: tzinfo) -> float:
     return clock_of(zone).instant(moment)
 
 
-def from_timestamp(instant: float, zone: tzinfo) -> datetime:
-    """`datetime.fromtimestamp` for any year. On Windows that one fails before 1970 and after 3000.
-
-    Args:
-        instant: Seconds since the epoch.
-        zone: The zone of the result.
-    """
-    return clock_of(zone).moment(instant)
-
-
 def given_clock(time_zone: Zone | None, utc_offset: float | None) -> WallClock | None:
     if utc_offset is None:
         return None if time_zone is None else clock_of(time_zone)
