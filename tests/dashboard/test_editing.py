@@ -6,7 +6,7 @@ import pytest
 
 from ontick import JobConfig, Scheduler
 from ontick.config.job_file import JobFileProvider
-from tests.contract.support import NEVER, in_memory, nothing
+from tests.contract.support import NEVER, in_memory, nothing, on_stores
 from tests.dashboard.support import client_of, form_of, values, words
 
 NEW = {
@@ -218,6 +218,7 @@ def test_a_schedule_on_several_lines_can_be_edited(scheduler, web, report):
     assert "Saturday every week" in words(web.get("/edit", params={"name": "job"}))
 
 
+@on_stores
 def test_a_calendar_with_no_data_is_explained(web, report):
     pytest.importorskip("holidays")
     assert "no data for US in 2500" in edit(web, schedule="@daily from 2500-01-01 on US workdays").text
