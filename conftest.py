@@ -75,6 +75,11 @@ def page_holidays():
 
 
 @pytest.fixture(scope="module")
+def page_pydantic():
+    pytest.importorskip("pydantic")
+
+
+@pytest.fixture(scope="module")
 def page_monitoring():
     for module in ("apprise", "opentelemetry.sdk", "prometheus_client", "sentry_sdk"):
         pytest.importorskip(module)
@@ -91,16 +96,24 @@ def pages(*fixtures, **selection):
     return Sybil(parsers, fixtures=["page_directory", *fixtures], **selection)
 
 
-DATABASE_PAGES = ["sql.md", "duckdb.md", "pg-cron.md", "store.md", "tutorial.md"]
+DATABASE_PAGES = ["sql.md", "duckdb.md", "pg-cron.md", "store.md"]
 pytest_collect_file = SybilCollection(
     [
         pages(
             patterns=["*.md"],
-            excludes=[*DATABASE_PAGES, "alerts.md", "calendars.md", "celery.md", "dashboard.md"],
+            excludes=[
+                *DATABASE_PAGES,
+                "alerts.md",
+                "calendars.md",
+                "celery.md",
+                "dashboard.md",
+                "recipes.md",
+            ],
         ),
         pages("page_cluster", patterns=DATABASE_PAGES),
         pages("page_monitoring", patterns=["alerts.md"]),
         pages("page_holidays", patterns=["calendars.md"]),
+        pages("page_holidays", "page_pydantic", patterns=["recipes.md"]),
         pages("page_celery", patterns=["celery.md"]),
         pages("page_dashboard", patterns=["dashboard.md"]),
     ]

@@ -32,14 +32,14 @@ def test_a_command_prints_what_the_page_shows(line, shown):
     assert ontick(*arguments, cwd=ROOT, code=1 if shown.startswith("error:") else 0).stdout == shown
 
 
-def test_the_calendars_page_shows_what_the_command_prints():
+@pytest.mark.parametrize("page", ["docs/calendars.md", "README.md"])
+def test_a_calendars_runs_are_printed_as_the_page_shows(page):
     pytest.importorskip("holidays")
-    [(line, shown)] = exchanges("docs/calendars.md")
+    [(line, shown)] = exchanges(page)
     assert ontick(*shlex.split(line)[1:]).stdout == shown
 
 
 def test_the_store_commands_add_and_run_a_job(tmp_path):
-    pytest.importorskip("sqlalchemy")
     [script] = [block for block in blocks("docs/command-line.md", "sh") if "ONTICK_STORE" in block]
     env = environment(PATH=sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"])
     printed = subprocess.check_output(["sh", "-ec", script], cwd=tmp_path, env=env, text=True)

@@ -56,12 +56,13 @@ class CronJob:
 
     Args:
         cron_time: A cron expression, a `CronTime`, or a `datetime` at which to run once.
-        on_tick: What to run.
+        on_tick: What to run. A list of callbacks runs them in order, until one fails.
         on_complete: Called when the job is stopped, once for each start.
         start: Start it now.
         time_zone: The zone of its schedule, by name or as a `tzinfo`. The default is the system's.
         context: The first argument of callbacks that take one. The default is the job.
-        run_on_init: Also run it once now.
+        run_on_init: Also run it once now, before the constructor returns. On a `Scheduler` a worker runs it,
+            when the job first starts in each process.
         utc_offset: Minutes east of UTC, in place of `time_zone`.
         unref_timeout: Do not keep the process alive for it.
         wait_for_completion: Skip a tick while an earlier run is in progress, and have `stop()` wait for
@@ -75,8 +76,8 @@ class CronJob:
         time_limit: The longest that an attempt may take.
         retries: How many further attempts follow a failure.
         retry_delay: The wait before the first retry. It doubles each time, up to an hour.
-        jitter: Delay each tick at random, by up to this long.
-        start_at: The first moment at which a tick may be due.
+        jitter: Delay each tick at random, by up to this long, and never as far as the next tick.
+        start_at: The first moment at which a tick may be due: a `datetime`, a `date` or ISO 8601 text.
         end_at: The last such moment. A date alone includes its day.
         days: "both" demands the date and the weekday, where an expression restricts both.
         priority: A lower number is served first.
@@ -390,7 +391,7 @@ class CronJob:
 
     @property
     def is_orphaned(self) -> bool:
-        """Whether it is in a store, and no live process can run it."""
+        """Whether no live process can run it, as when it is outside every scheduler's `queues`."""
         return (info := self._read()) is not None and not info.is_served
 
     def __eq__(self, other: object) -> bool:

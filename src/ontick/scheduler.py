@@ -94,7 +94,7 @@ class Scheduler:
         store: A database URL or a SQLAlchemy engine, through which processes share jobs and history.
         config_provider: Where registered jobs are kept. The default is the store, or else memory.
         lease: How long a process may be silent before the others take over its runs. The default is
-            "30s", and on a `VirtualClock` for ever.
+            "30s", and on a `VirtualClock` for ever. The least is "1s".
         allow_stored_commands: Run commands, SQL and import paths that come from a store or a provider.
         keep_runs: About how many runs a store keeps of each job that is declared or registered here.
         keep_for: How long a store keeps their runs, and how long enqueued runs are kept.
@@ -156,7 +156,8 @@ class Scheduler:
             cron_time: A cron expression, a `CronTime`, or a `datetime` at which to run once.
             on_tick: A function, a coroutine function, a command or SQL.
             replace: Replace the job of this name, if there is one. Its runs in progress go on unchanged.
-            **options: Those of `CronJob`. `wait_for_completion` is on, and `name` is by default the tick's.
+            **options: Those of `CronJob`. `wait_for_completion` is on. `name` is by default the tick's, with
+                a number if that is taken.
         """
         given, tick = read_options(options, JobOptions.__annotations__), to_callable(on_tick, "on_tick")
         if not (has_zone(cron_time) or "time_zone" in given or "utc_offset" in given):
@@ -807,7 +808,10 @@ class Scheduler:
             await asyncio.wrap_future(engine.closed)
 
     def run(self) -> None:
-        """Run until SIGINT, SIGTERM or `stop()`, then shut down. A second signal cancels running ticks."""
+        """Run until SIGINT, SIGTERM or `stop()`, then shut down. A second signal cancels running ticks.
+
+        SIGHUP ends it too, unless you handle that. Signals are handled only if this is the main thread.
+        """
         if running_loop():
             raise CronError("run() would block the event loop; use `async with scheduler:` in it")
         run_until_signalled(self._start, self._grace)

@@ -103,12 +103,16 @@ def main() -> None:
       ontick run jobs.toml
 
     \b
-    Shell completion (or zsh_source, fish_source):
+    Shell completion, for bash (or zsh_source) and for fish:
       eval "$(_ONTICK_COMPLETE=bash_source ontick)"
+      _ONTICK_COMPLETE=fish_source ontick | source
 
     \b
     Exit codes:
-      1  a check found something wrong, or a run that was waited for did not succeed
-      2  bad arguments or input
-      3  a database or an extra is unavailable
+      0    success, also for `run` after a shutdown in which jobs had failed
+      1    a check found something wrong, a run was overlapped or did not succeed
+           under --wait, or a question was answered with no
+      2    bad arguments or input
+      3    a database or an extra is unavailable
+      130  Ctrl-C, other than in a running scheduler
     """

@@ -86,7 +86,7 @@ def run(
     within seconds, or at once on SIGHUP. SIGTERM or Ctrl-C lets running ticks finish, and a second one
     cancels them.
 
-    A crontab's MAILTO is not acted on.
+    The default zone is the system's, or UTC for pg_cron definitions. A crontab's MAILTO is not acted on.
 
     \b
     Examples:

@@ -55,11 +55,12 @@ class JobConfig(_Checked):
     Args:
         cron_time: A cron expression, a `CronTime`, or a `datetime` at which to run once.
         on_tick: In place of `task`: a command, `{"sql": ..., "database": ...}` or
-            `{"function": "package.module:name"}`.
-        name: The default is a fingerprint of its content.
+            `{"function": "package.module:name"}`, or a list of those to run in order.
+        name: The default is a fingerprint of its content, so the same config twice is one job.
         task: The name of a function that is decorated with `@scheduler.task`.
-        payload: Keyword arguments for the task or the function, as JSON data.
-        on_complete: In the forms of `on_tick`.
+        payload: Keyword arguments for the task or the function, as JSON of up to 1,000,000 characters.
+        on_complete: In the forms of `on_tick`. A job in a store is never stopped, so there it is only passed
+            to the tick.
         error_handler: As `{"function": "package.module:name"}`.
         context: JSON data, given to a function that has no payload.
         start: False registers it paused.
