@@ -31,7 +31,9 @@ PAGES = [
     *("jobs", "jobs?q=tenant-9999", "jobs?order=next_run", "jobs?state=active", "jobs?page=3000"),
     *("job?name=busy-1", f"job?name={TENANT}&outcome=failed", "backfill?name=busy-1", "edit?name=busy-1"),
     *("runs", "runs?outcome=failed", "runs?name=mail", "runs?name=sync", "runs?name=mail&outcome=timed_out"),
-    *("run?id=10000001", "rerun-many", "rerun-many?name=broken"),
+    *("run?id=10000001", "rerun-many", "rerun-many?name=broken", "jobs?state=failing", "jobs?q=tenant"),
+    *("task?name=mail", "task?name=broken", "task?name=broken&outcome=given_up", "in-progress"),
+    *("in-progress?name=sync", "cancel-all?name=mail", "new"),
 ]
 
 
@@ -52,17 +54,18 @@ def seed_with_busy_jobs(url):
         scheduler.register(JobConfig("*/4 * * * *", name=f"busy-{number}", task="report"))
     with closing(Database(url)) as database, database.transaction("schema") as tx:
         tx.run(NUMBERS % 20_000 + GIVE_RUNS)
-        for task in ("mail", "sync", "broken", "report"):
-            tx.run("INSERT INTO {tasks} VALUES (:task, :options)", task=task, options="{}")
+        tx.run("UPDATE {jobs} SET created_at = 0")  # so that the jobs are older than their runs
 
 
 def pages(store, url):
     with served(Scheduler(store=url)) as fetch:
         times = {page: milliseconds(lambda page=page: fetch(page)) for page in PAGES}
+        searching = milliseconds(lambda: fetch("runs?match=70043"))
     slowest = max(times, key=times.get)
     yield Result(f"{store}: the overview", "ms", times[""], target="under 200 ms", met=times[""] < 200)
     work = f"{store}: the slowest of {len(times)} pages, `/{slowest}`"
     yield Result(work, "ms", times[slowest], target="under 200 ms", met=times[slowest] < 200)
+    yield Result(f"{store}: a search of every run for a value that none has", "ms", searching)
 
 
 @contextmanager

@@ -3,20 +3,25 @@
     pip install ".[dashboard]"
     ontick run examples.lively:scheduler --dashboard
 
-It first lives through the last day on a virtual clock, so that there is a history to see.
+To keep it all in a store, install ".[dashboard,store]" and set ONTICK_STORE=sqlite:///lively.db.
+
+On its first start it lives through the recent past on a virtual clock, so that there is a history to see.
 """
 
 import logging
+import os
 import random
 import time
 from datetime import UTC, datetime, timedelta
 
-from ontick import JobConfig, Scheduler, current_run
+from ontick import JobConfig, RetryLater, Scheduler, current_run
 from ontick.testing import VirtualClock
 
 log = logging.getLogger("shop")
 log.setLevel(logging.INFO)
-scheduler = Scheduler(time_zone="Europe/Paris", grace="2s")
+store = os.environ.get("ONTICK_STORE")
+scheduler = Scheduler(store=store, time_zone="Europe/Paris", grace="2s")
+is_new = scheduler.count_jobs() == 0
 chance = random.Random(7)
 past = None  # the virtual clock, while the history is being made
 
@@ -27,7 +32,10 @@ def work(what, seconds, steps=1):
         if current_run().is_cancelled:
             return
         pause = seconds / steps * chance.uniform(0.7, 1.3)
-        past.advance(seconds=pause) if past else time.sleep(pause)
+        if past:
+            past.advance(seconds=pause)
+        else:
+            time.sleep(pause)
         log.info("%s: %d of %d", what, step, steps)
 
 
@@ -66,13 +74,26 @@ def rebuild_search_index():
     work("Indexed a batch of products", 280, steps=140)
 
 
-@scheduler.job("30 2 * * *", lock="database")
-def back_up_database():
+def dump_database():
     work("Dumped a table", 240, steps=12)
 
 
-@scheduler.task(error_handler=ignore)
+def upload_dump():
+    work("Uploaded a part", 30, steps=3)
+
+
+scheduler.add("30 2 * * *", [dump_database, upload_dump], name="back_up_database", lock="database")
+
+
+@scheduler.job("*/20 * * * *", every_host=True)
+def clear_temporary_files():
+    return {"deleted": chance.randrange(50)}
+
+
+@scheduler.task(rate="2/s", error_handler=ignore)
 def send_receipt(order_id):
+    if order_id % 20 == 0 and current_run().attempt == 1:
+        raise RetryLater("3m")  # as when the mail server is busy
     if order_id % 97 == 0:
         raise LookupError(f"order {order_id} has no email address")
 
@@ -89,15 +110,15 @@ for tenant, schedule, zone in [
     ("initech", "0 8 * * mon-fri", "Europe/London"),
 ]:
     payload = {"tenant": tenant, "api_key": "shown-as-stars"}
-    scheduler.register(
-        JobConfig(schedule, name=f"report:{tenant}", task="report", payload=payload, time_zone=zone)
-    )
-scheduler.pause("report:initech")
+    config = JobConfig(schedule, name=f"report:{tenant}", task="report", payload=payload, time_zone=zone)
+    scheduler.register(config, replace=False)  # so that an edit in the dashboard outlasts a restart
 
-logging.getLogger("ontick").disabled, log.propagate = True, False
-past = VirtualClock(datetime.now(UTC) - timedelta(days=1))
-with past, scheduler:
-    while past.now() < datetime.now(UTC):
-        past.advance("5s")
-logging.getLogger("ontick").disabled, past = False, None
-scheduler.trigger("rebuild_search_index")
+if is_new:
+    scheduler.pause("report:initech")
+    logging.getLogger("ontick").disabled, log.propagate = True, False
+    past = VirtualClock(datetime.now(UTC) - timedelta(hours=1 if store else 24))
+    with past, scheduler:
+        while past.now() < datetime.now(UTC):
+            past.advance("5s")
+    logging.getLogger("ontick").disabled, past = False, None
+    scheduler.trigger("rebuild_search_index")

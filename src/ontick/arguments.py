@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta, tzinfo
 from functools import partial
 from itertools import islice
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, get_args
 
 from ontick import clock
-from ontick.checks import flag, identifier, to_date
+from ontick.checks import flag, identifier, one_of, to_date
 from ontick.config.job_config import JobConfig
 from ontick.durations import Duration, is_duration, to_seconds
 from ontick.errors import CronError
@@ -16,7 +16,8 @@ from ontick.model.matching import Matching
 from ontick.model.spec import to_run_time
 from ontick.model.tasks import Tasks
 from ontick.run import Run
-from ontick.runtime.ledger import Enqueued
+from ontick.runtime.activity import RunsOf
+from ontick.runtime.ledger import Enqueued, JobFilter, JobQuery
 from ontick.schedule.zones import to_timestamp
 
 Payload: TypeAlias = Mapping[str, Any] | None
@@ -95,3 +96,15 @@ def _meta_text(meta: Payload) -> str | None:
     if not isinstance(meta, Mapping):
         raise CronError(f"meta must be a mapping, not {type(meta).__name__}")
     return json_text(meta, "meta") if meta else None
+
+
+def jobs(search: str | None, state: JobFilter | None, queue: str | None) -> JobQuery:
+    if state is not None:
+        one_of(state, "state", get_args(JobFilter))
+    return JobQuery(search=search, state=state, queue=queue)
+
+
+def runs_of(of: RunsOf | None) -> RunsOf | None:
+    if of is not None:
+        one_of(of, "of", get_args(RunsOf))
+    return of

@@ -496,6 +496,11 @@ def handle_for(owner: Owner, member: Member | None, info: JobInfo | None = None)
     return job
 
 
+def timeline_of_job(job: CronJob) -> Timeline:
+    """Its schedule, with its `start_at` and `end_at`."""
+    return job._timing().timeline
+
+
 def _finished(run: Run) -> float:
     return run.finished_at.timestamp() if run.finished_at else 0
 

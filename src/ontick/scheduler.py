@@ -20,16 +20,25 @@ from ontick.interpreter.call_context import may_block, running_loop, signal_safe
 from ontick.interpreter.lock import LOCK
 from ontick.job import CronJob, declare, handle_for
 from ontick.model.backfill import ticks_between
-from ontick.model.jobs import JobStatus
 from ontick.model.options import JobOptions, RunOptions, TaskOptions, read_options
 from ontick.model.spec import Schedule, has_zone, make_spec, to_run_time
 from ontick.monitoring.problems import Problem
 from ontick.monitoring.receivers import Alert, read_receivers
 from ontick.run import Outcome, Run, current_run
-from ontick.runtime.activity import Activity, ActivityQuery
+from ontick.runtime.activity import Activity, ActivityQuery, RunsOf
 from ontick.runtime.around import Around, Wrapper
 from ontick.runtime.engine import Engine, Settings
-from ontick.runtime.ledger import JobInfo, JobOrder, JobQuery, Ledger, ProcessInfo, ProgressQuery, RunQuery
+from ontick.runtime.ledger import (
+    JobFilter,
+    JobInfo,
+    JobOrder,
+    JobQuery,
+    Ledger,
+    ProcessInfo,
+    ProgressQuery,
+    RunQuery,
+    TaskInfo,
+)
 from ontick.runtime.output import capture_log_records
 from ontick.runtime.reporter import Listener
 from ontick.runtime.until_signalled import run_until_signalled
@@ -314,7 +323,7 @@ class Scheduler:
         self,
         search: str | None = None,
         *,
-        state: JobStatus | None = None,
+        state: JobFilter | None = None,
         queue: str | None = None,
         order: JobOrder = "name",
         offset: int = 0,
@@ -324,33 +333,43 @@ class Scheduler:
 
         Args:
             search: A part of the name, in any letter case.
-            state: "active", "paused", "finished" or "orphaned".
+            state: "active", "paused", "finished" or "orphaned"; or "failing" for those with that problem.
             queue: Only those in this queue.
             order: "name", or "next_run" for the soonest first.
             offset: How many to pass over.
             limit: The most to return.
         """
-        if state is not None:
-            one_of(state, "state", get_args(JobStatus))
         one_of(order, "order", get_args(JobOrder))
         offset, limit = whole_number(offset, "offset", 0), whole_number(limit, "limit", 0)
-        query = JobQuery(search=search, state=state, queue=queue, order=order, offset=offset, limit=limit)
+        query = arguments.jobs(search, state, queue)._replace(order=order, offset=offset, limit=limit)
         found = self._ledger().jobs(query)
         return [self._handle(info.name, info) for info in found]
 
-    def count_jobs(self) -> int:
-        """How many jobs `find_jobs` has to choose from."""
-        return self._ledger().count_jobs()
+    def count_jobs(
+        self, search: str | None = None, *, state: JobFilter | None = None, queue: str | None = None
+    ) -> int:
+        """How many jobs `find_jobs` has to list.
+
+        Args:
+            search: As for `find_jobs`.
+            state: As for `find_jobs`.
+            queue: As for `find_jobs`.
+        """
+        return self._ledger().count_jobs(arguments.jobs(search, state, queue))
+
+    def tasks(self) -> list[TaskInfo]:
+        """The tasks of this process, and with a store, of any that has been started on it."""
+        return self._parts.ledger.tasks()
 
     @property
     def task_names(self) -> list[str]:
-        """The tasks of this process, and with a store, of any that has been started on it."""
-        return self._parts.ledger.task_names()
+        """The names of the `tasks`."""
+        return [task.name for task in self.tasks()]
 
     @property
     def paused_tasks(self) -> list[str]:
         """The names of the tasks whose enqueued runs are held back."""
-        return self._parts.ledger.paused_tasks()
+        return [task.name for task in self.tasks() if task.is_paused]
 
     # Steering.
 
@@ -630,6 +649,7 @@ class Scheduler:
         since: When = None,
         before: datetime | str | Run | None = None,
         matching: Match = None,
+        of: RunsOf | None = None,
     ) -> list[Run]:
         """Finished runs, newest first.
 
@@ -641,6 +661,8 @@ class Scheduler:
             before: Only those that finished before this datetime. For the next page, give the last `Run`.
             matching: Only those with these items in their payload or their meta, as in `{"order_id": 7}`.
                 Text, such as "7", finds a value under any key.
+            of: "task" for enqueued runs only. "job" for only those of the job that now has their name, and
+                not of one that was removed before it was made.
         """
         query = RunQuery(
             name=name,
@@ -649,6 +671,7 @@ class Scheduler:
             since=arguments.since(since, self._zone),
             before=arguments.before(before, self._zone),
             matching=arguments.matching(matching),
+            of=arguments.runs_of(of),
         )
         return self._parts.ledger.history(query)
 
@@ -687,7 +710,13 @@ class Scheduler:
         return self._parts.ledger.count_history(self._given_up(name, matching, since))
 
     def activity(
-        self, names: Iterable[str], limit: int = 1000, *, since: When = None, step: Duration | None = None
+        self,
+        names: Iterable[str],
+        limit: int = 1000,
+        *,
+        since: When = None,
+        step: Duration | None = None,
+        of: RunsOf | None = None,
     ) -> dict[str, list[Activity]]:
         """For a chart: when each of these jobs or tasks ran and how that ended, oldest first.
 
@@ -696,6 +725,7 @@ class Scheduler:
             limit: How many of each one's latest finished runs to read.
             since: As for `history`.
             step: Group the runs that began in one such step of time and had one outcome.
+            of: As for `history`.
         """
         if isinstance(names, str):
             raise CronError(f"names must be a list of names, as in [{names!r}]")
@@ -704,6 +734,7 @@ class Scheduler:
             whole_number(limit, "limit", 0),
             arguments.since(since, self._zone) or 0.0,
             None if step is None else to_seconds(step, "step"),
+            arguments.runs_of(of),
         )
         return self._parts.ledger.activity(query)
 

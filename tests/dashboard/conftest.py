@@ -4,10 +4,10 @@ import shutil
 
 import pytest
 
-from tests.contract.conftest import clock, emptied_database, onlooker, place, scheduler, shared_database
+from tests.contract.conftest import clock, emptied_database, gate, onlooker, place, scheduler, shared_database
 from tests.dashboard.support import client_of
 
-__all__ = ["clock", "emptied_database", "onlooker", "place", "scheduler", "shared_database"]
+__all__ = ["clock", "emptied_database", "gate", "onlooker", "place", "scheduler", "shared_database"]
 
 OFFLINE = [
     "--disable-gpu",

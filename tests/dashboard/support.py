@@ -35,3 +35,8 @@ def form_of(response):
     fields = re.findall(r'<input [^>]*?name="(\w+)"[^>]*? value="([^"]*)"', response.text)
     payload = {"payload": "".join(values(response, r"<textarea[^>]*>(.*?)</textarea>"))}
     return {name: html.unescape(value) for name, value in fields} | payload
+
+
+def listed_ids(response):
+    """The ids in a page's tables of runs."""
+    return values(response, r'<small class="id">(.*?)</small>')

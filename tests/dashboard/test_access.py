@@ -11,7 +11,8 @@ from tests.contract.support import NEVER, START, ignore, nothing
 from tests.dashboard.support import SAME_ORIGIN, client_of, need_dashboard, values, words
 from tests.support import wait_until
 
-CHANGES = ["new", "edit", "delete", "backfill", "pause", "resume", "trigger", "cancel", "rerun", "rerun-many"]
+CHANGES = ["new", "edit", "delete", "backfill", "pause", "resume", "trigger", "cancel", "rerun"]
+CHANGES += ["rerun-many", "rerun-all", "cancel-all"]
 
 
 @pytest.fixture
@@ -70,7 +71,7 @@ def test_a_change_must_come_from_the_same_origin(plain, headers, is_allowed):
 def test_a_get_changes_nothing(plain):
     client = client_of(plain)
     for path in CHANGES:
-        assert client.get(f"/{path}?name=job").status_code in (200, 405)
+        assert client.get(f"/{path}?name=job").status_code in (200, 404, 405)
     assert (plain.get("job").is_paused, plain.in_progress()) == (False, [])
 
 
@@ -78,7 +79,13 @@ def test_read_only_is_enforced_and_offers_no_change(plain):
     client, run = client_of(plain, read_only=True), plain.trigger("job")
     assert {client.post(f"/{path}", data={"name": "job"}).status_code for path in CHANGES} == {403}
     assert "read-only" in words(client.get("/edit?name=job"), 403)
-    for path in ("/jobs", "/job?name=job", f"/run?id={run.id}"):
+    for path in (
+        "/jobs",
+        "/job?name=job",
+        "/task?name=nothing",
+        "/in-progress?name=job",
+        f"/run?id={run.id}",
+    ):
         page = client.get(path)
         assert "Read-only" in words(page)
         assert not {*values(page, r'(?:href|action)="([\w-]+)')} & {*CHANGES}
@@ -109,7 +116,10 @@ def test_a_wsgi_authorize_gets_the_environ_in_the_requests_thread(plain):
     client = httpx2.Client(transport=transport, base_url="http://testserver", headers=SAME_ORIGIN)
     assert client.get("/").status_code == 403
     response = client.post("/pause", data={"name": "job"}, headers={"X-User": "sam"})
-    assert (response.headers["location"], plain.get("job").is_paused) == ("job?name=job&done=paused", True)
+    assert (response.headers["location"], plain.get("job").is_paused) == (
+        "job?name=job&done=paused-job",
+        True,
+    )
     assert threads == {threading.current_thread()}
 
 
@@ -137,16 +147,19 @@ def test_names_errors_and_output_stay_text_and_secrets_stay_hidden():
         logging.getLogger("app").warning("\x1b[31m%s %s \udc80", markup, url)
         if current_run().reason == "enqueue":
             return {markup: url, "set": {url}}
-        raise ValueError(f"{markup} {url}")
+        raise ValueError(f"{markup} {url} {payload['nested'][0]['password']}")
 
     payload = {markup: markup, "url": url, "nested": [{"password": "hunter22"}]}
     scheduler.register(JobConfig("* * * * *", name=markup, task=markup, payload=payload))
     client = client_of(scheduler, authorize=lambda request: markup)
     with VirtualClock(START) as clock, scheduler:
-        enqueued = scheduler.enqueue(markup, payload)
+        enqueued = scheduler.enqueue(markup, payload, meta={"token": "hunter22"})
         clock.advance("1m")
-        paths = ["", "problems", "processes", "jobs", "job", "runs", "tasks", *CHANGES[:4], "rerun-many"]
-        pages = [client.get(f"/{path}", params={"name": markup, "q": markup}) for path in paths]
+        paths = ["", "problems", "processes", "jobs", "job", "runs", "tasks", "task", "in-progress"]
+        paths += [*CHANGES[:4], "rerun-many", "cancel-all"]
+        pages = [
+            client.get(f"/{path}", params={"name": markup, "q": markup, "match": markup}) for path in paths
+        ]
         pages += [client.get("/run", params={"id": id}) for id in (enqueued.id, scheduler.history()[0].id)]
     for page in pages:
         assert markup in words(page)

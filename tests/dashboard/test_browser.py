@@ -5,38 +5,69 @@ import re
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from collections import namedtuple
+from contextlib import ExitStack, closing, contextmanager
+from datetime import UTC, datetime, timedelta
+from functools import cache
 
 import pytest
 
+from ontick import JobConfig, Scheduler
 from tests.cli.support import EXAMPLES
 from tests.dashboard.support import SAME_ORIGIN, need_dashboard
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
 
-@pytest.fixture(scope="module")
-def database(tmp_path_factory):
-    return tmp_path_factory.mktemp("dashboard") / "jobs.db"
+Host = namedtuple("Host", "url addresses")
+
+on_both_stores = pytest.mark.parametrize("host", ["sqlite", "postgresql"], indirect=True)
 
 
 @pytest.fixture(scope="module")
-def addresses(database):
+def hosts(tmp_path_factory, cluster):
+    """A function that gives the `Host` on a kind of store, which is started when it is first wanted."""
     need_dashboard()
     for module in ("fastapi", "flask", "sqlalchemy"):
         pytest.importorskip(module)
-    command = [sys.executable, "-m", "tests.dashboard.host_app", f"sqlite:///{database}"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=EXAMPLES.parent) as process:
-        try:
-            yield json.loads(process.stdout.readline())
-        finally:
-            process.kill()
+
+    @cache
+    def host_on(kind):
+        url = f"sqlite:///{tmp_path_factory.mktemp('dashboard')}/jobs.db"
+        if kind == "postgresql":
+            url = cluster.new_database()
+        command = [sys.executable, "-m", "tests.dashboard.host_app", url]
+        process = processes.enter_context(
+            subprocess.Popen(command, stdout=subprocess.PIPE, cwd=EXAMPLES.parent)
+        )
+        processes.callback(process.kill)
+        return Host(url, json.loads(process.stdout.readline()))
+
+    with ExitStack() as processes:
+        yield host_on
 
 
 @pytest.fixture
-def page(browser, addresses, request):
+def host(hosts, request):
+    return hosts(getattr(request, "param", "sqlite"))
+
+
+@contextmanager
+def table_away(host, table):
+    """To the dashboard, this is as if the SQLite database could not be reached."""
+    path = host.url.removeprefix("sqlite:///")
+    with closing(sqlite3.connect(path, timeout=30, isolation_level=None)) as connection:
+        connection.execute(f"ALTER TABLE {table} RENAME TO away")
+        try:
+            yield
+        finally:
+            connection.execute(f"ALTER TABLE away RENAME TO {table}")
+
+
+@pytest.fixture
+def page(browser, host, request):
     """The overview. The test fails if a script fails, the policy blocks something, or a request leaves."""
-    address, faults = addresses[getattr(request, "param", "fastapi")], []
+    address, faults = host.addresses[getattr(request, "param", "fastapi")], []
     with closing(browser.new_context(viewport={"width": 1100, "height": 500})) as context:
         page = context.new_page()
         page.on("pageerror", faults.append)
@@ -78,7 +109,6 @@ def test_a_job_is_made_paused_edited_and_deleted(page):
     expect(page.locator("#preview")).to_contain_text("At 08:30 on Monday")
     expect(schedule).to_be_focused()
     expect(schedule).to_have_value("30 8 * * mon")
-    press(page, "Create job")
     expect(page.locator("#payload-help")).to_contain_text("missing a required argument: 'tenant'")
     page.get_by_label("Payload").fill('{"tenant": "acme"}')
     press(page, "Create job")
@@ -93,6 +123,7 @@ def test_a_job_is_made_paused_edited_and_deleted(page):
     expect(page.get_by_role("status")).to_have_text("Deleted.")
 
 
+@on_both_stores
 def test_output_is_followed_and_the_run_is_cancelled_and_rerun(page):
     press(page, "chatty/../one", "link")
     press(page, "Run now")
@@ -106,12 +137,13 @@ def test_output_is_followed_and_the_run_is_cancelled_and_rerun(page):
     assert output.evaluate("pre => pre.scrollTop") == 0
     press(page, "Cancel run")
     refreshed(page, page.locator("h1"), "Cancelled")
-    page.goto(page.url.partition("run?")[0] + "rerun-many?outcome=cancelled")
-    page.get_by_label("Select all").check()
+    page.goto(page.url.partition("run?")[0] + "rerun-many?name=chatty/../one&outcome=cancelled")
+    page.get_by_label("Select these").check()
     press(page, "Rerun selected")
     expect(page.get_by_role("status")).to_have_text("Queued 1 run.")
     page.locator("#in-progress td a").first.click()
     press(page, "Cancel run")
+    refreshed(page, page.locator("h1"), "Cancelled")
 
 
 def test_a_link_keeps_the_focus_when_a_row_above_it_goes(page):
@@ -143,38 +175,45 @@ def test_a_refresh_keeps_scroll_focus_and_typed_text(page):
     assert (search.input_value(), page.evaluate("scrollY")) == ("filler", 400)
 
 
-def test_a_page_stays_and_says_so_while_the_database_is_away(page, database):
-    with closing(sqlite3.connect(database, timeout=30, isolation_level=None)) as connection:
-        connection.execute("ALTER TABLE ontick_runs RENAME TO away")
-        try:
-            refreshed(page, page.locator("#stale"), "The database is away")
-            expect(page.locator("#timeline")).to_be_visible()
-            page.reload()
-            expect(page.locator("h1")).to_have_text("The database is away")
-        finally:
-            connection.execute("ALTER TABLE away RENAME TO ontick_runs")
+def test_a_page_stays_and_says_so_while_the_database_is_away(page, host):
+    with table_away(host, "ontick_runs"):
+        refreshed(page, page.locator("#stale"), "The database is away")
+        expect(page.locator("#timeline")).to_be_visible()
+        page.reload()
+        expect(page.locator("h1")).to_have_text("The database is away")
     refreshed(page, page.locator("h2"), "Timeline")
     expect(page.locator("#stale")).to_be_hidden()
 
 
-def test_it_is_used_by_keyboard(page):
+def test_the_timeline_is_used_by_keyboard(page):
+    page.goto(f"{page.url}?span=week&q=aged")
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")  # skips the header
-    for _ in range(15):
+    for _ in range(20):
         page.keyboard.press("Tab")
-        if page.locator(".label:focus").count():
+        if page.locator(".row svg a:focus").count():
             break
+    for _ in range(20):
+        if page.locator("a:focus rect.bad").count():
+            break
+        page.keyboard.press("ArrowLeft")
+    assert page.locator("a:focus rect").bounding_box()["width"] > 4
     page.keyboard.press("Enter")
-    expect(page.locator("h1")).to_contain_text("chatty/../one")
+    expect(page.locator("h1")).to_have_text("aged Failed")
 
 
 def test_no_page_is_wider_than_a_phone(page):
+    def fits(address):
+        page.goto(address)
+        widths = "[document.documentElement, ...document.querySelectorAll('.card')]"
+        assert page.evaluate(f"{widths}.every(each => each.scrollWidth <= each.clientWidth)"), address
+
     page.set_viewport_size({"width": 360, "height": 700})
     root, name = page.url, f"filler-with-a-very-long-name-{'x' * 40}-00"
-    for path in ("", "jobs", "job", "runs", "tasks", "processes", "new", "backfill", "rerun-many"):
-        page.goto(f"{root}{path}?name={name}")
-        widths = "[document.documentElement, ...document.querySelectorAll('.card')]"
-        assert page.evaluate(f"{widths}.every(each => each.scrollWidth <= each.clientWidth)"), path
+    for path in ("", "jobs", "job", "runs", "tasks", "processes", "new", "backfill"):
+        fits(f"{root}{path}?name={name}")
+    for path in ("task", "in-progress", "rerun-many", "cancel-all"):
+        fits(f"{root}{path}?name=send")
 
 
 def test_on_a_phone_a_forms_preview_and_error_are_in_view(page):
@@ -188,17 +227,13 @@ def test_on_a_phone_a_forms_preview_and_error_are_in_view(page):
     expect(page.get_by_text("there is already a job")).to_be_in_viewport()
 
 
-def test_nothing_typed_is_lost_while_the_database_is_away(page, database):
+def test_nothing_typed_is_lost_while_the_database_is_away(page, host):
     page.goto(f"{page.url}new")
     page.get_by_label("Name").fill("typed")
     page.get_by_label("Payload").fill('{"tenant": "acme"}')
-    with closing(sqlite3.connect(database, timeout=30, isolation_level=None)) as connection:
-        connection.execute("ALTER TABLE ontick_jobs RENAME TO away")
-        try:
-            press(page, "Create job")
-            expect(page.locator("#refusal")).to_contain_text("The database is away")
-        finally:
-            connection.execute("ALTER TABLE away RENAME TO ontick_jobs")
+    with table_away(host, "ontick_jobs"):
+        press(page, "Create job")
+        expect(page.locator("#refusal")).to_contain_text("The database is away")
     press(page, "Create job")
     expect(page.locator("#about")).to_contain_text('{"tenant": "acme"}')
     press(page, "Delete…", "link")
@@ -266,3 +301,52 @@ def test_a_notice_goes_with_its_state_and_selected_output_stays(page):
     page.request.post(f"{address}resume", form={"name": "chatty/../one"}, headers=SAME_ORIGIN)
     refreshed(page, page.locator("h1"), "Active")
     expect(page.get_by_role("status")).to_have_count(0)
+
+
+@on_both_stores
+def test_one_failed_order_is_found_and_rerun_and_then_all_the_rest(page, host):
+    page.locator("#given-up").get_by_role("link", name="send 300 runs").click()
+    page.get_by_label("Search payloads and meta").fill("70043")
+    expect(page.locator("#history tbody tr")).to_have_count(1)
+    page.locator("#history td a").first.click()
+    expect(page.get_by_label("Payload")).to_contain_text("70043")
+    press(page, "Live")  # so that the page does not learn of the other person's rerun
+    new = Scheduler(store=host.url).rerun(page.url.partition("id=")[2])
+    press(page, "Rerun")
+    expect(page.locator("#refusal")).to_contain_text(f"already rerun as {new.id}")
+    page.locator("h1 a").click()
+    press(page, "299 runs were given up, and not rerun", "link")
+    press(page, "Rerun selected")
+    expect(page.locator("#refusal")).to_contain_text("Tick the runs to rerun")
+    press(page, "Rerun all 299")
+    expect(page.get_by_role("status")).to_have_text("Queued 299 runs.")
+
+
+@on_both_stores
+def test_a_band_of_the_week_leads_to_its_runs_and_a_gap_is_backfilled(page):
+    root = page.url
+    page.goto(f"{root}?span=week&q=aged")
+    band = page.locator(".row a", has_text=re.compile(r"Succeeded: \d+ runs")).nth(1)
+    count = int(re.search(r"(\d+) runs", band.text_content())[1])
+    band.click()
+    expect(page.locator("#history tbody tr")).to_have_count(count)
+
+    start, end = (f"{datetime.now(UTC) - timedelta(hours=hours):%Y-%m-%dT%H:30}" for hours in (90, 80))
+    page.goto(f"{root}backfill?name=aged&start={start}&end={end}")
+    press(page, "Run 10 ticks")
+    expect(page.get_by_role("status")).to_have_text("Queued 10 runs.")
+    page.goto(f"{root}?span=week&q=aged")
+    refreshed(page, page.locator(".row a"), "Backfilled or rerun later")
+
+
+def test_the_focus_stays_on_its_job_when_a_problem_begins(page, host):
+    scheduler = Scheduler(store=host.url)
+    page.get_by_role("link", name="chatty/../one", exact=True).focus()
+    scheduler.register(JobConfig("@never", name="zebra", task="report", payload={"tenant": "broken"}))
+    try:
+        scheduler.trigger("zebra")
+        refreshed(page, page.locator(".row"), "zebra")
+        page.keyboard.press("Enter")
+        expect(page.locator("h1")).to_contain_text("chatty/../one")
+    finally:
+        scheduler.unregister("zebra")

@@ -94,14 +94,39 @@ def test_an_edit_keeps_the_other_options_the_secrets_and_a_pause(scheduler, web,
     assert job.next_date().isoformat() == "2030-01-01T09:00:00+01:30"
 
 
+def test_a_job_that_starts_stopped_is_paused_and_an_edit_does_not_undo_its_resume(
+    scheduler, web, report, clock
+):
+    scheduler.register(JobConfig("* * * * *", name="later", task="report", payload={"to": "a"}, start=False))
+    assert "later Paused" in words(web.get("/job?name=later"))
+    web.post("/resume", data={"name": "later"})
+    assert "later Active" in words(edit(web, "later", schedule="*/2 * * * *"))
+    clock.advance("2m")
+    assert [run.outcome for run in scheduler.history("later")] == ["succeeded"]
+
+
+def test_a_preview_keeps_to_the_jobs_dates_and_beat(scheduler, web, report):
+    dates = {"start_at": "2030-03-01T00:07", "end_at": "2030-03-01T03:00", "time_zone": "UTC"}
+    scheduler.register(JobConfig("@every 1h", name="job", task="report", payload={"to": "a"}, **dates))
+    page = edit(web, schedule="@every 90m", preview="1")
+    assert values(page, r'<li><time datetime="2030-(.*?):00\+') == ["03-01T00:07", "03-01T01:37"]
+
+
+def test_a_payload_is_checked_as_it_is_typed_even_where_the_task_is_not_known(scheduler, web, report):
+    assert "Arguments: to, api_key (optional), more (optional)." in words(web.get("/new"))
+    unfit = NEW | {"payload": '{"too": 1}'}
+    assert "does not fit" in errors(web.post("/new", data=unfit | {"preview": "1"}), 200)["payload"]
+    assert "does not fit" in errors(web.post("/new", data=unfit))["payload"]
+    assert scheduler.get("new") is None
+
+
 @in_memory
-def test_a_stopped_job_is_not_shown_as_active_and_an_edit_does_not_stop_a_started_one(scheduler, web, report):
-    scheduler.register(JobConfig(NEVER, name="later", task="report", payload={"to": "a"}, start=False))
-    assert "No live process runs this job" in words(web.get("/job?name=later"))
-    assert [job.name for job in scheduler.find_jobs(state="orphaned")] == ["later"]
-    scheduler.get("later").start()
-    assert "No live process" not in words(edit(web, "later", schedule="0 9 * * *"))
-    assert scheduler.get("later").is_active
+def test_a_preview_names_the_holiday_that_moves_a_run_or_leaves_it_out(web, report):
+    pytest.importorskip("holidays")
+    moved = edit(web, schedule="0 8 21 * * on US workdays else before", preview="1")
+    assert "moved from Mon 21 Jan (Martin Luther King Jr. Day)" in words(moved)
+    left_out = edit(web, schedule="0 8 * * mon on US workdays", preview="1")
+    assert "no run on Mon 21 Jan (Martin Luther King Jr. Day)" in words(left_out)
 
 
 @in_memory

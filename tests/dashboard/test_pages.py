@@ -8,7 +8,7 @@ import pytest
 from ontick import JobConfig, Scheduler, current_run
 from ontick.testing import VirtualClock
 from tests.contract.support import EVERY_10S, NEVER, at, fail, ignore, in_memory, nothing, story
-from tests.dashboard.support import client_of, form_of, values, words
+from tests.dashboard.support import client_of, form_of, listed_ids, values, words
 
 
 def marks(page, tone):
@@ -83,11 +83,73 @@ def test_jobs_are_searched_filtered_sorted_and_paged(scheduler, web):
     assert listed("/jobs?q=mail") == listed("/jobs?queue=mail") == ["Mail"]
     assert listed("/jobs?state=paused") == ["job-07"]
     assert listed("/jobs?order=next_run")[:2] == ["soon", "Mail"]
-    assert listed(*values(web.get("/jobs"), r'rel="next" href="(.*?)"')) == ["job-29", "soon"]
+    assert listed(*values(web.get("/jobs"), r'rel="next" href="(.*?)"')) == ["Mail", "soon"]
     shown = words(web.get("/jobs?q=mail"))
     assert "At 09:00 every day 0 9 * * * · Asia/Tokyo" in shown
     assert "in 1d Wed 2 Jan, 09:00:00 JST" in shown
+    assert "Jobs 30 of 32" in words(web.get("/jobs?q=job"))
+    assert "Jobs 31 of 32" in words(web.get("/jobs?state=active"))
     assert "No job matches" in words(web.get("/jobs?q=%25"))
+
+
+def test_a_name_is_found_in_any_script_and_letter_case(scheduler, web):
+    family = "\N{MAN}\N{ZERO WIDTH JOINER}\N{GIRL}"
+    for name in ("Zebra", "apple", "Überweisung März", "École", "Отчёт", family):
+        scheduler.add(NEVER, nothing, name=name)
+
+    def listed(search):
+        return values(web.get("/jobs", params={"q": search}), r'<td class="name"><a[^>]*>(.*?)</a>')
+
+    assert listed("")[:2] == ["apple", "Zebra"]
+    searches = ["überweisung ", "\N{NO-BREAK SPACE}école", "отчёт", family]
+    assert [listed(search) for search in searches] == [["Überweisung März"], ["École"], ["Отчёт"], [family]]
+
+
+def test_failing_jobs_can_be_listed(scheduler, web, clock):
+    scheduler.add(EVERY_10S, fail, name="broken", error_handler=ignore)
+    scheduler.add(EVERY_10S, nothing, name="sound")
+    clock.advance("10s")
+    assert values(web.get("/jobs?state=failing"), r'<td class="name"><a[^>]*>(.*?)</a>') == ["broken"]
+
+
+def test_a_job_has_its_own_history_and_not_a_namesakes(scheduler, web, clock):
+    scheduler.task("job", error_handler=ignore)(fail)
+    scheduler.task(nothing)
+    scheduler.register(JobConfig(EVERY_10S, name="job", task="nothing"))
+    clock.advance("15s")
+    scheduler.unregister("job")
+    clock.advance("1s")
+    scheduler.register(JobConfig(NEVER, name="job", task="nothing"))
+    enqueued, own = scheduler.enqueue("job"), scheduler.trigger("job")
+    clock.advance("1s")
+    assert listed_ids(web.get("/job?name=job")) == [own.id]
+    assert listed_ids(web.get("/task?name=job")) == [enqueued.id]
+    assert len(listed_ids(web.get("/runs?name=job"))) == 3
+    assert (len(marks(web.get("/"), "good")), marks(web.get("/"), "bad")) == (1, [])
+
+
+def test_a_band_leads_to_its_own_runs_and_a_backfill_is_drawn_at_its_ticks(scheduler, web, clock):
+    scheduler.add("*/10 0-1,5 * * * *", nothing, name="job")
+    clock.advance("10m")
+    scheduler.backfill("job", at(minutes=-60), at(minutes=-54))
+    clock.advance("1s")
+    bands = values(web.get("/?span=hour"), r'<a href="(runs\?[^"]*)"[^>]*><title>Succeeded')
+    assert [len(listed_ids(web.get(f"/{band}"))) for band in bands] == [11, 6, 18]
+    assert marks(web.get("/?span=day"), "made-up") == [(76, 77)]
+    assert "for ticks from Mon 31 Dec 2029, 23:00:00 UTC to 23:05:50 UTC" in words(web.get("/?span=day"))
+
+
+def test_a_backfill_says_why_it_has_no_ticks(place, scheduler, web, clock):
+    def preview(start, end):
+        return words(web.get("/backfill", params={"name": "job", "start": start, "end": end}))
+
+    scheduler.add("0 * * * *", nothing, name="job", start_at="2029-06-01")
+    assert "no past tick in this range. The job starts at 2029-06-01" in preview("2029-01-01", "2029-01-02")
+    clock.advance("1m")
+    if place.url:
+        scheduler.stop()
+        clock.advance("3h")
+        assert "3 ticks are still due, as no scheduler" in preview("2030-01-01T00:30", "2030-01-02")
 
 
 def test_history_is_filtered_and_paged_past_new_runs(scheduler, web, clock):
@@ -133,7 +195,7 @@ def test_a_backfill_is_previewed_and_then_run(scheduler, web, clock):
     assert "Queued 2 runs" in words(web.post("/backfill", data=fields))
     clock.advance("1s")
     assert story(scheduler) == [(-3 * 86400, "succeeded"), (-2 * 86400, "succeeded")]
-    assert "No ticks to run" in words(web.get("/backfill", params=fields))
+    assert "No ticks to run 2 ticks have already succeeded" in words(web.get("/backfill", params=fields))
     assert "2 ticks to run" in words(web.get("/backfill", params=fields | {"rerun": "1"}))
 
 
@@ -220,33 +282,12 @@ def test_enqueued_runs_are_listed_cancelled_and_rerun(scheduler, web, clock):
     scheduler.task(nothing)
     run = scheduler.enqueue(nothing, at="1h1s")
     clock.advance("1s")
-    assert "nothing 0 1 Due in 1h ; waits for its time" in words(web.get("/tasks"))
-    assert web.get("/go?name=nothing").url.path == "/runs"
+    assert "nothing 0 1 0 Due in 1h ; waits for its time" in words(web.get("/tasks"))
+    assert web.get("/go?name=nothing").url.path == "/task"
     assert "still in progress" in words(web.post("/rerun", data={"id": run.id}), 400)
     assert "Cancelled" in words(web.post("/cancel", data={"id": run.id}))
     new = web.post("/rerun", data={"id": run.id}).url.params["id"]
     assert (new != run.id, scheduler.get_run(new).state) == (True, "waiting")
-
-
-def test_runs_that_were_given_up_are_rerun_in_bulk(scheduler, web, clock):
-    done, is_mended = [], False
-
-    @scheduler.task(retries=1, error_handler=ignore)
-    def send(number):
-        done.append(number) if is_mended or number == 0 else fail()
-
-    scheduler.enqueue_many(send, [{"number": number} for number in range(4)])
-    clock.advance("1m")
-    ids, is_mended = values(web.get("/rerun-many?name=send"), r'name="id" value="(.*?)"'), True
-    assert len(ids) == 3
-    assert "Queued 2 runs" in words(web.post("/rerun-many", data={"id": ids[:2] * 2}))
-    assert values(web.get("/rerun-many?name=send"), r'name="id" value="(.*?)"') == ids[2:]
-    assert "has already been rerun" in words(web.post("/rerun-many", data={"id": ids[:2]}), 400)
-    assert f"Rerun as run {scheduler.get_run(ids[0]).rerun_id}" in words(web.get(f"/run?id={ids[0]}"))
-    refusal = words(web.post("/rerun-many", data={"id": ["0", ids[2]]}), 400)
-    assert "Queued 1 run, but 1 could not be: there is no run with the id '0'" in refusal
-    clock.advance("1m")
-    assert sorted(done) == [0, 1, 2, 3]
 
 
 def test_processes_show_their_queues_and_load(place, clock):
@@ -270,6 +311,8 @@ def test_a_bad_address_is_explained(scheduler, web):
         ("/jobs?state=odd", 400, "must be one of"),
         ("/runs?outcome=odd", 400, "must be one of"),
         ("/rerun-many?since=odd", 400, "must be a date"),
+        ("/runs?match={odd", 400, "must be JSON"),
+        ("/task?name=other", 404, "no task named 'other'"),
         ("/runs?before=12345", 200, "No such runs"),
         ("/backfill?name=job&start=odd", 200, "must be a date"),
     ]:

@@ -1,20 +1,16 @@
 """Showing payloads, results and output without their secrets, and putting those back after an edit."""
 
 import json
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, TypeAlias
 
 from click import unstyle
 
 from ontick.errors import CronError, summarise
-from ontick.masking import MASK, mask
+from ontick.masking import MASK, mask, masked_data, secrets_in
+from ontick.run import Run, record_of
 
-_SECRET_KEY = re.compile(
-    r"(password|passwd|passphrase|secret|token|credentials?|authorization|(api|access|private|secret).?key)$",
-    re.IGNORECASE,
-)
 _STAND_IN = "stand-in"
 
 # One argument of a payload, or one item of a list under its argument's name: {"hosts": [item]}.
@@ -26,20 +22,27 @@ def text(written: str) -> str:
     return mask(unstyle(written))
 
 
-def error(raised: BaseException) -> str:
-    return text(summarise(raised))
+def error(run: Run) -> str:
+    """The type and message of a run's error, without colour codes or the run's secrets."""
+    if run.error is None:
+        return ""
+    return text(summarise(run.error, record_of(run).secrets()))
 
 
-def shown(value: Any, indent: int | None = 2) -> str:
-    """A payload or a result as JSON. In memory a result can be any object, so this calls users' code."""
+def shown(value: Any, indent: int | None = 2, run: Run | None = None) -> str:
+    """A payload, meta or a result as JSON, which also hides the secrets of the run that it belongs to.
+
+    In memory a result can be any object, so this calls users' code.
+    """
+    secrets = record_of(run).secrets() if run else ()
     with suppress(Exception):
         to_record = getattr(type(value), "to_record", None)
         if to_record:
             value = to_record(value)
         data = json.loads(json.dumps(value, default=repr))
-        return json.dumps(masked_data(data), indent=indent, ensure_ascii=False)
+        return json.dumps(masked_data(data, secrets), indent=indent, ensure_ascii=False)
     with suppress(Exception):
-        return mask(repr(value))
+        return mask(repr(value), secrets)
     return f"<{type(value).__name__}>"
 
 
@@ -54,8 +57,9 @@ def restored(edited: Mapping[str, Any], saved: Mapping[str, Any]) -> dict[str, A
     """
     if len(masked_data(dict(saved))) < len(saved):
         raise CronError("two of its keys differ only in a secret, so it cannot be edited here")
-    arguments = _by_shown_form({name: value} for name, value in saved.items())
-    items = _by_shown_form({name: [item]} for name, value in saved.items() for item in _items(value))
+    secrets = secrets_in(json.dumps(saved))
+    arguments = _by_shown_form([{name: value} for name, value in saved.items()], secrets)
+    items = _by_shown_form([{name: [item]} for name in saved for item in _items(saved[name])], secrets)
     payload: dict[str, Any] = {}
     kept: list[Part] = []
     typed_anew: list[Part] = []
@@ -74,7 +78,7 @@ def restored(edited: Mapping[str, Any], saved: Mapping[str, Any]) -> dict[str, A
         else:
             payload |= resolve({name: value}, arguments)
 
-    loses_a_secret = _count_masks(kept) < _count_masks(dict(saved))
+    loses_a_secret = _count_masks(kept, secrets) < _count_masks(dict(saved), secrets)
     for part in typed_anew:
         if MASK in json.dumps(part) and (loses_a_secret or _has_mask_for_secret(part)):
             [name] = part
@@ -91,16 +95,16 @@ def _items(value: Any) -> list[Any]:
     return []
 
 
-def _by_shown_form(parts: Iterable[Part]) -> dict[str, Part]:
+def _by_shown_form(parts: Iterable[Part], secrets: Collection[str]) -> dict[str, Part]:
     """Parts that differ only in their secrets are left out, as there is no telling which one is meant."""
     alike: dict[str, list[Part]] = {}
     for part in parts:
-        alike.setdefault(_canonical(masked_data(part)), []).append(part)
+        alike.setdefault(_canonical(masked_data(part, secrets)), []).append(part)
     return {form: found[0] for form, found in alike.items() if len(set(map(_canonical, found))) == 1}
 
 
-def _count_masks(data: Any) -> int:
-    return json.dumps(masked_data(data)).count(MASK)
+def _count_masks(data: Any, secrets: Collection[str]) -> int:
+    return json.dumps(masked_data(data, secrets)).count(MASK)
 
 
 def _has_mask_for_secret(part: Part) -> bool:
@@ -112,15 +116,3 @@ def _has_mask_for_secret(part: Part) -> bool:
 def _canonical(data: Any) -> str:
     """As text, since in Python 1, 1.0 and True are equal."""
     return json.dumps(data, sort_keys=True)
-
-
-def masked_data(data: Any, key: str = "") -> Any:
-    if _SECRET_KEY.search(key) and data not in (None, "") and not isinstance(data, bool):
-        return MASK
-    if isinstance(data, dict):
-        return {mask(name): masked_data(value, name) for name, value in data.items()}
-    if isinstance(data, list):
-        return [masked_data(item) for item in data]
-    if isinstance(data, str):
-        return mask(data)
-    return data if mask(str(data)) == str(data) else MASK

@@ -12,7 +12,7 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from ontick.dashboard.gate import USER, refuse
-from ontick.dashboard.views import backfill, editing, jobs, overview, runs
+from ontick.dashboard.views import backfill, bulk, editing, jobs, overview, runs, tasks
 from ontick.dashboard.visit import Visit
 from ontick.errors import CronError, UnknownJobError, UnknownRunError
 from ontick.scheduler import Scheduler
@@ -31,14 +31,18 @@ _PAGES: dict[str, View] = {
     "go": jobs.go,
     "runs": runs.runs,
     "run": runs.run,
-    "tasks": runs.tasks,
+    "in-progress": runs.in_progress,
+    "tasks": tasks.tasks,
+    "task": tasks.task,
 }
 _FORMS: dict[str, View] = {
     "new": editing.new_form,
     "edit": editing.edit_form,
     "delete": editing.delete_form,
     "backfill": backfill.backfill_form,
-    "rerun-many": runs.rerun_many_form,
+    "rerun": runs.rerun_form,
+    "rerun-many": bulk.rerun_form,
+    "cancel-all": bulk.cancel_form,
 }
 _CHANGES: dict[str, View] = {
     "new": editing.create,
@@ -50,7 +54,9 @@ _CHANGES: dict[str, View] = {
     "trigger": jobs.trigger,
     "cancel": runs.cancel,
     "rerun": runs.rerun,
-    "rerun-many": runs.rerun_many,
+    "rerun-many": bulk.rerun_chosen,
+    "rerun-all": bulk.rerun_all,
+    "cancel-all": bulk.cancel_all,
 }
 
 

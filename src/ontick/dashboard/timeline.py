@@ -9,10 +9,9 @@ from typing import NamedTuple
 from ontick.dashboard.visit import link
 from ontick.dashboard.wording import OUTCOMES, lasting, moment, stretch
 from ontick.errors import CronError
-from ontick.job import CronJob
+from ontick.job import CronJob, timeline_of_job
 from ontick.run import Outcome, Run
-from ontick.runtime.activity import Activity
-from ontick.schedule import timeline_of
+from ontick.runtime.activity import Activity, Period
 from ontick.words import plural
 
 SPANS = {"hour": 3600, "day": 86400, "week": 7 * 86400}
@@ -20,7 +19,8 @@ SPANS = {"hour": 3600, "day": 86400, "week": 7 * 86400}
 _LABEL_EVERY = {"hour": timedelta(minutes=10), "day": timedelta(hours=4), "week": timedelta(days=1)}
 _PAST_STEPS, _COMING_STEPS = 120, 30  # what is closer together than a step is drawn as one band
 _THINNEST = 0.5
-_LAYERS = ["skipped", "good", "bad"]  # so that a failure is never painted over
+_ROUNDING = timedelta(microseconds=1)
+_LAYERS = ["made-up", "skipped", "good", "bad"]  # so that a failure is never painted over
 
 
 class Mark(NamedTuple):
@@ -66,7 +66,12 @@ class Window:
 
     def ended(self, name: str, past: Sequence[Activity]) -> list[Mark]:
         """In the order in which they are painted."""
-        marks = [self._ended(name, each) for each in self._joined(past)]
+        marks = []
+        for band in self._joined(past):
+            mark = self._ended(name, band)
+            marks.append(mark)
+            if band.made_up and band.made_up.last.timestamp() >= self.start:
+                marks.append(self._made_up(band, band.made_up, mark))
         return sorted(marks, key=lambda mark: _LAYERS.index(mark.tone))
 
     def running(self, runs: Sequence[Run]) -> list[Mark]:
@@ -93,40 +98,51 @@ class Window:
         return marks
 
     def _joined(self, past: Sequence[Activity]) -> list[Activity]:
-        """Runs of one outcome with no room to be told apart become one."""
-        bands: dict[Outcome, list[Activity]] = {}
+        """Runs of one kind with no room to be told apart become one."""
+        bands: dict[tuple[Outcome, bool], list[Activity]] = {}
         for each in past:
-            band = bands.setdefault(each.outcome, [])
-            if band and (each.start - band[-1].end).total_seconds() < self._gap:
-                band[-1] = band[-1]._replace(runs=band[-1].runs + each.runs, end=max(band[-1].end, each.end))
+            alike = bands.setdefault((each.outcome, each.made_up is None), [])
+            if alike and self._is_near(alike[-1], each):
+                alike[-1] = _joined(alike[-1], each)
             else:
-                band.append(each)
-        return [each for band in bands.values() for each in band if each.end.timestamp() >= self.start]
+                alike.append(each)
+        return [band for alike in bands.values() for band in alike if band.end.timestamp() >= self.start]
 
-    def _ended(self, name: str, each: Activity) -> Mark:
-        label, tone = OUTCOMES[each.outcome]
-        if each.runs > 1:
-            title = f"{label}: {plural(each.runs, 'run')}, {stretch(each.start, each.end, self.now)}"
-            until = None if tone == "skipped" else (each.end + timedelta(microseconds=1)).isoformat()
-            address = link("runs", name=name, outcome=each.outcome, since=each.start.isoformat(), until=until)
+    def _is_near(self, band: Activity, later: Activity) -> bool:
+        return (later.start - band.end).total_seconds() < self._gap
+
+    def _ended(self, name: str, band: Activity) -> Mark:
+        label, tone = OUTCOMES[band.outcome]
+        if band.runs > 1:
+            title = f"{label}: {plural(band.runs, 'run')}, {stretch(band.start, band.end, self.now)}"
+            since, until = band.finished.first - _ROUNDING, band.finished.last + _ROUNDING
+            period = {"since": since.isoformat(), "until": until.isoformat()}
+            address = link("runs", name=name, of="job", outcome=band.outcome, **period)
         else:
-            title = f"{label}: {self._time(each.start)}"
+            title = f"{label}: {self._time(band.start)}"
             if tone != "skipped":
-                title += f", after {lasting(each.end - each.start)}"
-            address = f"run?id={each.run_id}"
-        key = f"run {each.run_id}"
-        if each.start.timestamp() < self.start + self._gap:  # its first runs keep leaving the timeline
-            key = f"first {name} {each.outcome}"
-        return self._mark(each.start, each.end, tone, title, address, key)
+                title += f", after {lasting(band.end - band.start)}"
+            address = f"run?id={band.run_id}"
+        if band.made_up:
+            title += f", for {self._ticks_in(band.made_up)}"
+        key = f"run {band.run_id}"
+        if band.start.timestamp() < self.start + self._gap:  # its first runs keep leaving the timeline
+            key = f"first {name} {band.outcome}"
+        return self._mark(band.start, band.end, tone, title, address, key)
+
+    def _made_up(self, band: Activity, ticks: Period, own: Mark) -> Mark:
+        """Backfills and reruns are drawn when they ran, and again at the ticks that they were for."""
+        title = f"Backfilled or rerun later: {self._ticks_in(ticks)} ({OUTCOMES[band.outcome].label.lower()})"
+        return self._mark(ticks.first, ticks.last, "made-up", title, own.link, f"made up {own.key}")
+
+    def _ticks_in(self, ticks: Period) -> str:
+        if ticks.first == ticks.last:
+            return f"the tick of {self._time(ticks.first)}"
+        return f"ticks from {stretch(ticks.first, ticks.last, self.now)}"
 
     def _ticks(self, job: CronJob) -> Iterator[datetime]:
         """The coming ticks. Of a job that has more than can be told apart, only some."""
-        options = job.options
-        bounds = [options.get(name) for name in ("start_at", "end_at")]
-        start_at, end_at = (
-            datetime.fromisoformat(str(each)).timestamp() if each else None for each in bounds
-        )
-        timeline = timeline_of(job.cron_time, start_at, end_at)
+        timeline = timeline_of_job(job)
         with suppress(CronError):  # Its calendar has no more data.
             tick = timeline.after(self.now.timestamp())
             while tick is not None and tick < self.end:
@@ -142,3 +158,16 @@ class Window:
 
     def _time(self, when: datetime) -> str:
         return moment(when.astimezone(self.now.tzinfo), self.now)
+
+
+def _joined(band: Activity, later: Activity) -> Activity:
+    return band._replace(
+        runs=band.runs + later.runs,
+        end=max(band.end, later.end),
+        finished=_spanning(band.finished, later.finished),
+        made_up=band.made_up and later.made_up and _spanning(band.made_up, later.made_up),
+    )
+
+
+def _spanning(one: Period, other: Period) -> Period:
+    return Period(min(one.first, other.first), max(one.last, other.last))

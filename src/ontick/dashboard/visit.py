@@ -18,7 +18,7 @@ from ontick.dashboard import masked, wording
 from ontick.errors import CronError, UnknownJobError
 from ontick.job import CronJob
 from ontick.masking import mask
-from ontick.runtime.ledger import ProcessInfo
+from ontick.runtime.ledger import ProcessInfo, TaskInfo
 from ontick.scheduler import Scheduler
 from ontick.words import plural
 
@@ -56,6 +56,9 @@ _TEMPLATES.filters.update(
     moment=wording.moment,
     relative=wording.relative,
     status=wording.status,
+    explanation=wording.explanation,
+    arguments=wording.arguments,
+    option=wording.option,
     sentence=wording.sentence,
     error=masked.error,
     masked_text=masked.text,
@@ -112,9 +115,13 @@ class Visit:
             raise UnknownJobError(f"there is no job named {name!r}")
         return job
 
+    def task(self, name: str) -> TaskInfo | None:
+        return next((task for task in self.scheduler.tasks() if task.name == name), None)
+
     def here(self, **changes: object) -> str:
         """This page's address, with some parameters changed."""
-        return link(self.path, **{**self.parameters, "done": None, "count": None, "page": None, **changes})
+        dropped = dict.fromkeys(["done", "count", "left", "page"])
+        return link(self.path, **{**self.parameters, **dropped, **changes})
 
     def offset(self, size: int) -> int:
         return (self.number("page", 1) - 1) * size
@@ -126,7 +133,7 @@ class Visit:
         return Paged(found[:size], previous, self.here(page=page + 1) if len(found) > size else None)
 
     def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
-        notice = wording.notice(self.parameters.get("done", ""), self.parameters.get("count", ""))
+        notice = wording.notice(self.parameters)
         return self._rendered(template, status, notice=notice, is_deserted=not self.processes, **values)
 
     def error_page(self, status: int, title: str, message: str, *, retries: bool = False) -> Response:

@@ -1,9 +1,12 @@
 """Times, counts and outcomes in the dashboard's words."""
 
 import re
+from collections.abc import Mapping
 from datetime import datetime, timedelta
+from inspect import Signature
 from typing import NamedTuple
 
+from ontick.model.waits import DEAD_PROCESS
 from ontick.run import Outcome, Run
 from ontick.words import plural
 
@@ -20,6 +23,7 @@ OUTCOMES = {
     Outcome.failed: Status("Failed", "bad"),
     Outcome.timed_out: Status("Timed out", "bad"),
     Outcome.abandoned: Status("Abandoned", "bad"),
+    Outcome.postponed: Status("Postponed", "skipped"),
     Outcome.missed: Status("Missed", "skipped"),
     Outcome.overlapped: Status("Overlapped", "skipped"),
     Outcome.cancelled: Status("Cancelled", "skipped"),
@@ -35,14 +39,25 @@ _STATES = {
     "stuck": Status("Stuck", "bad"),
     "overdue": Status("Overdue", "skipped"),
     "conflict": Status("Conflict", "skipped"),
+    "crashing": Status("Crashing", "bad"),
+    "invalid": Status("Invalid", "bad"),
+}
+_STOPPING = Status("Stopping", "running")
+CUT_OFF = Status("Cut off", "bad")
+_EXPLANATIONS = {
+    Outcome.overlapped: "It was not run, because an earlier run of its job was still in progress.",
+    Outcome.missed: "It was not run, because no scheduler came to it in time.",
+    Outcome.abandoned: "Its process died or shut down while it ran, so it may have done part of its work.",
+    Outcome.postponed: "It asked to be run later. That is no failure, and uses no retry.",
 }
 _NOTICES = {
-    "paused": "Paused. It owes no ticks for the time until it is resumed.",
+    "paused-job": "Paused. It owes no ticks for the time until it is resumed.",
+    "paused-task": "Paused. Its enqueued runs wait until it is resumed, and those that are running go on.",
     "resumed": "Resumed.",
-    "triggered": "Triggered.",
     "saved": "Saved. Runs that are already in progress keep what they had.",
     "deleted": "Deleted.",
-    "cancelled": "Asked to cancel. A tick that has begun may take a moment to end.",
+    "not-cancelled": "Nothing was cancelled: this run had already ended, or been asked to stop.",
+    "cancelled": "Cancelled {runs}.",
     "rerun": "This is the new run.",
     "queued": "Queued {runs}.",
 }
@@ -61,10 +76,14 @@ _ADVICE = [
 _UNITS = [("d", 86400), ("h", 3600), ("m", 60), ("s", 1)]
 
 
-def notice(done: str, count: str) -> str:
+def notice(parameters: Mapping[str, str]) -> str:
     """What to say after a change. The address only chooses the words, so a link cannot supply its own."""
-    runs = plural(int(count), "run") if count.isdecimal() and len(count) < 8 else "the runs"
-    return _NOTICES.get(done, "").format(runs=runs)
+    text = _NOTICES.get(parameters.get("done", ""), "")
+    text = text.format(runs=plural(_count(parameters.get("count", "")), "run"))
+    left = _count(parameters.get("left", ""))
+    if text and left:
+        text += f" {plural(left, 'other')} had already been rerun."
+    return text
 
 
 def sentence(message: str) -> str:
@@ -83,7 +102,52 @@ def status(subject: Run | str) -> Status:
     """Of a run, or for a job's state or a problem's kind."""
     if isinstance(subject, str):
         return _STATES[subject]
-    return OUTCOMES[subject.outcome] if subject.outcome else _STATES[subject.state]
+    if subject.waits_for == DEAD_PROCESS.words:
+        return CUT_OFF
+    if subject.state == "running" and (subject.is_cancelled or subject.outcome):
+        return _STOPPING
+    if subject.outcome:
+        return OUTCOMES[subject.outcome]
+    return _STATES[subject.state]
+
+
+def explanation(run: Run) -> str:
+    """What a run's status does not say by itself; empty if there is nothing."""
+    shown = status(run)
+    if shown is CUT_OFF and run.is_cancelled:
+        return "Its process has stopped answering. A cancel is pending, for a live scheduler to carry out."
+    if shown is CUT_OFF:
+        return "Its process has stopped answering. It waits for a live scheduler to take it over."
+    if shown is _STOPPING and run.outcome is Outcome.timed_out:
+        return "It passed its time limit and was asked to stop, but it is still running."
+    if shown is _STOPPING:
+        return "It was asked to stop, but it is still running."
+    if run.outcome is None:
+        return ""
+    return _EXPLANATIONS.get(run.outcome, "")
+
+
+def arguments(signature: Signature | None) -> str:
+    """What a task's payload can have."""
+    if signature is None:
+        return "not known"
+    named: list[str] = []
+    for parameter in signature.parameters.values():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            named.append("any others" if named else "any")
+        elif parameter.default is not parameter.empty:
+            named.append(f"{parameter.name} (optional)")
+        elif parameter.kind is not parameter.VAR_POSITIONAL:
+            named.append(parameter.name)
+    return ", ".join(named) or "none"
+
+
+def option(value: object) -> str:
+    if value is True:
+        return "yes"
+    if value is False:
+        return "no"
+    return str(value)
 
 
 def lasting(length: timedelta) -> str:
@@ -125,6 +189,12 @@ def stretch(start: datetime, end: datetime, now: datetime) -> str:
     if start.date() == end.date():
         return f"{moment(start, now)} to {end:%H:%M:%S %Z}"
     return f"{moment(start)} to {moment(end)}"
+
+
+def _count(text: str) -> int:
+    if text.isdecimal() and len(text) < 10:
+        return int(text)
+    return 0
 
 
 def _in_units(seconds: int) -> str:

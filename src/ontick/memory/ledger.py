@@ -23,11 +23,12 @@ from ontick.model.spec import Work
 from ontick.model.tasks import Tasks
 from ontick.monitoring.problems import MOST_OF_A_KIND, Problem
 from ontick.run import Outcome, Reason, Run, State, record_of
-from ontick.runtime.activity import Activity, ActivityQuery
+from ontick.runtime.activity import Activity, ActivityQuery, RunsOf
 from ontick.runtime.attempt import Attempt, Occasion
 from ontick.runtime.job_set import JobSet
-from ontick.runtime.ledger import Enqueued, JobInfo, JobQuery, ProcessInfo, ProgressQuery, RunQuery
+from ontick.runtime.ledger import Enqueued, JobInfo, JobQuery, ProcessInfo, ProgressQuery, RunQuery, TaskInfo
 from ontick.runtime.member import Member
+from ontick.ticks.function import signature_of
 
 if TYPE_CHECKING:
     from ontick.model.matching import Matching
@@ -62,21 +63,19 @@ class MemoryLedger:
         if query.name is not None:
             member = self._members.get(query.name)
             return [self._info(member)] if member else []
-        part = (query.search or "").casefold()
-        members = [member for member in list(self._members.values()) if part in member.name.casefold()]
+        members = self._members_named_like(query.search)
         members.sort(key=lambda member: (member.name.casefold(), member.name))
         if query.order == "next_run":
             members.sort(key=self._next_due)
-        chosen = (
-            info
-            for info in map(self._info, members)
-            if query.queue in (None, info.policy.queue) and query.state in (None, info.status)
-        )
+        chosen = (info for info in map(self._info, members) if self._is_wanted(info, query))
         end = None if query.limit is None else query.offset + query.limit
         return list(islice(chosen, query.offset, end))
 
-    def count_jobs(self) -> int:
-        return len(self._members)
+    def count_jobs(self, query: JobQuery) -> int:
+        members = self._members_named_like(query.search)
+        if query.state is None and query.queue is None:
+            return len(members)
+        return sum(self._is_wanted(self._info(member), query) for member in members)
 
     def set_paused(self, name: str, paused: bool) -> None:
         is_task = isinstance(name, str) and name in self._tasks
@@ -85,10 +84,6 @@ class MemoryLedger:
                 self._queue.set_task_paused(name, paused)
             if name in self._members or not is_task:
                 self._backend.set_paused(self._known(name), paused)
-
-    def paused_tasks(self) -> list[str]:
-        with LOCK:
-            return sorted(self._queue.paused_tasks)
 
     def remove(self, name: str, *, unless_declared: bool = False) -> None:
         with LOCK:
@@ -221,7 +216,8 @@ class MemoryLedger:
         return sum(1 for _ in self._finished(query))
 
     def activity(self, query: ActivityQuery) -> dict[str, list[Activity]]:
-        return activity.read(self._history.newest_first(), query)
+        runs = (run for run in self._history.newest_first() if self._is_of(run, query.of))
+        return activity.read(runs, query)
 
     # This process.
 
@@ -255,12 +251,30 @@ class MemoryLedger:
         )
         return [me]
 
-    def task_names(self) -> list[str]:
-        return sorted(self._tasks)
+    def tasks(self) -> list[TaskInfo]:
+        paused = self._queue.paused_tasks
+        return [
+            TaskInfo.of(name, task.options, signature_of(task.function), name in paused)
+            for name, task in sorted(self._tasks.items())
+        ]
 
     def exchange(self, key: str, change: Callable[[str | None], str | None]) -> None:
         with self._notes_lock:
             self._notes[key] = change(self._notes.get(key))
+
+    def _members_named_like(self, search: str | None) -> list[Member]:
+        members = list(self._members.values())
+        if not search:
+            return members
+        part = search.casefold()
+        return [member for member in members if part in member.name.casefold()]
+
+    def _is_wanted(self, job: JobInfo, query: JobQuery) -> bool:
+        if query.queue not in (None, job.policy.queue):
+            return False
+        if query.state == "failing":
+            return (job.name, False) in self._history.failing
+        return query.state in (None, job.status)
 
     def _info(self, member: Member) -> JobInfo:
         spec, is_stopped = member.spec, self._job_set.is_stopped(member)
@@ -366,9 +380,19 @@ class MemoryLedger:
             return False
         if isinstance(query.before, float) and finished >= query.before:
             return False
+        if not self._is_of(run, query.of):
+            return False
         if query.needs_rerun and not self._needs_rerun(run):
             return False
         return query.matching is None or query.matching.fits(run.payload, run.occasion.meta)
+
+    def _is_of(self, run: Attempt, of: RunsOf | None) -> bool:
+        if of is None:
+            return True
+        if run.job is None:
+            return of == "task"
+        member = self._members.get(run.work.name)
+        return of == "job" and member is not None and (run.finished or 0) >= member.created_at
 
     def _needs_rerun(self, run: Attempt) -> bool:
         was_rerun = run.id in self._history.reruns

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from datetime import tzinfo
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ontick.checks import task_name
 from ontick.errors import CronError, did_you_mean
@@ -12,6 +12,9 @@ from ontick.model.policy import Options, check_options, to_policy
 from ontick.model.spec import Work, check_isolation, group_of
 from ontick.schedule import Timeline
 from ontick.ticks.function import check_takes, is_coroutine_function, label, refuse_generator, signature_of
+
+if TYPE_CHECKING:
+    from inspect import Signature
 
 _MOST_SHAPES = 1000
 
@@ -110,7 +113,10 @@ class Tasks(Mapping[str, Task]):
 
 
 def check_payload(function: Callable[..., object], payload: Mapping[str, Any], what: str) -> None:
-    signature = signature_of(function)
+    check_fit(signature_of(function), payload, what)
+
+
+def check_fit(signature: "Signature | None", payload: Mapping[str, Any], what: str) -> None:
     if signature is None:  # Some built-ins have none.
         return
     try:

@@ -2,10 +2,23 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from ontick.run import Outcome
 from ontick.timestamps import from_timestamp
+
+RunsOf: TypeAlias = Literal["job", "task"]
+
+
+class Period(NamedTuple):
+    """The first and the last of some times."""
+
+    first: datetime
+    last: datetime
+
+    @classmethod
+    def between(cls, first: float, last: float) -> "Period":
+        return cls(from_timestamp(first, UTC), from_timestamp(last, UTC))
 
 
 class Activity(NamedTuple):
@@ -17,6 +30,8 @@ class Activity(NamedTuple):
         start: When the first began; for runs that never began, when it was due.
         end: When the last ended; for runs that never began, when it was due.
         run_id: The id of one of them.
+        finished: The period of their `finished_at`, by which `history` finds them.
+        made_up: For backfills and reruns, which are counted apart, the period of the ticks they were for.
     """
 
     outcome: Outcome
@@ -24,6 +39,8 @@ class Activity(NamedTuple):
     start: datetime
     end: datetime
     run_id: str
+    finished: Period
+    made_up: Period | None
 
 
 class ActivityQuery(NamedTuple):
@@ -31,8 +48,4 @@ class ActivityQuery(NamedTuple):
     limit: int  # how many of each name's latest runs to read
     since: float
     step: float | None
-
-
-def activity_of(outcome: str, runs: int, start: float, end: float, run_id: str) -> Activity:
-    first, last = from_timestamp(start, UTC), from_timestamp(end, UTC)
-    return Activity(Outcome(outcome), runs, first, last, run_id)
+    of: RunsOf | None

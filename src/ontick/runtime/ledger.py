@@ -9,15 +9,18 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeAlias
 
 from ontick.model import jobs
 from ontick.model.jobs import JobStatus
-from ontick.model.policy import Options, Policy
+from ontick.model.policy import Options, Policy, describe_options, to_policy
 from ontick.monitoring.problems import Problem
 from ontick.run import Outcome, Run
-from ontick.runtime.activity import Activity, ActivityQuery
+from ontick.runtime.activity import Activity, ActivityQuery, RunsOf
 from ontick.schedule import CronTime, Timeline
 
 if TYPE_CHECKING:
+    from inspect import Signature
+
     from ontick.model.matching import Matching
 
+JobFilter: TypeAlias = Literal[JobStatus, "failing"]
 JobOrder: TypeAlias = Literal["name", "next_run"]
 
 
@@ -45,7 +48,7 @@ class JobInfo(NamedTuple):
 class JobQuery(NamedTuple):
     name: str | None = None
     search: str | None = None  # The name holds this, in any letter case.
-    state: JobStatus | None = None
+    state: JobFilter | None = None
     queue: str | None = None
     order: JobOrder = "name"
     offset: int = 0
@@ -62,6 +65,7 @@ class RunQuery(NamedTuple):
     before: float | Run | None = None
     matching: "Matching | None" = None
     needs_rerun: bool = False
+    of: RunsOf | None = None
 
 
 class ProgressQuery(NamedTuple):
@@ -108,6 +112,27 @@ class ProcessInfo(NamedTuple):
     workers: int | None
 
 
+class TaskInfo(NamedTuple):
+    """A task, from `Scheduler.tasks()`.
+
+    Attributes:
+        name: What it is enqueued by.
+        options: Those that differ from the defaults, as they would be written.
+        signature: Its function's, or None if that is not known. A store keeps no annotations, and has `...`
+            for each default value.
+        is_paused: Whether its enqueued runs are held back.
+    """
+
+    name: str
+    options: dict[str, object]
+    signature: "Signature | None"
+    is_paused: bool
+
+    @classmethod
+    def of(cls, name: str, options: Options, signature: "Signature | None", is_paused: bool) -> "TaskInfo":
+        return cls(name, describe_options(to_policy(options)), signature, is_paused)
+
+
 class Ledger(Protocol):
     """Any thread may call it, outside the runtime's lock. An unknown name raises `UnknownJobError`."""
 
@@ -115,12 +140,11 @@ class Ledger(Protocol):
 
     def jobs(self, query: JobQuery) -> list[JobInfo]: ...
 
-    def count_jobs(self) -> int: ...
+    def count_jobs(self, query: JobQuery) -> int:
+        """How many fit the query, on all of its pages."""
 
     def set_paused(self, name: str, paused: bool) -> None:
         """Pause or resume the job and the task of this name, whichever there are."""
-
-    def paused_tasks(self) -> list[str]: ...
 
     def remove(self, name: str, *, unless_declared: bool = False) -> None:
         """Forget a job, and cancel its waiting runs. `unless_declared` leaves one that is still in use."""
@@ -171,7 +195,8 @@ class Ledger(Protocol):
 
     def processes(self) -> list[ProcessInfo]: ...
 
-    def task_names(self) -> list[str]: ...
+    def tasks(self) -> list[TaskInfo]:
+        """They come in the order of their names."""
 
     def exchange(self, key: str, change: Callable[[str | None], str | None]) -> None:
         """Replace a shared note by what `change` makes of it. No other process's change comes in between."""

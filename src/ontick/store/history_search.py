@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from ontick.model.matching import Matching
 from ontick.model.reruns import GIVEN_UP
 from ontick.run import Outcome, Run
+from ontick.runtime.activity import RunsOf
 from ontick.runtime.ledger import RunQuery
 from ontick.store import history, ids
 from ontick.store.db.sql import Transaction, maybe_micros, micros
@@ -102,6 +103,16 @@ def clue_terms(matching: Matching | None) -> tuple[list[str], dict[str, Any]]:
     return terms, parameters
 
 
+def of_term(of: RunsOf | None, name: str) -> str:
+    """The condition that a run is a job's or a task's. `name` is the SQL for the name that the run has."""
+    if of == "task":
+        return "reason = 'enqueue'"
+    if of == "job":
+        created_at = f"(SELECT created_at FROM {{jobs}} AS j WHERE j.name = {name})"
+        return f"coalesce(reason, '') <> 'enqueue' AND finished_at + 0 >= {created_at}"
+    return "true"
+
+
 def like_pattern(part: str) -> str:
     """For `LIKE ... ESCAPE '!'`, to find text that holds `part`. SQLite refuses a very long pattern."""
     escaped = part[:1000].translate({ord(character): f"!{character}" for character in "!%_"})
@@ -132,7 +143,8 @@ def _terms(query: RunQuery, finished_at: str) -> tuple[list[str], dict[str, Any]
         terms.append(_NEEDS_RERUN)
     if query.since is not None:
         terms.append(f"{finished_at} >= :since")
-    return terms or ["true"], parameters
+    terms.append(of_term(query.of, "h.job" if query.name is None else ":name"))
+    return terms, parameters
 
 
 def _page(tx: Transaction, query: RunQuery, mark: _Mark) -> list[Entry]:

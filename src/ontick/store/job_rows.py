@@ -145,31 +145,16 @@ def skipping(tx: Transaction, limit: int) -> dict[str, int]:
 
 def find(tx: Transaction, query: JobQuery, live: Sequence[Process]) -> list[Listed]:
     """A page of jobs."""
-    terms = ["true"]
-    if query.name is not None:
-        terms.append("name = :name")
-    if query.queue is not None:
-        terms.append(f"{_QUEUE} = :queue")
-    if query.search is not None:
-        terms.append("folded LIKE :pattern ESCAPE '!'")
-    if query.state is not None:
-        terms.append(_has_status(query.state))
+    terms, parameters = _terms(query, live)
     order = "folded, name" if query.order == "name" else "next_due NULLS LAST, folded, name"
     statement = f"""
         SELECT {_FIELDS}, {_HAS_RUNS}, {_IS_SERVED} FROM (
-            SELECT * FROM {{jobs}} AS j WHERE {" AND ".join(terms)}
+            SELECT * FROM {{jobs}} AS j WHERE {terms}
             ORDER BY {order} LIMIT :limit OFFSET :offset
         ) AS j ORDER BY {order}
     """
-    found = tx.all(
-        statement,
-        name=query.name,
-        queue=query.queue,
-        pattern=like_pattern((query.search or "").casefold()),
-        limit=2**62 if query.limit is None else query.limit,
-        offset=query.offset,
-        **_served_by(live),
-    )
+    limit = 2**62 if query.limit is None else query.limit
+    found = tx.all(statement, limit=limit, offset=query.offset, **parameters)
     return [Listed(JobRow._make(row), bool(has_runs), bool(is_served)) for *row, has_runs, is_served in found]
 
 
@@ -183,8 +168,9 @@ def overdue(tx: Transaction, floor: int, until: int, limit: int, live: Sequence[
     return list(map(Overdue._make, found))
 
 
-def count(tx: Transaction) -> int:
-    return int(tx.value("SELECT count(*) FROM {jobs}"))
+def count(tx: Transaction, query: JobQuery, live: Sequence[Process]) -> int:
+    terms, parameters = _terms(query, live)
+    return int(tx.value(f"SELECT count(*) FROM {{jobs}} AS j WHERE {terms}", **parameters))
 
 
 def declared_names(tx: Transaction) -> list[str]:
@@ -221,6 +207,27 @@ def move_on(tx: Transaction, moved: Sequence[Progress]) -> None:
 def delete(tx: Transaction, names: Collection[str]) -> None:
     if names:
         tx.run("DELETE FROM {jobs} WHERE name {in names:text}", names=names)
+
+
+def _terms(query: JobQuery, live: Sequence[Process]) -> tuple[str, dict[str, Any]]:
+    terms = ["true"]
+    if query.name is not None:
+        terms.append("name = :name")
+    if query.queue is not None:
+        terms.append(f"{_QUEUE} = :queue")
+    if query.search is not None:
+        terms.append("folded LIKE :pattern ESCAPE '!'")
+    if query.state == "failing":
+        terms.append("name IN (SELECT job FROM {failures} WHERE NOT is_task)")
+    elif query.state is not None:
+        terms.append(_has_status(query.state))
+    pattern = like_pattern((query.search or "").casefold())
+    return " AND ".join(terms), {
+        "name": query.name,
+        "queue": query.queue,
+        "pattern": pattern,
+        **_served_by(live),
+    }
 
 
 def _has_status(wanted: jobs.JobStatus) -> str:

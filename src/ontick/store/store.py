@@ -24,7 +24,7 @@ from ontick.model.spec import Work
 from ontick.monitoring.problems import Problem
 from ontick.run import Reason, Run, record_of
 from ontick.runtime.activity import Activity, ActivityQuery
-from ontick.runtime.ledger import Enqueued, JobInfo, JobQuery, ProcessInfo, ProgressQuery, RunQuery
+from ontick.runtime.ledger import Enqueued, JobInfo, JobQuery, ProcessInfo, ProgressQuery, RunQuery, TaskInfo
 from ontick.schedule.zones import resolve_zone
 from ontick.store import (
     activity,
@@ -131,9 +131,11 @@ class Store:
                     log.error("Job %r is left as it is, and not listed: %s", name, error, extra={"job": name})
         return infos
 
-    def count_jobs(self) -> int:
+    def count_jobs(self, query: JobQuery) -> int:
+        if not _could_match(query.search, query.queue):
+            return 0
         with self._transaction("read") as tx:
-            return job_rows.count(tx)
+            return job_rows.count(tx, query, processes.live(tx))
 
     def register(self, config: JobConfig, connection: object = None, *, replace: bool = True) -> None:
         self.builder.check(config)
@@ -174,10 +176,6 @@ class Store:
             is_task = _could_match(name) and tasks.set_paused(tx, name, paused, self.builder.tasks.get(name))
             for job in job_rows.lock(tx, [name]) if is_task else [self._lock(tx, name)]:
                 jobs.set_paused(change, job, paused)
-
-    def paused_tasks(self) -> list[str]:
-        with self._transaction("read") as tx:
-            return [name for (name,) in tasks.ask_paused(tx).rows]
 
     def remove(self, name: str, *, unless_declared: bool = False) -> None:
         with self.changing() as change:
@@ -364,9 +362,9 @@ class Store:
                 own_tasks[process].add(lanes.task_in(need) or "")
         return [_shown(process, own_tasks[process.id] - {""}) for process in live]
 
-    def task_names(self) -> list[str]:
+    def tasks(self) -> list[TaskInfo]:
         with self._transaction("read") as tx:
-            return sorted({*tasks.names(tx), *self.builder.tasks})
+            return tasks.described(tx, self.builder.tasks)
 
     def exchange(self, key: str, change: Callable[[str | None], str | None]) -> None:
         with self._transaction("write") as tx:

@@ -150,7 +150,7 @@ function followFields(form) {
 main.addEventListener("input", ({ target }) => {
   const form = target.form;
   if (target.matches("[data-all]")) {
-    for (const box of form.querySelectorAll("[name=id]")) box.checked = target.checked;
+    for (const box of form.querySelectorAll("[name=id]:enabled")) box.checked = target.checked;
   } else if (form?.matches("[data-instant]")) {
     if (form.method === "get") followFields(form);
     outdatePreview();
@@ -227,8 +227,7 @@ main.addEventListener("keydown", (event) => {
 // The notice of a change is for this visit, and not for a reload or a copied link.
 const address = new URL(location.href);
 if (address.searchParams.has("done")) {
-  address.searchParams.delete("done");
-  address.searchParams.delete("count");
+  for (const name of ["done", "count", "left"]) address.searchParams.delete(name);
   history.replaceState(null, "", address);
 }
 showLiveButton();

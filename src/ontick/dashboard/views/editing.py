@@ -7,11 +7,9 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import datetime
 from functools import cache
 from hashlib import sha256
-from itertools import islice
-from typing import Any, cast, get_args
+from typing import Any, get_args
 from zoneinfo import available_timezones
 
 from starlette.responses import Response
@@ -21,12 +19,13 @@ from ontick.config.file_provider import FileProvider
 from ontick.config.job_config import JobConfig
 from ontick.config.providers import MemoryConfigProvider
 from ontick.dashboard import masked, wording
+from ontick.dashboard.ticks import remarked
 from ontick.dashboard.visit import Visit
 from ontick.errors import CronError
 from ontick.job import CronJob
 from ontick.masking import mask
+from ontick.model.tasks import check_fit
 from ontick.schedule import CronTime, Days
-from ontick.schedule.clock_changes import clock_change
 from ontick.schedule.zones import resolve_zone
 from ontick.scheduler import Scheduler
 from ontick.summary import summary_of, zone_label
@@ -70,13 +69,17 @@ def new_form(visit: Visit) -> Response:
     values = dict.fromkeys(_FIELDS, "")
     values["task"] = visit.text("task") or next(iter(_tasks(visit.scheduler)), "")
     values |= {"schedule": "0 9 * * *", "zone": zone_label(visit.zone)}
-    return _shown(visit, Form(values, None))
+    form = Form(values, None)
+    config = _config_from(visit, form)
+    form.errors.pop("payload", None)  # it has not been typed yet
+    return _shown(visit, form, config)
 
 
 def edit_form(visit: Visit) -> Response:
     job = visit.job()
     config = _config_of(visit, job)
-    return _shown(visit, Form(_values_of(job, config), config))
+    form = Form(_values_of(job, config), config)
+    return _shown(visit, form, _config_from(visit, form))
 
 
 def create(visit: Visit) -> Response:
@@ -96,7 +99,7 @@ def edit(visit: Visit) -> Response:
     job = visit.job()
     config = _config_of(visit, job)
     # The name is not trimmed, since one that is in use may begin or end with a space.
-    form = Form(_typed(visit) | {"name": config.name}, config)
+    form = Form(_typed(visit) | {"name": config.name, "task": config.task or ""}, config)
     if form.values["version"] != _values_of(job, config)["version"]:
         form.errors[""] = "This job was changed after you opened it. Open it again to see how it is now."
     return _submit(visit, form)
@@ -114,36 +117,51 @@ def delete(visit: Visit) -> Response:
 
 
 def _submit(visit: Visit, form: Form) -> Response:
+    config = _config_from(visit, form)
     if visit.text("preview"):
-        return _shown(visit, form)
-    changes, values = _read(form), form.values
-    if not form.errors:
+        return _shown(visit, form, config)
+    if config and not form.errors:
         with form.checking(""):
-            if form.saved:
-                start = form.saved.start or visit.job().is_active  # it may have been started since
-                verb, config = "edited", form.saved.replace(start=start, **changes)
-            else:
-                verb, config = "added", JobConfig(name=values["name"], task=values["task"], **changes)
             visit.scheduler.register(config)
-            what = f"{verb} job {config.name!r} ({values['schedule']!r}, {values['zone']})"
+            verb = "edited" if form.saved else "added"
+            what = f"{verb} job {config.name!r} ({form.values['schedule']!r}, {form.values['zone']})"
             return visit.changed(what, "job", name=config.name, done="saved")
-        if form.errors[""].startswith("the payload"):
-            form.errors["payload"] = form.errors.pop("")
-    return _shown(visit, form, 422)
+    return _shown(visit, form, config, 422)
 
 
-def _read(form: Form) -> dict[str, Any]:
-    """The options of `JobConfig` that the form gives. What is wrong with them goes into its errors."""
-    schedule, zone, days = form.values["schedule"], form.values["zone"], form.values["days"] or "either"
-    changes: dict[str, Any] = {"cron_time": schedule, "time_zone": zone, "utc_offset": None, "days": days}
+def _config_from(visit: Visit, form: Form) -> JobConfig | None:
+    """The job as it would be saved, or None if its timing cannot be read. Faults go into the form."""
+    values = form.values
+    timing: dict[str, Any] = {
+        "cron_time": values["schedule"],
+        "time_zone": values["zone"],
+        "utc_offset": None,
+        "days": values["days"] or "either",
+    }
     with form.checking("zone"):
-        resolve_zone(zone)
+        resolve_zone(values["zone"])
     with form.checking("schedule"):
-        form.cron_time = CronTime(schedule, "UTC" if "zone" in form.errors else zone, days=cast(Days, days))
+        zone = None if "zone" in form.errors else values["zone"]
+        form.cron_time = CronTime(values["schedule"], zone, days=timing["days"])
+        next(form.cron_time.iter_from(visit.now), None)  # This raises if its calendar has no data so far on.
+
+    work = {}
     if form.has_payload:
         with form.checking("payload"):
-            changes["payload"] = _payload(form.values["payload"], (form.saved and form.saved.payload) or {})
-    return changes
+            work["payload"] = _payload(values["payload"], (form.saved and form.saved.payload) or {})
+            task = visit.task(values["task"])
+            if task:
+                check_fit(task.signature, work["payload"], f"task {task.name!r}")
+
+    if form.errors.keys() & {"zone", "schedule"}:
+        return None
+    with form.checking(""):
+        if form.saved:
+            return form.saved.replace(**timing, **work)
+        # Until the name and the task can be used, these stand in for them in the preview.
+        name = "" if "name" in form.errors else values["name"]
+        return JobConfig(name=name, task=values["task"] or "task", **timing, **work)
+    return None
 
 
 def _payload(text: str, saved: Mapping[str, Any]) -> Any:
@@ -158,25 +176,19 @@ def _payload(text: str, saved: Mapping[str, Any]) -> Any:
     raise CronError('it must be an object of keyword arguments, such as {"tenant": "acme"}')
 
 
-def _shown(visit: Visit, form: Form, status: int = 200) -> Response:
-    _read(form)
-    cron_time = form.cron_time
-    coming: list[tuple[datetime, str]] = []
-    hints = []
-    if cron_time:
-        hints = [wording.for_a_form(hint) for hint in cron_time.hints()]
-        if "zone" not in form.errors:
-            try:
-                for tick in islice(cron_time.iter_from(visit.now), _PREVIEWED):
-                    coming.append((tick, clock_change(cron_time, tick)))
-            except CronError as error:  # Its calendar has run out of data.
-                hints.append(str(error))
+def _shown(visit: Visit, form: Form, config: JobConfig | None, status: int = 200) -> Response:
+    coming, hints = [], []
+    if form.cron_time:
+        hints = [wording.for_a_form(hint) for hint in form.cron_time.hints()]
+        if config:
+            coming = remarked(form.cron_time, visit.now, config.next_dates(_PREVIEWED, visit.zone))
     return visit.page(
         "edit.html",
         status,
         form=form,
         coming=coming,
         hints=hints,
+        task=visit.task(form.values["task"]),
         tasks=_tasks(visit.scheduler),
         zones=_zones(),
         days=get_args(Days),

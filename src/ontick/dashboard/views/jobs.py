@@ -7,20 +7,21 @@ from typing import Any, NamedTuple, cast
 
 from starlette.responses import Response
 
+from ontick.dashboard.ticks import remarked
 from ontick.dashboard.views.editing import why_fixed
-from ontick.dashboard.views.runs import history_page
+from ontick.dashboard.views.runs import first_in_progress, history_page
 from ontick.dashboard.visit import Visit, redirect
 from ontick.dashboard.wording import OUTCOMES
 from ontick.errors import CronError
+from ontick.job import timeline_of_job
 from ontick.runtime.activity import Activity
-from ontick.schedule import timeline_of
-from ontick.schedule.clock_changes import clock_change
 from ontick.summary import summary_of
 
 _JOBS = 30
 _GLANCE = 12
 _BARS = 60
 _HISTORY = 20
+_COMING = 5
 
 
 class Durations(NamedTuple):
@@ -30,25 +31,30 @@ class Durations(NamedTuple):
 
 
 def jobs(visit: Visit) -> Response:
-    scheduler = visit.scheduler
-    found = scheduler.find_jobs(
-        visit.typed("q") or None,
-        state=cast(Any, visit.text("state") or None),
-        queue=visit.typed("queue") or None,
-        order=cast(Any, visit.text("order", "name")),
-        offset=visit.offset(_JOBS),
-        limit=_JOBS + 1,
-    )
-    paged = visit.paged(found, _JOBS)
+    scheduler, offset = visit.scheduler, visit.offset(_JOBS)
+    filters: dict[str, Any] = {
+        "search": visit.typed("q") or None,
+        "state": visit.text("state") or None,
+        "queue": visit.typed("queue") or None,
+    }
+    order = cast(Any, visit.text("order", "name"))
+    paged = visit.paged(scheduler.find_jobs(**filters, order=order, offset=offset, limit=_JOBS + 1), _JOBS)
+    match_count = None
+    if any(filters.values()):
+        match_count = offset + len(paged.items)
+        if paged.next or paged.previous:
+            match_count = scheduler.count_jobs(**filters)
+
     rows = [(job, summary_of(job)) for job in paged.items]
     queues = {queue for process in visit.processes for queue in process.queues or ()}
     return visit.page(
         "jobs.html",
         rows=rows,
         paged=paged,
-        glances=scheduler.activity([summary.name for _, summary in rows], _GLANCE),
+        glances=scheduler.activity([summary.name for _, summary in rows], _GLANCE, of="job"),
         kinds={problem.job: problem.kind for problem in scheduler.problems()},
         job_count=scheduler.count_jobs(),
+        match_count=match_count,
         queues=sorted(queues | {summary.queue for _, summary in rows}),
         can_add=not visit.read_only and not why_fixed(scheduler) and scheduler.task_names,
     )
@@ -57,6 +63,7 @@ def jobs(visit: Visit) -> Response:
 def job(visit: Visit) -> Response:
     scheduler, found = visit.scheduler, visit.job()
     summary = summary_of(found)
+    name = summary.name
     try:
         config, fixed = found.config, why_fixed(scheduler, found)
     except CronError as error:
@@ -67,34 +74,52 @@ def job(visit: Visit) -> Response:
         summary=summary,
         config=config,
         fixed=fixed,
-        zone=timeline_of(found.cron_time).zone,
-        coming=[(tick, clock_change(found.cron_time, tick)) for tick in found.next_dates(5)],
-        problems=[problem for problem in scheduler.problems() if problem.job == summary.name],
-        in_progress=scheduler.in_progress(summary.name, 10),
-        durations=_durations(scheduler.activity([summary.name], _BARS)[summary.name]),
-        history=history_page(visit, _HISTORY),
+        zone=timeline_of_job(found).zone,
+        coming=remarked(found.cron_time, visit.now, found.next_dates(_COMING)),
+        problems=[problem for problem in scheduler.problems() if problem.job == name],
+        has_namesake=visit.task(name) is not None,
+        in_progress=first_in_progress(visit),
+        durations=_durations(scheduler.activity([name], _BARS, of="job")[name]),
+        history=history_page(visit, _HISTORY, visit.text("outcome"), "job"),
     )
 
 
 def go(visit: Visit) -> Response:
-    """To the page of whatever a run or a problem names: a job, or else a task or a job that is gone."""
+    """To the page of whatever a run or a problem names: a job, a task, or one of them that is gone."""
     name = visit.text("name")
-    return redirect("job" if visit.scheduler.get(name) else "runs", name=name)
+    is_task = visit.task(name) is not None
+    if is_task and visit.text("of") == "task":
+        return redirect("task", name=name)
+    if visit.scheduler.get(name):
+        return redirect("job", name=name)
+    if is_task:
+        return redirect("task", name=name)
+    return redirect("runs", name=name)
 
 
 def pause(visit: Visit) -> Response:
-    visit.scheduler.pause(name := visit.text("name"))
-    return visit.changed(f"paused job {name!r}", "job", name=name, done="paused")
+    name, kind = visit.text("name"), _kind(visit)
+    visit.scheduler.pause(name)
+    return visit.changed(f"paused {kind} {name!r}", kind, name=name, done=f"paused-{kind}")
 
 
 def resume(visit: Visit) -> Response:
-    visit.scheduler.resume(name := visit.text("name"))
-    return visit.changed(f"resumed job {name!r}", "job", name=name, done="resumed")
+    name, kind = visit.text("name"), _kind(visit)
+    visit.scheduler.resume(name)
+    return visit.changed(f"resumed {kind} {name!r}", kind, name=name, done="resumed")
 
 
 def trigger(visit: Visit) -> Response:
-    run = visit.scheduler.trigger(name := visit.text("name"))
-    return visit.changed(f"triggered job {name!r}", "run", id=run.id, done="triggered")
+    name = visit.text("name")
+    run = visit.scheduler.trigger(name)
+    return visit.changed(f"triggered job {name!r}", "run", id=run.id)
+
+
+def _kind(visit: Visit) -> str:
+    """Whether the button was on the page of a job or of a task."""
+    if visit.text("of") == "task":
+        return "task"
+    return "job"
 
 
 def _durations(runs: Sequence[Activity]) -> Durations | None:
@@ -102,5 +127,5 @@ def _durations(runs: Sequence[Activity]) -> Durations | None:
     if not timed:
         return None
     longest = max(length for _, length in timed)
-    bars = [(run, length / longest if longest else 0) for run, length in timed]
+    bars = [(run, length / (longest or timedelta(seconds=1))) for run, length in timed]
     return Durations(bars, longest, timedelta(seconds=median(length.total_seconds() for _, length in timed)))

@@ -11,8 +11,9 @@ from starlette.responses import Response
 from ontick.checks import one_of
 from ontick.dashboard.timeline import SPANS, Mark, Window
 from ontick.dashboard.visit import Visit
+from ontick.dashboard.wording import CUT_OFF, status
 from ontick.errors import CronError
-from ontick.job import CronJob
+from ontick.job import CronJob, timeline_of_job
 from ontick.monitoring.problems import Problem
 from ontick.run import Outcome, Run
 from ontick.runtime.activity import Activity
@@ -46,9 +47,9 @@ def overview(visit: Visit) -> Response:
     window = Window(visit.now, one_of(visit.text("span", "hour"), "span", tuple(SPANS)))
     problems = scheduler.problems()[::-1]
     running_count, waiting_count = scheduler.count_in_progress()
-    running = [
-        run for run in scheduler.in_progress(limit=min(running_count, _RUNNING)) if run.state == "running"
-    ]
+    in_progress = scheduler.in_progress(limit=_RUNNING)
+    running = [run for run in in_progress if run.state == "running"]
+    given_up = {name: scheduler.count_given_up(name) for name in scheduler.task_names}
 
     found = scheduler.find_jobs(search or None, offset=visit.offset(_ROWS), limit=_ROWS + 1)
     paged = visit.paged(found, _ROWS)
@@ -63,6 +64,9 @@ def overview(visit: Visit) -> Response:
         trouble=scheduler.status().trouble,
         job_count=scheduler.count_jobs(),
         running=running,
+        cut_off=[run for run in in_progress if status(run) is CUT_OFF],
+        given_up={name: count for name, count in given_up.items() if count},
+        paused_tasks=scheduler.paused_tasks,
         running_count=running_count,
         waiting_count=waiting_count,
         window=window,
@@ -84,16 +88,16 @@ def _rows(visit: Visit, window: Window, jobs: dict[str, CronJob], running: Seque
     scheduler = visit.scheduler
     limit = _RUNS_DRAWN // max(len(jobs), 4)
     span, step = timedelta(seconds=SPANS[window.span]), timedelta(seconds=window.step)
-    past = scheduler.activity(jobs, limit, since=span, step=step)
-    earlier = scheduler.activity([name for name in jobs if not past[name]], 1)
+    past = scheduler.activity(jobs, limit, since=span, step=step, of="job")
+    earlier = scheduler.activity([name for name in jobs if not past[name]], 1, of="job")
     rows = []
     for name, job in jobs.items():
         coming, later = [], None
-        if visit.processes and not (job.is_paused or job.is_orphaned):
+        if visit.processes and job.state == "active":
             coming = window.coming(job)
             if not coming:
                 later = job.next_date()
-        going = window.running([run for run in running if run.job == name])
+        going = window.running([run for run in running if run.job == name and run.reason != "enqueue"])
         rows.append(
             Row(
                 job=job,
@@ -123,13 +127,12 @@ def _blank(
     if count >= limit:
         return Blank(width, f"only its last {count:,} runs are drawn")
     start = datetime.fromtimestamp(window.start, window.now.tzinfo)
-    try:
-        first_tick = next(job.cron_time.iter_from(start), None)
-    except CronError:  # Its calendar has no more data.
+    first_tick = None
+    with suppress(CronError):  # Its calendar has no more data.
+        first_tick = timeline_of_job(job).after(window.start)
+    if first_tick is None or window.x(first_tick) > width - _WIDE_BLANK:
         return None
-    if first_tick is None or window.x(first_tick.timestamp()) > width - _WIDE_BLANK:
-        return None
-    if len(scheduler.history(job.name, 2, before=start)) == 2:
+    if len(scheduler.history(job.name, 2, before=start, of="job")) == 2:
         return None
     return Blank(width, "no older runs are kept")
 

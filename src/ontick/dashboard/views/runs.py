@@ -1,4 +1,7 @@
-"""Runs: lists of them, one of them, those of each task, and cancelling and rerunning them."""
+"""Lists of runs, and one run with its buttons."""
+
+import json
+from typing import Any, NamedTuple, cast
 
 from starlette.responses import Response
 
@@ -6,108 +9,121 @@ from ontick.control import LONGEST_OUTPUT
 from ontick.dashboard.visit import Paged, Visit, redirect
 from ontick.errors import CronError, UnknownRunError
 from ontick.run import Run
-from ontick.words import plural
+from ontick.runtime.activity import RunsOf
+
+GIVEN_UP = "given_up"  # in place of an outcome: the runs that were given up, and that nobody has rerun
 
 _RUNS = 50
-_IN_PROGRESS = 20
-_MOST_RERUNS = 500
-_TASKS = 20
-_COUNTED = 100  # of a task's runs in progress
-_GLANCE = 20
+_FIRST_IN_PROGRESS = 10
 
 
-def history_page(visit: Visit, size: int, outcome: str = "") -> Paged[Run]:
+class InProgress(NamedTuple):
+    runs: list[Run]
+    running: int
+    waiting: int
+
+
+def matching(visit: Visit) -> Any:
+    """What the search box asks of a run's payload or meta: a value, or a JSON object of keys with theirs."""
+    text = visit.typed("match")
+    if not text.startswith("{"):
+        return text or None
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise CronError(f'a search that begins with "{{" must be JSON: {error}') from None
+
+
+def first_in_progress(visit: Visit, limit: int = _FIRST_IN_PROGRESS) -> InProgress:
+    name, wanted = visit.text("name") or None, matching(visit)
+    running, waiting = visit.scheduler.count_in_progress(name, matching=wanted)
+    after = None
+    if visit.text("after"):
+        after = visit.scheduler.get_run(visit.text("after"))
+    runs = []
+    if running or waiting:
+        runs = visit.scheduler.in_progress(name, limit, matching=wanted, after=after)
+    return InProgress(runs, running, waiting)
+
+
+def history_page(visit: Visit, size: int, outcome: str, of: RunsOf | None = None) -> Paged[Run]:
     """The finished runs that the parameters choose. A page starts after a run, so new ones do not move it."""
-    scheduler, last = visit.scheduler, None
-    newest = visit.here(before=None, attempt=None) if visit.text("before") else None
-    if newest:
-        number = visit.number("attempt", 1)
-        last = next((run for run in scheduler.attempts(visit.text("before")) if run.attempt == number), None)
-        if last is None:  # it has left history, and so has what is older
+    scheduler, name = visit.scheduler, visit.text("name") or None
+    before: Run | str | None = visit.text("until") or None
+    newest = None
+    if visit.text("before"):
+        newest = visit.here(before=None, attempt=None)
+        before = _attempt(scheduler.attempts(visit.text("before")), visit.number("attempt", 1))
+        if before is None:  # it has left history, and so has what is older
             return Paged([], newest, None)
-    found = scheduler.history(
-        visit.text("name") or None,
-        size + 1,
-        outcome=visit.text("outcome", outcome) or None,
-        since=visit.text("since") or None,
-        before=last or visit.text("until") or None,
-    )
-    runs = found[:size]
-    older = visit.here(before=runs[-1].id, attempt=runs[-1].attempt) if len(found) > size else None
-    return Paged(runs, newest, older)
+
+    filters = {"matching": matching(visit), "since": visit.text("since") or None, "before": before}
+    if outcome == GIVEN_UP:
+        found = scheduler.given_up(name, size + 1, **filters)
+    else:
+        found = scheduler.history(name, size + 1, outcome=outcome or None, of=of, **filters)
+
+    older = None
+    if len(found) > size:
+        older = visit.here(before=found[size - 1].id, attempt=found[size - 1].attempt)
+    return Paged(found[:size], newest, older)
+
+
+def runs_page(visit: Visit, template: str, of: RunsOf | None, **values: Any) -> Response:
+    in_progress = None
+    if not any(visit.text(name) for name in ("outcome", "before", "since", "until")):
+        in_progress = first_in_progress(visit)
+    history = history_page(visit, _RUNS, visit.text("outcome"), of)
+    return visit.page(template, name=visit.text("name"), in_progress=in_progress, history=history, **values)
 
 
 def runs(visit: Visit) -> Response:
-    name = visit.text("name")
-    is_filtered = visit.text("outcome") or visit.text("before") or visit.text("until")
-    in_progress = [] if is_filtered else visit.scheduler.in_progress(name or None, _IN_PROGRESS + 1)
-    return visit.page(
-        "runs.html",
-        name=name,
-        is_job=bool(name and visit.scheduler.get(name)),
-        in_progress=in_progress[:_IN_PROGRESS],
-        has_more=len(in_progress) > _IN_PROGRESS,
-        history=history_page(visit, _RUNS),
-    )
+    return runs_page(visit, "runs.html", cast(RunsOf, visit.text("of")) or None)
+
+
+def in_progress(visit: Visit) -> Response:
+    found = first_in_progress(visit, _RUNS + 1)
+    first = later = None
+    if visit.text("after"):
+        first = visit.here(after=None)
+    if len(found.runs) > _RUNS:
+        later = visit.here(after=found.runs[_RUNS - 1].id)
+    paged = Paged(found.runs[:_RUNS], first, later)
+    return visit.page("in_progress.html", name=visit.text("name"), in_progress=found, paged=paged)
 
 
 def run(visit: Visit) -> Response:
-    attempts = visit.scheduler.attempts(visit.typed("id"))
-    if not attempts:
-        raise UnknownRunError(visit.typed("id"))
+    attempts = _attempts(visit)
     latest = attempts[-1]
-    number = visit.number("attempt", latest.attempt)
-    shown = next((each for each in reversed(attempts) if each.attempt == number), latest)
+    shown = _attempt(attempts, visit.number("attempt", latest.attempt)) or latest
     return visit.page("run.html", run=shown, latest=latest, attempts=attempts, longest_output=LONGEST_OUTPUT)
 
 
-def tasks(visit: Visit) -> Response:
-    scheduler = visit.scheduler
-    paged = visit.paged(scheduler.task_names[visit.offset(_TASKS) :], _TASKS)
-    return visit.page(
-        "tasks.html",
-        paged=paged,
-        in_progress={name: scheduler.in_progress(name, _COUNTED) for name in paged.items},
-        counted=_COUNTED,
-        glances=scheduler.activity(paged.items, _GLANCE),
-        served={task for process in visit.processes for task in process.tasks},
-    )
-
-
 def cancel(visit: Visit) -> Response:
-    visit.scheduler.cancel(id := visit.text("id"))
-    return visit.changed(f"cancelled run {id}", "run", id=id, done="cancelled")
+    """The run's own page says how far the cancel has got."""
+    id = visit.text("id")
+    if not visit.scheduler.cancel(id):
+        return redirect("run", id=id, done="not-cancelled")
+    return visit.changed(f"cancelled run {id}", "run", id=id)
+
+
+def rerun_form(visit: Visit) -> Response:
+    """Asks before repeating work that has been done."""
+    return visit.page("rerun.html", run=_attempts(visit)[-1])
 
 
 def rerun(visit: Visit) -> Response:
-    new = visit.scheduler.rerun(id := visit.text("id"))
+    id = visit.text("id")
+    new = visit.scheduler.rerun(id, once=not visit.text("again"))
     return visit.changed(f"reran run {id} of {new.job!r} as {new.id}", "run", id=new.id, done="rerun")
 
 
-def rerun_many_form(visit: Visit) -> Response:
-    history = history_page(visit, _MOST_RERUNS, "failed")
-    given_up = [run for run in history.items if run.is_final and not run.rerun_id]
-    return visit.page("rerun.html", name=visit.text("name"), history=history, runs=given_up)
+def _attempts(visit: Visit) -> list[Run]:
+    attempts = visit.scheduler.attempts(visit.typed("id"))
+    if not attempts:
+        raise UnknownRunError(visit.typed("id"))
+    return attempts
 
 
-def rerun_many(visit: Visit) -> Response:
-    ids = list(dict.fromkeys(visit.parameters.getlist("id")))
-    if not 0 < len(ids) <= _MOST_RERUNS:
-        raise CronError(f"tick the runs to rerun, from 1 to {_MOST_RERUNS} of them")
-    done, refusals = [], []
-    try:
-        for id in ids:
-            try:
-                # The form may be an old one, or have been sent twice.
-                if (run := visit.scheduler.get_run(id)) and run.rerun_id:
-                    raise CronError(f"run {id} has already been rerun, as {run.rerun_id}")
-                visit.scheduler.rerun(id)
-                done.append(id)
-            except CronError as error:
-                refusals.append(error)
-    finally:
-        if done:
-            visit.record(f"reran runs {', '.join(done)}")
-    if refusals:
-        raise CronError(f"queued {plural(len(done), 'run')}, but {len(refusals)} could not be: {refusals[0]}")
-    return redirect("runs", name=visit.text("name"), done="queued", count=len(done))
+def _attempt(attempts: list[Run], number: int) -> Run | None:
+    return next((run for run in reversed(attempts) if run.attempt == number), None)

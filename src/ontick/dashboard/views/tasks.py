@@ -1,0 +1,66 @@
+"""The list of tasks, and one task with the runs that are enqueued for it."""
+
+from typing import NamedTuple
+
+from starlette.responses import Response
+
+from ontick.dashboard.views.editing import why_fixed
+from ontick.dashboard.views.runs import runs_page
+from ontick.dashboard.visit import Visit
+from ontick.errors import UnknownJobError
+from ontick.run import Run
+from ontick.runtime.ledger import TaskInfo
+
+_TASKS = 20
+_GLANCE = 20
+_LOOKED_AT = 100  # of a task's runs in progress, for the first that waits
+
+
+class Row(NamedTuple):
+    task: TaskInfo
+    running: int
+    waiting: int
+    given_up: int
+    first_in_line: Run | None
+
+
+def tasks(visit: Visit) -> Response:
+    paged = visit.paged(visit.scheduler.tasks()[visit.offset(_TASKS) :], _TASKS)
+    return visit.page(
+        "tasks.html",
+        paged=paged,
+        rows=[_row(visit, each) for each in paged.items],
+        glances=visit.scheduler.activity([each.name for each in paged.items], _GLANCE, of="task"),
+        served=_served(visit),
+    )
+
+
+def task(visit: Visit) -> Response:
+    name = visit.text("name")
+    found = visit.task(name)
+    if found is None:
+        raise UnknownJobError(f"there is no task named {name!r}")
+    return runs_page(
+        visit,
+        "task.html",
+        "task",
+        task=found,
+        is_served=name in _served(visit),
+        given_up=visit.scheduler.count_given_up(name),
+        can_add=not why_fixed(visit.scheduler),
+        has_namesake=visit.scheduler.get(name) is not None,
+    )
+
+
+def _row(visit: Visit, task: TaskInfo) -> Row:
+    scheduler = visit.scheduler
+    running, waiting = scheduler.count_in_progress(task.name)
+    first_in_line = None
+    if waiting:
+        runs = scheduler.in_progress(task.name, min(running + 1, _LOOKED_AT))
+        first_in_line = next((run for run in runs if run.state == "waiting"), None)
+    return Row(task, running, waiting, scheduler.count_given_up(task.name), first_in_line)
+
+
+def _served(visit: Visit) -> set[str]:
+    return {name for process in visit.processes for name in process.tasks}
