@@ -99,3 +99,27 @@ def test_a_tick_that_holds_the_stores_file_past_the_lease_commits_once(store, ca
     wait_until(lambda: not scheduler.in_progress())
     assert (store.sql("SELECT * FROM charges"), endings(scheduler)) == ([(1,)], [(1, "succeeded", True)])
     assert logged(caplog) == []
+
+
+CRASH_AT_ONCE = """
+    import os, sys, time
+    from ontick import Scheduler
+
+    for _ in range(4):
+        if not os.fork():
+            scheduler = Scheduler(store=sys.argv[1], lease="1s", worker_count=2)
+            scheduler.task("thumbnail")(lambda: os._exit(9))
+            scheduler.run()
+        os.wait()
+        time.sleep(1.1)  # Its lease ends.
+"""
+
+
+def test_processes_that_die_at_once_leave_history_and_a_problem(store):
+    web = store.scheduler()
+    web.enqueue_many("thumbnail", [None] * 50)
+    with start_python(CRASH_AT_ONCE, store.url) as process:
+        process.communicate(timeout=90)
+    assert {run.outcome for run in web.history()} == {"abandoned"}
+    assert "crashing" in [problem.kind for problem in web.problems()]
+    assert (web.processes(), web.count_in_progress()[0]) == ([], 0)

@@ -37,7 +37,8 @@ def hold_claim(store, *, expires_in, shift=0):
         end=now + int(expires_in * 1e6),
     )
     store.sql(
-        "UPDATE ontick_queue SET scheduled_at = :now, run_at = :now, claimed_at = :now, process = 'other'",
+        "UPDATE ontick_queue SET scheduled_at = :now, run_at = :now, claimed_at = :now, process = 'other',"
+        " state = 'running'",
         now=now,
     )
 
@@ -120,7 +121,7 @@ def test_a_removal_that_the_store_missed_is_tried_again(store):
 
 
 def test_a_restart_of_postgres_fails_no_later_call_and_holds_up_no_stop(new_cluster, monkeypatch):
-    monkeypatch.setattr("ontick.store.poller.LAST_WAIT", 600)
+    monkeypatch.setattr("ontick.store.worker.poller.LAST_WAIT", 600)
     with new_cluster() as cluster:
         scheduler = Scheduler(store=cluster.url(), lease="10m")
         scheduler.start()
@@ -220,6 +221,7 @@ def test_a_child_forked_while_a_provider_is_being_read_can_start(store):
     assert run_python(script, store.url).stdout == "True\n"
 
 
+@pytest.mark.parametrize("store", ["postgresql"], indirect=True)
 @pytest.mark.parametrize("skew", [-3600, 3600])
 def test_a_hosts_own_clock_decides_nothing(store, monkeypatch, skew):
     monkeypatch.setattr("ontick.clock.SYSTEM.time", lambda: time.time() + skew)

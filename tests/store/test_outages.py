@@ -204,7 +204,7 @@ def test_a_silent_connection_is_reported_and_replaced(cluster, place, caplog, mo
     from ontick.store import StoreError
     from ontick.store.db import database
 
-    monkeypatch.setattr("ontick.store.round.LONGEST_PATIENCE", 0.5)
+    monkeypatch.setattr("ontick.store.worker.round.LONGEST_PATIENCE", 0.5)
     with Proxy(cluster.directory) as proxy:
         place.url = place.url.replace(str(cluster.directory), proxy.directory)
         scheduler = place.started()

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
+from ontick.store.worker.poller import Poller
 from tests.support import wait_until
 
 NEVER = "0 0 29 2 *"
@@ -32,9 +33,7 @@ def meanwhile(monkeypatch):
 
 
 def during_start(meanwhile, scheduler, call):
-    from ontick.store.round import Round
-
-    finish = meanwhile(Round, "joined", call)
+    finish = meanwhile(Poller, "joined", call)
     scheduler.start()
     finish()
 

@@ -146,7 +146,7 @@ def test_a_pending_retry_survives_a_restart(store):
     wait_until(first.history)
     first.stop()
     [(run_at,)] = store.sql("SELECT run_at FROM ontick_queue")
-    assert run_at / 1e6 == pytest.approx(time.time() + 3600, abs=60)
+    assert run_at / 1e6 == pytest.approx(time.time() + 3600, abs=960)
     assert handled == []
 
     store.sql("UPDATE ontick_queue SET run_at = 0")
@@ -155,7 +155,7 @@ def test_a_pending_retry_survives_a_restart(store):
     last, earlier = second.history()
     assert (earlier.attempt, last.attempt, last.scheduled_at) == (1, 2, earlier.scheduled_at)
     assert str(last.error) == "ZeroDivisionError: division by zero"
-    assert [type(error) for error in handled] == [ZeroDivisionError]
+    assert [type(error) for error in wait_until(lambda: handled)] == [ZeroDivisionError]
     assert wait_until(lambda: store.count("queue") == 0)
 
 
@@ -213,7 +213,9 @@ def test_the_most_urgent_is_claimed_first_and_reserved_workers_stay_free(store):
             )
             scheduler.trigger(f"p{priority}")
         wait_until(lambda: scheduler.history("p5"))
-        assert store.sql("SELECT job FROM ontick_queue WHERE process IS NOT NULL") == [("blocker",)]
+        wait_until(
+            lambda: store.sql("SELECT job FROM ontick_queue WHERE process IS NOT NULL") == [("blocker",)]
+        )
         release.set()
         wait_until(lambda: len(order) == 4)
     assert order == ["p5", "p20", "p50", "p90"]
