@@ -92,6 +92,6 @@ def test_a_job_whose_calendar_runs_out_is_a_problem_and_harms_no_other(scheduler
     scheduler.add("0 9 1 2 *", other_ticks, name="other")
     clock.advance("400d")
     assert (len(ticks), len(other_ticks)) == (2, 2)
-    assert [problem.job for problem in scheduler.problems()] == ["job"]
+    assert [problem[:2] for problem in scheduler.problems()] == [("invalid", "job")]
     assert "no data for LI in 2031" in logged(caplog)[0]
     assert summary_of(job).next_run is None

@@ -63,9 +63,7 @@ def test_a_paused_jobs_retry_keeps_no_lock(scheduler, clock):
 def test_a_job_that_cannot_be_loaded_is_invalid_until_it_is_mended(place, clock, tmp_path):
     crontab = tmp_path / "crontab"
     crontab.write_text("0 3 * * * true\n")
-    scheduler = place.started(
-        config_provider=CrontabProvider(crontab), lease="30s" if place.url else None
-    )
+    scheduler = place.started(config_provider=CrontabProvider(crontab), lease="30s" if place.url else None)
     onlooker = place.scheduler() if place.url else scheduler
     for text, expected in [("0 33 * * * true\n", [("invalid", str(crontab))]), ("0 4 * * * true\n", [])]:
         crontab.write_text(text)

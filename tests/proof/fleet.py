@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from ontick.runtime.rules import SUSPECT_AFTER
+
 from tests.proof.ledger import RETRIES, Ledger
 from tests.proof.process import LEASE, RENEWAL, PlannedError, Process
 

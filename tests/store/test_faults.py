@@ -32,7 +32,7 @@ def hold_claim(store, *, expires_in, shift=0):
     store.scheduler().trigger("report")
     store.sql(
         "INSERT INTO ontick_workers VALUES ('other', 'other:1', :profile, :now, :now, :end, 1)",
-        profile=json.dumps({"queues": None, "needs": [], "keep_runs": 1, "keep_for": 1}),
+        profile=json.dumps({"queues": None, "keep_runs": 1, "keep_for": 1}),
         now=now,
         end=now + int(expires_in * 1e6),
     )

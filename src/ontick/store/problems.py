@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from ontick.errors import CronError
 from ontick.model import problems
 from ontick.model.problems import (
     Conflict,
@@ -17,11 +18,12 @@ from ontick.monitoring.problems import MOST_OF_A_KIND
 from ontick.run import Outcome
 from ontick.store import declarations, failures, history, job_rows, lanes, processes, queue
 from ontick.store.db.sql import Transaction, micros
+from ontick.store.job_rows import Overdue
 from ontick.store.processes import Process
 from ontick.store.queue import IS_READY, IS_UNSERVED, OF_A_JOB, SELECT, Row
 from ontick.store.surroundings import Surroundings
 from ontick.store.tasks import Defaults
-from ontick.store.timing import is_on_every_host
+from ontick.store.timing import is_on_every_host, read_timing
 
 # The first run of each priority in each lane, found by hopping along the index.
 _HEADS = """
@@ -81,6 +83,10 @@ def gather(tx: Transaction, defaults: Defaults, own_faults: Iterable[Fault]) -> 
     at_gates = queue.read(tx, {id for holder, _, waiter in gates for id in (holder, waiter)})
     standings = _standings(tx, defaults, [*suspects, *of_skipping, *at_gates])
 
+    overdue = job_rows.overdue(tx, 0, tx.now - micros(problems.UNSERVED_FOR), MOST_OF_A_KIND, live)
+    invalid = _invalid(overdue)
+    faults = [Fault(*fault) for process in live for fault in process.profile.faults or ()]
+
     by_job = defaultdict(list)
     for row in of_skipping:
         if row.id in standings:
@@ -94,10 +100,10 @@ def gather(tx: Transaction, defaults: Defaults, own_faults: Iterable[Fault]) -> 
             for holder, since, waiter in gates
             if holder in standings and waiter in standings
         ],
-        unclaimed=_unclaimed(tx, live),
+        unclaimed=_unclaimed(job for job in overdue if job.name not in invalid),
         conflicts=_conflicts(tx, live),
         deaths=processes.deaths(tx, everyone),
-        faults=[*own_faults, *(Fault(*fault) for process in live for fault in process.profile.faults or ())],
+        faults=[*own_faults, *faults, *invalid.values()],
     )
 
 
@@ -126,9 +132,20 @@ def _standings(tx: Transaction, defaults: Defaults, rows: Sequence[Row]) -> dict
     return standings
 
 
-def _unclaimed(tx: Transaction, live: Sequence[Process]) -> list[Unclaimed]:
+def _invalid(overdue: Iterable[Overdue]) -> dict[str, Fault]:
+    """The jobs that are overdue because their schedule cannot be read, or has no data for its next tick."""
+    found = {}
+    for job in overdue:
+        try:
+            read_timing(job.timing).tick_at(job.next_due, None)
+        except CronError as error:
+            found[job.name] = Fault(job.name, job.next_due / 1e6, f"Job {job.name!r} cannot run: {error}")
+    return found
+
+
+def _unclaimed(overdue: Iterable[Overdue]) -> list[Unclaimed]:
     found = []
-    for job in job_rows.overdue(tx, 0, tx.now - micros(problems.UNSERVED_FOR), MOST_OF_A_KIND, live):
+    for job in overdue:
         if job.is_served:
             found.append(Unclaimed(job.name, job.next_due / 1e6, None))
         elif not is_on_every_host(job.timing):
