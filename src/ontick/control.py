@@ -37,10 +37,6 @@ class Control:
         self._pending: Callable[[], str] | None = None
         self._lock = RLock()
 
-    @property
-    def has_hooks(self) -> bool:
-        return bool(self._hooks)
-
     def check(self) -> bool:
         """Whether the tick should end, as the tick itself asks."""
         is_cancelled = self.is_cancelled

@@ -75,9 +75,19 @@ def unknown_job(name: str, names: Collection[str]) -> UnknownJobError:
 def summarise(error: BaseException, secrets: Collection[str] = ()) -> str:
     """An error's type and message, or only its type if it cannot say more. `secrets` are masked too."""
     with suppress(BaseException):  # `__str__` is the user's code
-        text = str(error) if isinstance(error, RecordedError) else f"{type(error).__name__}: {error}"
+        text = str(error)
+        if not isinstance(error, RecordedError):
+            text = f"{type(error).__name__}{_step_of(error)}: {text}"
         return mask(text.removesuffix(": "), secrets)
     return type(error).__name__
+
+
+def _step_of(error: BaseException) -> str:
+    """The note that an error gets if one of a tick's steps raises it, after a space; or else nothing."""
+    for note in reversed(getattr(error, "__notes__", [])):
+        if note.startswith("in step "):
+            return f" {note}"
+    return ""
 
 
 @contextmanager

@@ -21,7 +21,7 @@ from ontick.runtime.ledger import JobInfo, JobQuery, Ledger, RunQuery
 from ontick.runtime.member import Member
 from ontick.schedule import CronTime, Days, Timeline
 from ontick.schedule.zones import Zone
-from ontick.ticks.function import Callback, bind, in_turn_after, to_callable, waits_for_completion
+from ontick.ticks.function import Callback, bind, followed_by, to_callable, waits_for_completion
 from ontick.timestamps import from_timestamp
 
 if TYPE_CHECKING:
@@ -229,7 +229,7 @@ class CronJob:
         member = self._local("cannot hold a callback")
         spec, work = member.spec, member.spec.work
         call = bind(to_callable(callback, "callback"), "callback", self.context, spec.on_complete)
-        member.define(spec._replace(work=work._replace(call=in_turn_after(work.call, call))))
+        member.define(spec._replace(work=work._replace(call=followed_by(work.call, call))))
 
     @signal_safe
     def fire_on_tick(self) -> None:

@@ -51,7 +51,7 @@ def test_steps_of_any_kind_run_in_order_until_one_fails(plan):
             with pytest.raises(KeyError) as caught:
                 carry_out(tick)
             (note,) = caught.value.__notes__
-            assert note.startswith(f"in step {last} of {len(plan)}: ")
+            assert note.startswith(f"in step {last} of {len(plan)} (")
         else:
             assert carry_out(tick) == last
     assert seen == [(number, "load") for number in range(1, last + 1)]
@@ -64,10 +64,10 @@ def test_the_output_says_which_step_wrote_what(tmp_path):
     with running() as run:
         tick()
     assert run.output.splitlines() == [
-        "--- step 1 of 3: echo",
+        "--- step 1 of 3 (echo)",
         "one",
-        "--- step 2 of 3: SELECT 1",
-        "--- step 3 of 3: echo",
+        "--- step 2 of 3 (SELECT 1)",
+        "--- step 3 of 3 (echo)",
         "two",
     ]
 

@@ -232,7 +232,7 @@ def _error_fields(error: BaseException | None) -> dict[str, str]:
     """An error's summary, with its traceback if it came through the user's own Python code."""
     if error is None:
         return {}
-    fields = {"error": mask(summarise(error), current_secrets())}
+    fields = {"error": summarise(error, current_secrets())}
     trace = _first_frame_of_user(error)
     if trace:
         text = "".join(traceback.format_exception(type(error), error, trace))

@@ -3,7 +3,7 @@
 import pkgutil
 from collections.abc import Callable
 
-from ontick.config.job_config import JobConfig, Plain, checked_timing, import_path, parsed_command
+from ontick.config.job_config import JobConfig, Plain, checked_timing, parsed_command, read_tick
 from ontick.errors import CronError, summarise
 from ontick.json_data import json_text
 from ontick.model.policy import to_policy
@@ -17,8 +17,8 @@ from ontick.ticks.function import (
     check_takes,
     is_coroutine_function,
     refuse_generator,
-    to_callable,
 )
+from ontick.ticks.steps import Step, Steps
 
 
 class Builder:
@@ -90,15 +90,18 @@ def _bind(
     if config.context is not None and not config.payload:
         return bind(tick, "on_tick", config.context, on_complete), None
     # A function is not given the job as its context, or one whose payload was forgotten would seem to work.
-    refuse_generator(tick, config.tick)
-    check_payload(tick, config.payload or {}, config.tick)
+    functions = tick.functions if isinstance(tick, Steps) else [Step(config.tick, tick)]
+    for name, function in functions:
+        refuse_generator(function, name)
+        check_payload(function, config.payload or {}, name)
     return tick, json_text(config.payload, "payload") if config.payload else None
 
 
 def _load(tick: Plain, role: str) -> Callable[..., object]:
-    path = import_path(tick)
-    if path is None:
-        return to_callable(tick, role)
+    return read_tick(tick, role, _import)
+
+
+def _import(path: str) -> Callable[..., object]:
     try:
         function: object = pkgutil.resolve_name(path)
     except (Exception, SystemExit) as error:

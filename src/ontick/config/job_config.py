@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from datetime import date, datetime, timedelta
 from typing import Any, NamedTuple, Self, TypeAlias, Unpack, cast
@@ -18,10 +18,10 @@ from ontick.model.policy import Missed, OnCrash, Policy, check_options, to_polic
 from ontick.model.spec import Schedule, bounded_timeline, next_dates, to_cron_time
 from ontick.schedule import CronTime, Days, Timeline, timeline_of
 from ontick.schedule.zones import Zone, zone_name
-from ontick.ticks.function import label, to_callable, uses_window
+from ontick.ticks.function import label, to_callable, to_steps, uses_window
 from ontick.ticks.shell import ShellCommand
 
-Plain: TypeAlias = str | Mapping[str, Any]
+Plain: TypeAlias = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]]
 
 _IMPORT_PATH = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 
@@ -58,7 +58,8 @@ class JobConfig(_Checked):
             `{"function": "package.module:name"}`, or a list of those to run in order.
         name: The default is a fingerprint of its content, so the same config twice is one job.
         task: The name of a function that is decorated with `@scheduler.task`.
-        payload: Keyword arguments for the task or the function, as JSON of up to 1,000,000 characters.
+        payload: Keyword arguments for the task, the function or each step that is one, as JSON of up to
+            1,000,000 characters.
         on_complete: In the forms of `on_tick`. A job in a store is never stopped, so there it is only passed
             to the tick.
         error_handler: As `{"function": "package.module:name"}`.
@@ -161,7 +162,7 @@ class JobConfig(_Checked):
         """What it runs, in a few words that hold no secret."""
         if self.on_tick is None:
             return f"task {self.task}"
-        return import_path(self.on_tick) or label(to_callable(self.on_tick, "on_tick"))
+        return label(read_tick(self.on_tick, "on_tick", _stand_in))
 
     @property
     def needs_trust(self) -> bool:
@@ -206,20 +207,20 @@ class JobConfig(_Checked):
             for key in keys
             if (value := getattr(self, key)) is not None
         }
-        for key in plain.keys() & keys[:3]:
-            if not import_path(plain[key]):
-                if key == "error_handler":
-                    raise CronError("error_handler must be {'function': 'package.module:name'}")
-                tick = to_callable(plain[key], key)
-                if key == "on_tick":
-                    plain["_uses_window"] = uses_window(tick)
-                if key == "on_tick" and isinstance(tick, ShellCommand):
-                    plain["_command"] = tick
+        if "error_handler" in plain and not import_path(plain["error_handler"]):
+            raise CronError("error_handler must be {'function': 'package.module:name'}")
+        if "on_complete" in plain:
+            read_tick(plain["on_complete"], "on_complete", _stand_in)
+        if "on_tick" in plain:
+            tick = read_tick(plain["on_tick"], "on_tick", _stand_in)
+            plain["_uses_window"] = uses_window(tick)
+            if isinstance(tick, ShellCommand):
+                plain["_command"] = tick
         if not isinstance(plain.get("payload", {}), dict):
             raise CronError(
                 f"payload must be a mapping of keyword arguments, not {type(self.payload).__name__}"
             )
-        if self.payload and self.on_tick is not None and not import_path(self.on_tick):
+        if self.payload and self.on_tick is not None and not any(map(import_path, steps_of(self.on_tick))):
             raise CronError(
                 "a payload is for a task or a function; a command takes args, and SQL takes params"
             )
@@ -272,6 +273,33 @@ def checked_timing(config: JobConfig, default_zone: Zone | None) -> CheckedTimin
 def parsed_command(config: JobConfig) -> ShellCommand | None:
     """Its tick, if that is a command. It was parsed when the config was checked."""
     return getattr(config, "_command", None)
+
+
+def read_tick(tick: Plain, role: str, load: Callable[[str], Callable[..., object]]) -> Callable[..., object]:
+    """Something to call for a tick that is given as data. `load` gives the function for an import path."""
+    if isinstance(tick, list | tuple):
+        return to_steps(tick, role, lambda step, its_role: read_tick(step, its_role, load))
+    path = import_path(tick)
+    if path:
+        return load(path)
+    return to_callable(tick, role)
+
+
+def _stand_in(path: str) -> Callable[..., object]:
+    """What takes a function's place while a config is checked, as that must import nothing."""
+
+    def function() -> None:
+        raise CronError(f"{path} has not been imported")
+
+    function.__name__ = path
+    return function
+
+
+def steps_of(tick: Plain) -> list[Plain]:
+    """The steps of a tick that is a list; or else the tick alone."""
+    if isinstance(tick, list | tuple):
+        return [step for item in tick for step in steps_of(item)]
+    return [tick]
 
 
 def import_path(tick: Plain) -> str | None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ontick.config.file_provider import FileProvider
-from ontick.config.job_config import JobConfig, Plain
+from ontick.config.job_config import JobConfig, Plain, steps_of
 from ontick.config.listing import LARGEST, Listing, Remark, name_for
 from ontick.config.option_faults import KEYS, RIVALS, option_fault, option_name
 from ontick.config.positions import Positions, Table
@@ -58,7 +58,7 @@ class JobFileProvider(FileProvider):
     def _check_ticks(self, listing: Listing) -> None:
         for name, config in listing.until_full(listing.configs.items()):
             try:
-                if doubt := _check_database(config.on_tick):
+                for doubt in _check_databases(config.on_tick):
                     listing.remark(Remark(*listing.places[name], doubt, is_error=False))
                 if config.task is None:
                     self._check_functions(listing, config)
@@ -68,12 +68,14 @@ class JobFileProvider(FileProvider):
                 listing.remark(Remark(*listing.places[name], f"job {name!r}: {error}"))
 
 
-def _check_database(tick: Plain | None) -> str | None:
-    if not (isinstance(tick, dict) and "sql" in tick):
-        return None
+def _check_databases(tick: Plain | None) -> list[str]:
+    """Raise for a database that cannot be used. Returns a hint for each that may not be."""
+    steps = [step for step in steps_of(tick or []) if isinstance(step, dict) and "sql" in step]
+    if not steps:
+        return []
     from ontick.ticks.sql.databases import check_usable
 
-    return check_usable(tick["database"])
+    return list(filter(None, (check_usable(step["database"]) for step in steps)))
 
 
 class _JobFile(Listing):
@@ -163,15 +165,19 @@ class _JobFile(Listing):
                 name = option_name(key)
                 if name in options:
                     raise CronError(f"{name} is given twice, once as {key!r}")
-                if name in _TICKS and isinstance(value, dict):
+                if name in _TICKS:
                     value = self._with_sql(value)
                 options[name] = value.isoformat() if type(value) is date else value
             except CronError as error:
                 self._error(table, key, str(error))
         return options
 
-    def _with_sql(self, tick: dict[str, Any]) -> dict[str, Any]:
-        """The tick with the text of its `sql_file`, if it has one, as its `sql`."""
+    def _with_sql(self, tick: object) -> object:
+        """The tick, or each of its steps, with the text of any `sql_file` as its `sql`."""
+        if isinstance(tick, list):
+            return [self._with_sql(step) for step in tick]
+        if not isinstance(tick, dict):
+            return tick
         sql = tick.get("sql")
         if isinstance(sql, str) and re.fullmatch(r"\S+\.sql", sql.strip(), re.IGNORECASE):
             raise CronError("sql is the name of a file, and not SQL; write sql_file")

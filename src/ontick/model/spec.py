@@ -23,6 +23,7 @@ from ontick.ticks.function import (
     to_callable,
     uses_window,
 )
+from ontick.ticks.steps import Steps
 from ontick.timestamps import from_timestamp
 
 Schedule: TypeAlias = CronTime | str | datetime
@@ -131,7 +132,12 @@ def to_run_time(moment: object, name: str, zone: tzinfo, or_else: str = "") -> f
 
 
 def group_of(tick: Callable[..., object]) -> Hashable | None:
-    """A function's runs are limited together, and so are those on one database. Commands are not."""
+    """A function's runs are limited together, and so are those on one database. Commands are not.
+
+    Steps count with the first of them that has a group.
+    """
+    if isinstance(tick, Steps):
+        return next(filter(None, (group_of(step.call) for step in tick.steps)), None)
     return tick.resource if isinstance(tick, Tick) else source_of(tick)
 
 

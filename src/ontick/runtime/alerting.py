@@ -17,7 +17,7 @@ from ontick.run import Run
 from ontick.runtime.engine import Engine
 from ontick.runtime.ledger import Ledger
 from ontick.runtime.timer import Alarm
-from ontick.ticks.function import is_awaitable
+from ontick.ticks.base import is_awaitable
 
 log = logging.getLogger("ontick")
 

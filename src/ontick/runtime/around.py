@@ -1,14 +1,23 @@
 """The context managers that a `Scheduler` enters around each attempt."""
 
-from collections.abc import Awaitable, Callable, Iterable
-from contextlib import AbstractContextManager, AsyncExitStack, ExitStack
-from typing import Any, TypeAlias
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, ExitStack
+from contextvars import Context, copy_context
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ontick.errors import CronError
+from ontick.interpreter.call_context import running_loop
 from ontick.run import Live, Run
+from ontick.runtime.loops import background_loop
 from ontick.ticks.function import Call, count_parameters, do_nothing
 
-Wrapper: TypeAlias = Callable[..., object] | AbstractContextManager[Any]
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+Wrapper: TypeAlias = Callable[..., object] | AbstractContextManager[Any] | AbstractAsyncContextManager[Any]
+Factory: TypeAlias = Callable[[Run], Any]
 
 
 class Around:
@@ -17,12 +26,9 @@ class Around:
             raise CronError("around must be a list of context managers, or of functions that return one")
         self.factories = [_factory(wrapper) for wrapper in wrappers]
 
-    def call(self, live: Live, tick: Call) -> object:
-        run = live.view()
-        with ExitStack() as stack:
-            for factory in self.factories:
-                stack.enter_context(factory(run))
-            return tick()
+    def call(self, live: Live, tick: Call, loop: "AbstractEventLoop | None") -> object:
+        """Call a plain function in this thread. A wrapper that is only asynchronous is entered on `loop`."""
+        return _call_within(self.factories, live.view(), tick, loop)
 
     async def wait(self, live: Live, tick: Awaitable[object]) -> object:
         run = live.view()
@@ -37,7 +43,63 @@ class Around:
             return await tick
 
 
-def _factory(wrapper: Any) -> Callable[[Run], Any]:
+def _call_within(
+    factories: Sequence[Factory], run: Run, tick: Call, loop: "AbstractEventLoop | None"
+) -> object:
+    with ExitStack() as stack:
+        for index, factory in enumerate(factories):
+            manager = factory(run)
+            if hasattr(manager, "__aenter__") and not hasattr(manager, "__enter__"):
+                rest = partial(_call_within, factories[index + 1 :], run, tick, loop)
+                return _call_within_async(manager, rest, loop)
+            stack.enter_context(manager)
+        return tick()
+
+
+def _call_within_async(
+    manager: AbstractAsyncContextManager[object], call: Call, loop: "AbstractEventLoop | None"
+) -> object:
+    """Call a function in this thread, while a task on an event loop stays inside the manager.
+
+    The function sees the context variables that the manager sets, and the manager sees the function's error.
+    """
+    import asyncio
+
+    if loop is None or loop is running_loop() or not loop.is_running():  # This thread could not wait for it.
+        loop = background_loop()
+    entered: Future[Context] = Future()
+    outcome: Future[object] = Future()
+    ended: Future[None] = Future()
+
+    async def stay_inside() -> BaseException | None:
+        """Returns the error that leaves the manager, since one such as `SystemExit` would stop the loop."""
+        try:
+            async with manager:
+                entered.set_result(copy_context())
+                await asyncio.shield(asyncio.wrap_future(ended))
+                outcome.result()
+        except BaseException as error:
+            return error
+        return None
+
+    left = asyncio.run_coroutine_threadsafe(stay_inside(), loop)
+    either: list[Future[Any]] = [entered, left]
+    wait(either, return_when=FIRST_COMPLETED)
+    if entered.done():
+        try:
+            outcome.set_result(entered.result().run(call))
+        except BaseException as error:
+            outcome.set_exception(error)
+        ended.set_result(None)
+    failure = left.result()
+    if isinstance(failure, asyncio.CancelledError) and outcome.done():  # Its loop closed as the function ran.
+        return outcome.result()
+    if failure:
+        raise failure
+    return None if outcome.exception() else outcome.result()  # The manager may have swallowed an error.
+
+
+def _factory(wrapper: Any) -> Factory:
     if hasattr(wrapper, "gen"):  # what calling a @contextmanager function gives
         raise CronError(
             "around was given a context manager that works only once; pass its function, uncalled"

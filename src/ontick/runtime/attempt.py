@@ -115,7 +115,7 @@ class JobState:
         self.last_success: Attempt | None = None
         self.last_date: float | None = None
         self.loop: AbstractEventLoop | None = None
-        self.awaits = False  # Its tick has been seen to return something to await.
+        self.awaits = False  # Its tick is known to return something to await.
         # A store keeps these two itself.
         self.is_paused = is_paused
         self.skips = 0

@@ -25,6 +25,7 @@ from ontick.runtime.member import Member
 from ontick.runtime.reporter import CallbackContext, Listener, Reporter
 from ontick.runtime.runner import Runner
 from ontick.runtime.timer import Timer
+from ontick.ticks.foresight import gives_coroutine
 from ontick.ticks.function import Call, do_nothing, is_command
 
 if TYPE_CHECKING:
@@ -115,6 +116,8 @@ class Engine:
         member.activate(self.clock)
         member.state.run_on(loop)
         self.members[member] = None
+        if loop and gives_coroutine(member.spec.work.call):
+            member.state.awaits = True
         if loop and member.awaits:
             self.bridges.to(loop)
         self.backend.attach(member, since)
@@ -325,7 +328,8 @@ def _can_end(run: Attempt) -> bool:
 
 
 def _is_being_ended(run: Attempt) -> bool:
-    return run.task is not None or (run.is_going and run.get_control().has_hooks)
+    """SQL that was told to end must still roll back and close, which Python's exit would break into."""
+    return run.task is not None or (run.is_going and run.get_control().was_hooked)
 
 
 def _has_idle_loop(member: Member) -> bool:

@@ -19,7 +19,8 @@ from ontick.runtime.logs import JobLog, Trouble, describe, describe_lateness, le
 from ontick.runtime.loops import LoopBridges, LoopTask, TaskCancelled, background_loop
 from ontick.runtime.pool import Pool
 from ontick.runtime.timer import Timer
-from ontick.ticks.function import Call, do_nothing, is_awaitable
+from ontick.ticks.base import is_awaitable
+from ontick.ticks.function import Call, do_nothing
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop

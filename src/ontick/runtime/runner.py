@@ -28,8 +28,8 @@ from ontick.runtime.reporter import Reporter
 from ontick.runtime.time_limits import TimeLimits
 from ontick.runtime.timer import Timer
 from ontick.runtime.verdict import STILL_GOING, Ending
-from ontick.ticks.base import TickTerminatedError
-from ontick.ticks.function import Call, do_nothing, is_awaitable
+from ontick.ticks.base import TickTerminatedError, is_awaitable
+from ontick.ticks.function import Call, do_nothing
 
 MOST_WORKERS = 512
 MOST_FOR_A_JOB = 50
@@ -187,7 +187,7 @@ class Runner:
             if self._around is None or (work.is_coroutine and not policy.isolate):
                 result = tick()
             else:
-                result = self._around.call(attempt, tick)
+                result = self._around.call(attempt, tick, self._reporter.loop_of(attempt))
             if result is not None and is_awaitable(result):
                 self._hand_to_loop(attempt, result, here, bridge)
                 return

@@ -4,7 +4,7 @@ import json
 from functools import lru_cache
 from typing import NamedTuple
 
-from ontick.config.job_config import JobConfig
+from ontick.config.job_config import JobConfig, steps_of
 from ontick.errors import CronError
 from ontick.model.policy import Policy
 from ontick.store.timing import read_timing
@@ -56,8 +56,9 @@ def split_config(config: str) -> Split:
         tick, payload, group = fields.get("on_tick"), fields.get("payload"), fields.get("task")
     except (ValueError, AttributeError):  # The run will fail, and say why.
         return Split(config, None, None)
-    if isinstance(tick, dict) and group is None:
-        group = tick.get("function") or tick.get("database")
+    for step in steps_of(tick):
+        if isinstance(step, dict) and group is None:
+            group = step.get("function") or step.get("database")
     is_plain = fields.keys() <= _PLAIN_KEYS and "task" in fields
     return Split(
         config=None if is_plain else config,

@@ -8,8 +8,7 @@ from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ontick.errors import CronError
-from ontick.ticks.base import Tick
-from ontick.ticks.base import is_awaitable as is_awaitable
+from ontick.ticks.base import Tick, is_awaitable
 from ontick.ticks.steps import Step, Steps
 
 if TYPE_CHECKING:
@@ -70,7 +69,7 @@ def _may_be_one_command(items: Sequence[object]) -> bool:
     return starts_with_program or any(str(item).startswith("-") for item in items)
 
 
-def in_turn_after(earlier: Call, later: Call) -> Steps:
+def followed_by(earlier: Call, later: Call) -> Steps:
     """The steps of one tick, and then those of another."""
     return Steps([*_steps_of(earlier), *_steps_of(later)])
 

@@ -60,6 +60,8 @@ def run_isolated(call: Callable[[], object]) -> object:
     refuse_in_isolated_process()
     if is_suspended():
         return call()
+    if isinstance(call, partial) and isinstance(call.func, Steps):
+        call = call.func.given(call.keywords)
     if isinstance(call, Steps):
         return call.wrap_functions(lambda function: partial(run_isolated, function))()
     name, run = label(call), current_run()

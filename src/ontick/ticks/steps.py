@@ -1,6 +1,6 @@
 """`Steps`: a tick that is made of several, which run in order."""
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from functools import partial
@@ -27,12 +27,13 @@ class Steps:
     The steps run on the caller's thread until one returns something to await. The call then returns a
     coroutine, which awaits that and carries out the rest.
 
-    A step's error is raised as it is, with a note that names the step.
+    A step's error is raised as it is, with a note that names the step. `summarise` shows that note.
     """
 
     def __init__(self, steps: Iterable[Step]) -> None:
         self.steps = tuple(steps)
-        self.ticks = [step.call for step in self.steps if isinstance(step.call, Tick)]  # all but functions
+        self.ticks = [step.call for step in self.steps if isinstance(step.call, Tick)]
+        self.functions = [step for step in self.steps if not isinstance(step.call, Tick)]
         self.uses_window = any(tick.uses_window for tick in self.ticks)
         self.wait_for_completion = any(tick.wait_for_completion for tick in self.ticks)
 
@@ -46,7 +47,13 @@ class Steps:
                 steps.append(Step(name, wrap(call)))
         return Steps(steps)
 
-    def __call__(self) -> object:
+    def given(self, payload: Mapping[str, object]) -> "Steps":
+        """The same steps, with these keyword arguments for each one that is a function."""
+        return self.wrap_functions(lambda function: partial(function, **payload))
+
+    def __call__(self, /, **payload: object) -> object:
+        if payload:
+            return self.given(payload)()
         result = None
         for index in range(len(self.steps)):
             with self._naming(index):
@@ -82,13 +89,13 @@ class Steps:
             yield
         except BaseException as error:
             note = f"in {self._title(index)}"
-            if note not in getattr(error, "__notes__", ()):  # the same error may be raised by many runs
+            if getattr(error, "__notes__", [])[-1:] != [note]:  # the same error may be raised by many runs
                 with suppress(AttributeError):  # a frozen error takes no note
                     error.add_note(note)
             raise
 
     def _title(self, index: int) -> str:
-        return f"step {index + 1} of {len(self.steps)}: {self.steps[index].name}"
+        return f"step {index + 1} of {len(self.steps)} ({self.steps[index].name})"
 
     def __str__(self) -> str:
         first, *rest = self.steps

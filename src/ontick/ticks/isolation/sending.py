@@ -14,7 +14,6 @@ from types import FunctionType
 from typing import Any
 
 from ontick.errors import CronError, summarise
-from ontick.ticks.base import Tick
 from ontick.ticks.function import label
 from ontick.ticks.isolation.guard import in_isolated_process
 from ontick.ticks.steps import Steps
@@ -32,9 +31,8 @@ def check_sendable(function: Callable[..., object], what: str) -> None:
     if in_isolated_process():  # its parent has checked the same declarations
         return
     if isinstance(function, Steps):
-        for step in function.steps:
-            if not isinstance(step.call, Tick):
-                check_sendable(step.call, what)
+        for step in function.functions:
+            check_sendable(step.call, what)
     elif problem := _problem_with(function) or _problem_with_script():
         raise CronError(f"{what} {label(function)} cannot be isolated: {problem}")
 

@@ -95,7 +95,8 @@ class _Masking:
 
 def current_secrets() -> Collection[str]:
     """The values under the secret-named keys of the current run's payload and `meta`."""
-    return getattr(current_control(), "secrets", ())
+    control = current_control()
+    return control.secrets if control else ()
 
 
 def receiver(stream: str, give_up: Callable[[], bool]) -> Receiver:
