@@ -166,7 +166,10 @@ class PgCron:
         return drift.compare(latest_definitions(self.directory), self.jobs(all_roles=True))
 
     def dump(self) -> str:
-        """SQL that recreates the jobs."""
+        """SQL that recreates the jobs, unnamed and inactive ones too.
+
+        Replaying one that is inactive or runs in another database takes `EXECUTE` on `cron.alter_job`.
+        """
         return calls.dump(self.jobs())
 
     def jobs(self, *, all_roles: bool = False) -> list[Job]:

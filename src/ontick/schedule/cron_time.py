@@ -63,7 +63,9 @@ def validate_cron_expression(text: object) -> Validation:
 class CronTime:
     """When something runs: a schedule or a one-off date, with or without a zone.
 
-    A `CronTime` is immutable, hashable and picklable.
+    A `CronTime` is immutable, hashable and picklable. Two are equal if they mean the same runs in the same
+    zone, however they were written. Those with "and", a clause or an RRULE must have the same rules and
+    clauses, in any order. `str()` gives text that parses back to an equal one, given its zone and `days`.
 
     Args:
         source: A cron expression ("30 9 * * mon-fri"), a preset ("@daily"), an interval ("@every 90m")

@@ -40,13 +40,13 @@ class ShellCommand(Tick):
 
     Args:
         command: A command line, split as a shell would split it. With `args`, or as a `Path`, it is just
-            the program. Under `shell` it is a script.
+            the program. Under `shell` it is a script. It may have up to 131,072 characters.
         args: The program's arguments. Each stays one argument, also under `shell`.
         cwd: The working directory.
         env: Variables laid over this process's environment. A value of None removes one.
         shell: True for the system's shell, or the path of a shell.
         timeout: How long the command may run, as a `timedelta` or text such as "90s".
-        input: Text or bytes for stdin, which is otherwise empty.
+        input: Text (sent as UTF-8) or bytes for stdin, which is otherwise empty.
         user: The name of the user to run as, which takes root. The command then starts in their home,
             with a clean environment in place of this process's.
     """
