@@ -38,6 +38,7 @@ class MemoryBackend:
         self.queue = MemoryQueue(history, keeps_output=keeps_output)
         self.faults: dict[str, Fault] = {}  # These jobs have stopped, as their schedule cannot be followed.
         self.timetable: Timetable | None = None
+        self._is_bare = history is None
         _BACKENDS.add(self)
 
     def bind(self, parts: Parts) -> None:
@@ -141,7 +142,7 @@ class MemoryBackend:
             return run
         if occasion.reason is not Reason.backfill:
             job.skips = count_skips(job.skips, load, ())
-        series = series_of(work.name, work.policy, occasion.reason, is_owed=False)
+        series = series_of(self._identity(job, work), work.policy, occasion.reason, is_owed=False)
         return self.queue.add(job, work, occasion, series, now, now)
 
     # Admitting ticks.
@@ -150,6 +151,10 @@ class MemoryBackend:
     def _parts(self) -> Parts:
         assert self.queue.parts is not None
         return self.queue.parts
+
+    def _identity(self, job: JobState, work: Work) -> str:
+        """What tells a job from every other. Bare jobs may share a name, as commands of one program do."""
+        return str(id(job)) if self._is_bare else work.name
 
     def _defined_at(self, member: Member, now: float) -> JobRecord:
         timeline, policy = member.spec.timeline, member.spec.work.policy
@@ -197,7 +202,7 @@ class MemoryBackend:
                 if admission.is_overlapped:
                     overlapped.append(self.queue.skip(job, work, occasion, Outcome.overlapped, now))
                     continue
-                series = series_of(work.name, policy, "schedule", is_owed=admission.is_owed)
+                series = series_of(self._identity(job, work), policy, "schedule", is_owed=admission.is_owed)
                 run_at = now + jitter(policy, due, now, _chance()) if policy.jitter else now
                 run = add(job, work, occasion, series, now, run_at)
                 if admission.is_late:
