@@ -335,7 +335,7 @@ class Scheduler:
             search: A part of the name, in any letter case.
             state: "active", "paused", "finished" or "orphaned"; or "failing" for those with that problem.
             queue: Only those in this queue.
-            order: "name", or "next_run" for the soonest first.
+            order: "name", without regard to letter case, or "next_run" for the soonest first.
             offset: How many to pass over.
             limit: The most to return.
         """

@@ -147,7 +147,8 @@ def logs(
 ) -> None:
     """Show what a run was given and wrote, and why it failed.
 
-    For the name of a job or a task, that is its running run, or else the last that ran.
+    For the name of a job or a task, that is its running run, or else the last that ran. The run's text goes
+    to stdout, without escape sequences, and its headings to stderr.
 
     \b
     Examples:
