@@ -19,7 +19,8 @@ _SECRET_NAME = r"(?i)pass|pw|secret|token|key|credential"
 _SECRET_KEY = r"""(?ix)
     (?: password s? | passwd | passphrase | (?<![a-z]) (?:pass|pwd) | secret s? | token | credential s?
       | authorization | (?:api|access|private|secret) .? key
-    ) \d* (?:"|\Z)"""  # the quote lets it find a key in JSON text as well
+    ) \d* \Z"""
+_IN_A_SECRET_KEY = ("pass", "pwd", "secret", "token", "credential", "authorization", "key")
 # A word stands alone after a flag such as -p, an escape such as \n or %20, or a terminal's colour code.
 _WORD_START = r"(?:(?<![^\W_])|(?<=-\w)|(?<=\\[nrt])|(?<=%[0-9A-F]{2})|(?<=[\[\d]m))"
 _WORD_END = r"(?![^\W_])"
@@ -99,7 +100,7 @@ def secrets_in(*json_texts: str | None) -> Collection[str]:
     """The values under secret-named keys, such as `password`, at any depth of some JSON texts."""
     secrets: set[str] = set()
     for text in json_texts:
-        if text and re.search(_SECRET_KEY, text):
+        if text and _may_have_secret_key(text):
             import json
 
             secrets.update(_secrets_of(json.loads(text)))
@@ -162,6 +163,12 @@ def _secret_parts(value: str) -> set[str]:
 
         parts.update([url[2], unquote(url[2])])
     return {part for part in parts if len(part) >= _SHORTEST_SECRET}
+
+
+def _may_have_secret_key(json_text: str) -> bool:
+    """Most payloads have none, and plain searches show that many times faster than a pattern does."""
+    lower = json_text.lower()
+    return any(word in lower for word in _IN_A_SECRET_KEY)
 
 
 def _is_secret_key(key: object) -> bool:

@@ -11,7 +11,6 @@ import pytest
 
 from ontick import CronError, CronJob, CronTime, ExclusiveParametersError, current_run
 from tests.runtime.support import NEVER, START, Ticks, at, fail, nothing
-from tests.support import wait_until
 
 pytestmark = pytest.mark.usefixtures("clock")
 EACH_SECOND = "* * * * * *"
@@ -224,13 +223,6 @@ def test_a_run_describes_itself(clock):
     assert (run.job, run.attempt, run.outcome, run.result, run.error) == ("seven", 1, "succeeded", 7, None)
     assert (run.scheduled_at, run.started_at, run.finished_at) == (*[at(seconds=10)] * 2, at(seconds=13))
     assert not job.is_callback_running
-
-
-def test_bare_jobs_of_one_name_do_not_wait_for_each_other(bare, gate):
-    jobs = [bare("@every 10ms", gate.wait, name="twin", wait_for_completion=True) for _ in range(2)]
-    begun = []
-    bare("@every 10ms", lambda: begun.append(1), name="twin", wait_for_completion=True)
-    wait_until(lambda: len(begun) > 2 and all(job.is_callback_running for job in jobs))
 
 
 def test_added_callbacks_run_in_order_whatever_their_kind(clock):

@@ -181,3 +181,10 @@ def test_workers_that_a_stall_roused_rest_once_the_line_is_brisk(gate, monkeypat
         wait_until(pool.is_idle)
         pool.close()
         timer.close()
+
+
+def test_bare_jobs_of_one_name_do_not_wait_for_each_other(bare, gate):
+    jobs = [bare("@every 10ms", gate.wait, name="twin", wait_for_completion=True) for _ in range(2)]
+    begun = []
+    bare("@every 10ms", lambda: begun.append(1), name="twin", wait_for_completion=True)
+    wait_until(lambda: len(begun) > 2 and all(job.is_callback_running for job in jobs))
