@@ -52,3 +52,10 @@ def test_sql_from_a_file_runs_or_exits_with_1(tmp_path):
 def test_a_job_that_is_not_there(tmp_path, target, cause):
     (tmp_path / "crontab").write_text(CRONTAB)
     assert cause in ontick("run", target, "--once", "gret", cwd=tmp_path, code=2).stderr
+
+
+def test_a_postponed_job_exits_with_the_code_for_trying_later(tmp_path):
+    (tmp_path / "work.py").write_text("import ontick\ndef poll(): raise ontick.RetryLater('1h')\n")
+    job = '[[jobs]]\nname = "poll"\ncron_time = "@daily"\non_tick = { function = "work:poll" }\n'
+    (tmp_path / "jobs.toml").write_text(job)
+    assert "postponed" in ontick("run", "jobs.toml", "--once", "poll", cwd=tmp_path, code=75).stderr

@@ -34,7 +34,7 @@ def cancel(
 
     \b
     Examples:
-      ontick cancel 1042 1043
+      ontick cancel 1804129202140000041
       ontick cancel --all send_receipt --matching '{"tenant": "acme"}'
     """
     if bool(ids) == (name is not None):

@@ -68,7 +68,7 @@ def rerun(
 
     \b
     Examples:
-      ontick rerun 1042 --wait
+      ontick rerun 1804129202140000041 --wait
       ontick rerun --all send_receipt --since 12h
     """
     if (id is None) == (name is None):

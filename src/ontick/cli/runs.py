@@ -152,7 +152,7 @@ def logs(
 
     \b
     Examples:
-      ontick logs 1042
+      ontick logs 1804129202140000041
       ontick logs backup --follow
     """
     scheduler = open_store(store, namespace)
@@ -198,7 +198,7 @@ def wait(id: str, timeout: str | None, store: str | None, namespace: str | None,
 
     \b
     Example:
-      ontick wait 1042 --timeout 10m && echo done
+      ontick wait 1804129202140000041 --timeout 10m && echo done
     """
     scheduler = open_store(store, namespace)
     try:
