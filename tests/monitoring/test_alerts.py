@@ -319,6 +319,16 @@ def test_runs_that_are_rerun_before_their_alert_is_due_are_counted_at_the_end(pl
     assert [(each.count, bool(each.ended_at)) for each in inbox] == [(1, False), (3, True)]
 
 
+def test_a_shutdown_counts_the_runs_whose_alert_was_not_yet_due(place, clock, inbox):
+    scheduler = place.started(alerts=[inbox])
+    scheduler.task("mail", error_handler=ignore)(fail)
+    for _ in range(3):
+        scheduler.enqueue("mail")
+        clock.advance("10s")
+    scheduler.stop()
+    assert [(each.count, each.ended_at) for each in inbox] == [(1, None), (3, None)]
+
+
 def test_a_postponement_is_no_failure(place, clock, inbox, server):
     def poll():
         if clock.now() < at(minutes=10):

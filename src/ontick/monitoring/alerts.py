@@ -146,8 +146,11 @@ class AlertBook:
             [entries, unsent, self._rested_at], separators=(",", ":"), default=datetime.timestamp
         )
 
-    def observe(self, found: Sequence[Problem], now: float) -> None:
-        """Compare what is wrong now with what has been told, and put the difference in line to be sent."""
+    def observe(self, found: Sequence[Problem], now: float, *, is_last_look: bool = False) -> None:
+        """Compare what is wrong now with what has been told, and put the difference in line to be sent.
+
+        At a process's last look, runs that were given up are counted at once, as no other look may follow.
+        """
         present = {_Key(problem.kind, problem.job): problem for problem in found}
         self._update(present, now)
         self._rested_at = min(self._rested_at, now + 2 * BURST * REFILL)  # The clock may have been set back.
@@ -156,7 +159,7 @@ class AlertBook:
         alike: dict[tuple[Kind, _News], list[_Key]] = defaultdict(list)
         for key, entry in self._entries.items():
             news, due = entry.news()
-            if news and due <= now:
+            if news and (due <= now or (is_last_look and entry.untold)):
                 alike[key.kind, news].append(key)
         has_room_for_each = now >= self._allowed_at(sum(map(len, alike.values())))
         for (_, news), keys in alike.items():

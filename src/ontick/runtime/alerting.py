@@ -82,7 +82,8 @@ class _SharedBook:
             found = self._ledger.problems()
             now = self._engine.clock.time()
             self.troubled = {problem.job for problem in found}
-            if _gist(found) == self._entered and now < min(self.due, self._reread_at):
+            is_due = now >= min(self.due, self._reread_at) or self._engine.is_halted
+            if _gist(found) == self._entered and not is_due:
                 return None
             notice = self._enter(found, now)
             if self._entered is not None:
@@ -118,7 +119,7 @@ class _SharedBook:
             book = AlertBook(note)
             is_stale = note != self._note
             if not is_stale:
-                book.observe(found, now)
+                book.observe(found, now, is_last_look=self._engine.is_halted)
                 notice = book.take(now)
                 self.due = book.next_due()
             self._note = book.to_note()

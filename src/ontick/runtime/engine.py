@@ -45,7 +45,7 @@ class Settings(NamedTuple):
     around: Around | None = None
     listeners: Sequence[Listener] = ()
     # These two are for a framework that gives each thread a database connection.
-    most_threads: int | None = None  # as for `Runner`
+    most_threads: int | None = None  # as for `Runner` and `Reporter`
     around_callbacks: CallbackContext | None = None  # as for `Reporter`
 
 
@@ -58,7 +58,9 @@ class Engine:
         self.clock = clock.current
         self.timer = Timer(self.clock)
         self.bridges = LoopBridges()
-        self.reporter = Reporter(self.timer, self.bridges, settings.listeners, settings.around_callbacks)
+        self.reporter = Reporter(
+            self.timer, self.bridges, settings.listeners, settings.around_callbacks, settings.most_threads
+        )
         self.runner = Runner(
             self.timer,
             self.bridges,

@@ -42,7 +42,8 @@ class CallbackContext(AbstractContextManager[None, None], AbstractAsyncContextMa
 class Reporter:
     """Calls users' code, which may hang, on threads other than the timer's. Listeners have their own.
 
-    `around` is entered around each listener, handler and alert.
+    `around` is entered around each listener, handler and alert. `most_threads` limits how many handlers and
+    other chores go on at once.
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class Reporter:
         bridges: LoopBridges,
         listeners: Sequence[Listener],
         around: CallbackContext | None,
+        most_threads: int | None,
     ) -> None:
         self._around = around
         self.listeners = listeners
@@ -60,7 +62,9 @@ class Reporter:
         self.on_close: list[Call] = [self.log.flush]  # a shutdown's last chance to tell of anything
         self.telling: dict[Attempt, None] = {}  # the attempts whose `error_handler` has yet to return
         self._timer, self._clock, self._bridges = timer, timer.clock, bridges
-        self._background: Pool[Call] = Pool("background", call, [inf] * _BACKGROUND_THREADS, timer)
+        self._background: Pool[Call] = Pool(
+            "background", call, [inf] * (most_threads or _BACKGROUND_THREADS), timer
+        )
         self._listening: Pool[Call] = Pool("listener", call, [inf], timer)
         self.pools = (self._background, self._listening)
         self._unheard: deque[Attempt | Run] = deque()
