@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Collection, Sequence
 from functools import partial
+from typing import NamedTuple
 from weakref import WeakSet
 
 from ontick import clock
@@ -17,8 +18,9 @@ from ontick.model import jobs
 from ontick.model.admission import Admission, Load, admit, count_skips
 from ontick.model.due import Due, jitter
 from ontick.model.jobs import JobRecord
+from ontick.model.policy import Policy
 from ontick.model.problems import Fault
-from ontick.model.runs import series_of
+from ontick.model.runs import is_in_series
 from ontick.model.spec import JobSpec, Work
 from ontick.run import Outcome, Reason
 from ontick.runtime.attempt import JobState, Occasion
@@ -31,6 +33,14 @@ log = logging.getLogger("ontick")
 _IDLE = Load()
 
 
+class _Decision(NamedTuple):
+    """What becomes of one tick of all the jobs that are alike."""
+
+    admission: Admission
+    occasion: Occasion
+    takes_turn: bool
+
+
 class MemoryBackend:
     """A `Backend`. Every method but `join`, `save` and `keep` is called under the runtime's lock."""
 
@@ -38,7 +48,6 @@ class MemoryBackend:
         self.queue = MemoryQueue(history, keeps_output=keeps_output)
         self.faults: dict[str, Fault] = {}  # These jobs have stopped, as their schedule cannot be followed.
         self.timetable: Timetable | None = None
-        self._is_bare = history is None
         _BACKENDS.add(self)
 
     def bind(self, parts: Parts) -> None:
@@ -142,7 +151,7 @@ class MemoryBackend:
             return run
         if occasion.reason is not Reason.backfill:
             job.skips = count_skips(job.skips, load, ())
-        series = series_of(self._identity(job, work), work.policy, occasion.reason, is_owed=False)
+        series = job if is_in_series(work.policy, occasion.reason, is_owed=False) else None
         return self.queue.add(job, work, occasion, series, now, now)
 
     # Admitting ticks.
@@ -151,10 +160,6 @@ class MemoryBackend:
     def _parts(self) -> Parts:
         assert self.queue.parts is not None
         return self.queue.parts
-
-    def _identity(self, job: JobState, work: Work) -> str:
-        """What tells a job from every other. Bare jobs may share a name, as commands of one program do."""
-        return str(id(job)) if self._is_bare else work.name
 
     def _defined_at(self, member: Member, now: float) -> JobRecord:
         timeline, policy = member.spec.timeline, member.spec.work.policy
@@ -186,25 +191,21 @@ class MemoryBackend:
         """The jobs of a group that have the same load share one decision. Most often all are idle."""
         policy, add = group.policy, self.queue.add
         is_patient = group.timeline.is_one_off
-        decisions: dict[Load, list[tuple[Admission, Occasion]]] = {}
+        decisions: dict[Load, list[_Decision]] = {}
         for member in group.members:
             job, work = member.state, member.spec.work
             load = _load_of(job) if job.runs else _IDLE
             decision = decisions.get(load)
             if decision is None:
-                decision = decisions[load] = [
-                    (each, Occasion(each.instant, is_late=each.is_late, is_patient=is_patient))
-                    for each in admit(policy, due, load, is_patient=is_patient)
-                ]
+                decision = decisions[load] = _decide(policy, due, load, is_patient=is_patient)
             if job.runs or job.skips:
-                job.skips = count_skips(job.skips, load, (admission for admission, _ in decision))
-            for admission, occasion in decision:
+                job.skips = count_skips(job.skips, load, (each.admission for each in decision))
+            for admission, occasion, takes_turn in decision:
                 if admission.is_overlapped:
                     overlapped.append(self.queue.skip(job, work, occasion, Outcome.overlapped, now))
                     continue
-                series = series_of(self._identity(job, work), policy, "schedule", is_owed=admission.is_owed)
                 run_at = now + jitter(policy, due, now, _chance()) if policy.jitter else now
-                run = add(job, work, occasion, series, now, run_at)
+                run = add(job, work, occasion, job if takes_turn else None, now, run_at)
                 if admission.is_late:
                     late.append(run)
 
@@ -233,6 +234,17 @@ class MemoryBackend:
             job = jobs.follow_correction(self.record_of(member), self.queue.now())
             self.detach(member)
             self._schedule(member, job)
+
+
+def _decide(policy: Policy, due: Due, load: Load, *, is_patient: bool) -> list[_Decision]:
+    return [
+        _Decision(
+            admission=each,
+            occasion=Occasion(each.instant, is_late=each.is_late, is_patient=is_patient),
+            takes_turn=is_in_series(policy, Reason.schedule, is_owed=each.is_owed),
+        )
+        for each in admit(policy, due, load, is_patient=is_patient)
+    ]
 
 
 def _load_of(job: JobState) -> Load:

@@ -1,5 +1,6 @@
 """Series and locks in memory. Each is held by one run at a time, and others wait for it in order."""
 
+from collections.abc import Hashable
 from heapq import heappop, heappush
 from itertools import count
 from typing import NamedTuple
@@ -18,30 +19,30 @@ class Gates:
     """The gates of one kind, at which runs wait in `state`. Every method is called under the lock."""
 
     def __init__(self, state: RunState) -> None:
-        self.holders: dict[str, MemoryRun] = {}
-        self.opened: list[str] = []  # At these, a run may be able to go on.
+        self.holders: dict[Hashable, MemoryRun] = {}
+        self.opened: list[Hashable] = []  # At these, a run may be able to go on.
         self._state = state
-        self._waiting: dict[str, list[_Entry]] = {}
+        self._waiting: dict[Hashable, list[_Entry]] = {}
         self._serials = count()
 
-    def take_if_free(self, gate: str, run: MemoryRun) -> bool:
+    def take_if_free(self, gate: Hashable, run: MemoryRun) -> bool:
         """Give a run a gate that nobody holds or waits for."""
         if gate in self.holders or gate in self._waiting:
             return False
         self.holders[gate] = run
         return True
 
-    def wait(self, gate: str, run: MemoryRun) -> None:
+    def wait(self, gate: Hashable, run: MemoryRun) -> None:
         entry = _Entry(_order_of(run), next(self._serials), run)
         heappush(self._waiting.setdefault(gate, []), entry)
         self.opened.append(gate)
 
-    def release(self, gate: str) -> None:
+    def release(self, gate: Hashable) -> None:
         del self.holders[gate]
         if gate in self._waiting:
             self.opened.append(gate)
 
-    def first_at(self, gate: str) -> MemoryRun | None:
+    def first_at(self, gate: Hashable) -> MemoryRun | None:
         """The run that is next. The entries of those that have stopped waiting are dropped on the way."""
         entries = self._waiting.get(gate, [])
         while entries:
@@ -52,7 +53,7 @@ class Gates:
         self._waiting.pop(gate, None)
         return None
 
-    def let_next_through(self, gate: str) -> MemoryRun | None:
+    def let_next_through(self, gate: Hashable) -> MemoryRun | None:
         """Give a gate that is free to the run that is next."""
         run = self.first_at(gate)
         if run is None or gate in self.holders:

@@ -2,9 +2,10 @@
 
 import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
 from itertools import count, groupby
+from operator import attrgetter
 from typing import Any
 
 from ontick import clock
@@ -49,7 +50,7 @@ class MemoryQueue:
         self.runs: dict[int, MemoryRun] = {}
         self.series, self.locks = Gates("blocked"), Gates("locked_out")
         self.rates: dict[str, RateLimit] = {}
-        self._untried: dict[str, MemoryRun] = {}  # By its series, this is a key's run that has never begun.
+        self._untried: dict[Hashable, MemoryRun] = {}  # This is each key's run that has never begun.
         self._ready: list[MemoryRun] = []  # These are on their way to the runner.
         self._ids = count(10**15 + int.from_bytes(os.urandom(6)))  # No other process has the same.
 
@@ -65,7 +66,7 @@ class MemoryQueue:
         job: JobState | None,
         work: Work,
         occasion: Occasion,
-        series: str | None,
+        series: Hashable | None,
         now: float,
         run_at: float,
     ) -> MemoryRun:
@@ -119,7 +120,7 @@ class MemoryQueue:
         self._open_gates()
         if self._ready:
             ready, self._ready = self._ready, []
-            for priority, alike in groupby(ready, key=_priority_of):
+            for priority, alike in groupby(ready, key=attrgetter("work.policy.priority")):
                 self._parts.runner.line_up(list(alike), priority)
 
     # Steering.
@@ -215,13 +216,14 @@ class MemoryQueue:
 
     def lingers(self, attempt: Any) -> None:
         run: MemoryRun = attempt
-        self._record(run)
+        if self.history is not None:
+            self.history.add(run)
         self._move(run, runs.after_attempt(run.verdict, has_stopped=False), self.now())
 
     def release(self, attempt: Any) -> None:
         run: MemoryRun = attempt
-        if run.state != "lingering":
-            self._record(run)
+        if self.history is not None and run.state != "lingering":
+            self.history.add(run)
         if run.state == "finished":
             return
         if runs.after_attempt(run.verdict, has_stopped=True) == "finished":
@@ -257,8 +259,11 @@ class MemoryQueue:
         )
         is_new = state != run.state
         self._move(run, state, now)
-        if state == "ready" and is_served:
-            self._send_to_runner(run)
+        if state == "ready" and is_served and run.work.policy.rate:
+            self._rate_limit(run).add(run)
+            self._apply_rate(run)
+        elif state == "ready" and is_served:
+            self._ready.append(run)
         elif state == "scheduled" and (self.started_at is not None or run.occasion.is_fired):
             self._set_alarm(run, now)
         elif state == "blocked" and is_new and series is not None:
@@ -305,13 +310,6 @@ class MemoryQueue:
         else:  # A retry or a jitter is a length of time, whatever is done to the clock meanwhile.
             run.alarms = (timer.call_later(run.run_at - now, come_due),)
 
-    def _send_to_runner(self, run: MemoryRun) -> None:
-        if run.work.policy.rate:
-            self._rate_limit(run).add(run)
-            self._apply_rate(run)
-        else:
-            self._ready.append(run)
-
     def _rate_limit(self, run: MemoryRun) -> RateLimit:
         task = run.work.task or ""
         if task not in self.rates:
@@ -339,10 +337,6 @@ class MemoryQueue:
         if run.work.policy.rate:
             self._rate_limit(run).withdraw(run)
             self._apply_rate(run)
-
-    def _record(self, run: MemoryRun) -> None:
-        if self.history is not None:
-            self.history.add(run)
 
     def _finish(self, run: MemoryRun) -> None:
         self._move(run, "finished", run.since)
@@ -391,10 +385,6 @@ class MemoryQueue:
         for run in retries:
             reporter.in_background(reporter.complaint(run), reporter.recorded(run))
             run.wake_waiters()
-
-
-def _priority_of(run: MemoryRun) -> int:
-    return run.work.policy.priority
 
 
 def _time_of(run: MemoryRun) -> tuple[float, int]:

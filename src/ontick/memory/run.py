@@ -1,5 +1,7 @@
 """A run in progress, as memory keeps it."""
 
+from collections.abc import Hashable
+
 from ontick.model.runs import RunState
 from ontick.runtime.attempt import Attempt
 
@@ -11,7 +13,7 @@ class MemoryRun(Attempt):
         state: As in `model/runs.py`.
         since: When it entered that state.
         run_at: From when it may start, which is also its place at a gate.
-        series: The runs of one series go one at a time.
+        series: The runs of one series go one at a time. It is a job's `JobState`, or a name for a key.
         leads_since: When it came to lead its series; None if it does not.
     """
 
@@ -20,5 +22,5 @@ class MemoryRun(Attempt):
     state: RunState
     since: float
     run_at: float
-    series: str | None
+    series: Hashable | None
     leads_since: float | None

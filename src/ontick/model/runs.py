@@ -105,12 +105,17 @@ def check_change(old: RunState, new: RunState) -> RunState:
 # Waiting.
 
 
+def is_in_series(policy: Policy, reason: str, *, is_owed: bool) -> bool:
+    """Whether a job's run takes its turn. Otherwise it may go beside the job's others."""
+    return policy.wait_for_completion or policy.skips_none or is_owed or reason == Reason.backfill
+
+
 def series_of(name: str, policy: Policy, reason: str, *, is_owed: bool, host: str = "") -> str | None:
-    """The series of a job's run, or None if it may go beside the job's others.
+    """The name of the series of a job's run, if it is in one.
 
     With `every_host`, each host has a series of its own. No name holds a tab, so no two series are confused.
     """
-    if not (policy.wait_for_completion or policy.skips_none or is_owed or reason == Reason.backfill):
+    if not is_in_series(policy, reason, is_owed=is_owed):
         return None
     if host:
         return f"{name}\t\t{host}"
@@ -167,9 +172,11 @@ def order_at_gate(reason: str, run_at: float, id: int) -> tuple[bool, float, int
 
 def after_claim(state: RunState) -> RunState:
     """The state of a run that a process has taken."""
+    if state == "ready":
+        return "running"
     if state == "notifying":
         return "notifying"
-    return check_change(state, "running")
+    raise AssertionError(f"a run that is {state} cannot be claimed")
 
 
 # Ending.

@@ -34,14 +34,11 @@ class Concurrency:
         self._shared_threads = shared_threads
         self._on_threads: set[Attempt] = set()  # This is kept only if threads are scarce.
 
-    def enter(self, group: Hashable, limit: int, attempt: Attempt) -> bool:
-        """Count an attempt against its group's limit. False means that it is parked until there is room."""
-        if self._admit(group, limit, attempt):
-            return True
+    def park(self, group: Hashable, limit: int, attempt: Attempt) -> None:
+        """Keep an attempt that was not admitted until its group has room."""
         attempt.move("parked")
         entry = _Parked(attempt.work.policy.priority, next(self._order), limit, attempt)
         heappush(self._parked.setdefault(group, []), entry)
-        return False
 
     def leave(self, attempt: Attempt) -> Sequence[Attempt]:
         """Stop counting an attempt. Returns the parked ones that now have room, and are in line again."""
@@ -59,7 +56,7 @@ class Concurrency:
         for entries in self._parked.values():
             yield from (entry.attempt for entry in entries if entry.attempt.phase == "parked")
 
-    def _admit(self, group: Hashable, limit: int, attempt: Attempt) -> bool:
+    def admit(self, group: Hashable, limit: int, attempt: Attempt) -> bool:
         """Count an attempt, if its group has room for it."""
         under_way = self._under_way.get(group, 0)
         if under_way >= limit:
@@ -80,7 +77,7 @@ class Concurrency:
         while entries:
             first = entries[0]
             if first.attempt.phase == "parked":  # Otherwise it was withdrawn as it waited.
-                if not self._admit(group, first.limit, first.attempt):
+                if not self.admit(group, first.limit, first.attempt):
                     return followers
                 first.attempt.move("in line")
                 followers.append(first.attempt)

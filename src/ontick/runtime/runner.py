@@ -222,7 +222,11 @@ class Runner:
             limit = self._within_share(work, limit)
         if limit is None:
             return True
-        return self._concurrency.enter(group or attempt.job or work.name, limit, attempt)
+        group = group or attempt.job or work.name
+        if self._concurrency.admit(group, limit, attempt):
+            return True
+        self._concurrency.park(group, limit, attempt)
+        return False
 
     def _within_share(self, work: Work, limit: int | None) -> int | None:
         """A job that overlaps itself and hangs must leave workers for the others."""

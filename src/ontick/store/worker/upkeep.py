@@ -51,7 +51,8 @@ class Upkeep:
         moved = self._take_up(change, [row for row in heads if row.state in ("unrouted", "unserved")], fleet)
         moved += self._set_aside(change, [row for row in heads if not fleet.would_take(row)], fleet)
         self.has_more = moved >= _RUNS_AT_ONCE or bool(moved and self._unserved.is_mid_lap)
-        self._point_out_orphans(tx, live, heads, fleet)
+        if self._lease.queues != []:  # A process that is shutting down would find its own jobs unserved.
+            self._point_out_orphans(tx, live, heads, fleet)
         self._point_out_conflicts(tx, live)
         return live
 
@@ -122,7 +123,7 @@ class Upkeep:
                 orphans.append((head.job, missing))
         for name, missing in orphans[:MOST_WARNINGS]:
             if self._is_news((name, missing)):
-                log.warning("Job %r does not run until %s", name, missing, extra={"job": name})
+                log.warning("Job %r is not running, as it needs %s", name, missing, extra={"job": name})
 
     def _point_out_conflicts(self, tx: Transaction, live: list[Process]) -> None:
         hosts = {process.id: process.host for process in live}
