@@ -1,6 +1,7 @@
 """Whatever goes wrong, the timer carries on and each due tick is accounted for exactly once."""
 
 import asyncio
+import math
 import random
 import sys
 import threading
@@ -66,6 +67,17 @@ def test_a_stuck_listener_has_a_bounded_backlog(live, gate, monkeypatch, caplog)
     scheduler.stop()
     assert (len(scheduler.history()), len(heard) <= 11) == (100, True)
     assert "no listener will hear" in caplog.text
+
+
+def test_an_edit_within_a_microsecond_of_a_tick_does_not_lose_it(clock, scheduler, monkeypatch):
+    ticks = []
+    job = scheduler.add("* * * * * *", lambda: ticks.append(1))
+    just_before = math.nextafter(clock.time() + 1, 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(clock, "time", lambda: just_before)
+        job.set_time("* * * * * *")
+    clock.advance("1500ms")
+    assert ticks == [1]
 
 
 @pytest.mark.usefixtures("hasty_threads")

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from ontick.errors import CronError
 from ontick.model.due import Due, sort_due
+from ontick.model.jobs import is_owed
 from ontick.model.policy import Policy
 from ontick.runtime.attempt import Phase
 from ontick.runtime.member import Member
@@ -80,7 +81,8 @@ class Timetable:
     def remove(self, member: Member) -> None:
         group = self._groups.get(member)
         # Its ticks may be due although the timer has not come round yet.
-        while group and group.members and group.due <= self._timer.clock.time() and group.due in self._slots:
+        now = self._timer.clock.time()
+        while group and group.members and is_owed(group.due, now) and group.due in self._slots:
             self._fire(group.due, may_wait=False)
         self._leave(member)
 

@@ -47,6 +47,11 @@ def define(old: JobRecord | None, timeline: Timeline, policy: Policy, now: float
     return job._replace(next_due=_opening_tick(job, now))
 
 
+def is_owed(due: float, now: float) -> bool:
+    """Whether a tick falls to the old definition, if a job is edited now. Any later one falls to the new."""
+    return due <= _just_after(now)
+
+
 def is_paused_after_edit(is_paused: bool, old: Policy, new: Policy) -> bool:
     """An edit pauses or resumes a job only if it changes the job's `start`."""
     if old.starts_paused == new.starts_paused:
