@@ -72,9 +72,9 @@ def test_a_stuck_listener_has_a_bounded_backlog(live, gate, monkeypatch, caplog)
 def test_an_edit_within_a_microsecond_of_a_tick_does_not_lose_it(clock, scheduler, monkeypatch):
     ticks = []
     job = scheduler.add("* * * * * *", lambda: ticks.append(1))
-    just_before = math.nextafter(clock.time() + 1, 0)
+    just_before = math.nextafter(clock.now().timestamp() + 1, 0)
     with monkeypatch.context() as patch:
-        patch.setattr(clock, "time", lambda: just_before)
+        patch.setattr("ontick.clock.current.time", lambda: just_before)
         job.set_time("* * * * * *")
     clock.advance("1500ms")
     assert ticks == [1]
