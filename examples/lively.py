@@ -3,7 +3,7 @@
     pip install ".[dashboard]"
     ontick run examples.lively:scheduler --dashboard
 
-To keep it all in a store, install ".[dashboard,store]" and set ONTICK_STORE=sqlite:///lively.db.
+To keep it all in a store, set ONTICK_STORE=sqlite:///lively.db.
 
 On its first start it lives through the recent past on a virtual clock, so that there is a history to see.
 """
@@ -104,20 +104,25 @@ def report(tenant, **options):
     return {"pages": chance.randrange(4, 30)}
 
 
-for tenant, schedule, zone in [
-    ("acme", "21,51 * * * *", "America/New_York"),
-    ("globex", "38 * * * *", "Asia/Tokyo"),
-    ("initech", "0 8 * * mon-fri", "Europe/London"),
-]:
-    payload = {"tenant": tenant, "api_key": "shown-as-stars"}
-    config = JobConfig(schedule, name=f"report:{tenant}", task="report", payload=payload, time_zone=zone)
-    scheduler.register(config, replace=False)  # so that an edit in the dashboard outlasts a restart
-
-if is_new:
+def register_reports():
+    for tenant, schedule, zone in [
+        ("acme", "21,51 * * * *", "America/New_York"),
+        ("globex", "38 * * * *", "Asia/Tokyo"),
+        ("initech", "0 8 * * mon-fri", "Europe/London"),
+    ]:
+        payload = {"tenant": tenant, "api_key": "shown-as-stars"}
+        scheduler.register(
+            JobConfig(schedule, name=f"report:{tenant}", task="report", payload=payload, time_zone=zone)
+        )
     scheduler.pause("report:initech")
+
+
+# The reports are registered only once, so what is changed in the dashboard outlasts a restart.
+if is_new:
     logging.getLogger("ontick").disabled, log.propagate = True, False
     past = VirtualClock(datetime.now(UTC) - timedelta(hours=1 if store else 24))
     with past, scheduler:
+        register_reports()
         while past.now() < datetime.now(UTC):
             past.advance("5s")
     logging.getLogger("ontick").disabled, past = False, None

@@ -38,6 +38,7 @@ from ontick.runtime.ledger import (
     ProgressQuery,
     RunQuery,
     TaskInfo,
+    TaskLoad,
 )
 from ontick.runtime.output import capture_log_records
 from ontick.runtime.reporter import Listener
@@ -616,29 +617,57 @@ class Scheduler:
         return self._parts.ledger.attempts(arguments.run_id(id))
 
     def in_progress(
-        self, name: str | None = None, limit: int = 100, *, matching: Match = None, after: Run | None = None
+        self,
+        name: str | None = None,
+        limit: int = 100,
+        *,
+        matching: Match = None,
+        after: Run | None = None,
+        of: RunsOf | None = None,
+        begun: bool = False,
     ) -> list[Run]:
         """The runs that are running, then those that wait, soonest first.
+
+        A store reads all the waiting runs for this, unless it is given `of="job"` or `begun`.
 
         Args:
             name: Only those of this job or task.
             limit: The most to return.
             matching: As for `history`.
             after: For the next page, the last `Run` of this one.
+            of: "task" for enqueued runs only, or "job" for the others.
+            begun: Only those that are running, or were when their process died.
         """
         if not isinstance(after, Run | None):
             raise CronError(f"after must be a Run from the page before, not {type(after).__name__}")
-        query = ProgressQuery(name, arguments.matching(matching), whole_number(limit, "limit", 0), after)
+        query = ProgressQuery(
+            name=name,
+            matching=arguments.matching(matching),
+            limit=whole_number(limit, "limit", 0),
+            after=after,
+            of=arguments.runs_of(of),
+            begun=flag(begun, "begun"),
+        )
         return self._parts.ledger.in_progress(query)
 
-    def count_in_progress(self, name: str | None = None, *, matching: Match = None) -> tuple[int, int]:
+    def count_in_progress(
+        self, name: str | None = None, *, matching: Match = None, of: RunsOf | None = None, up_to: int = 10**9
+    ) -> tuple[int, int]:
         """How many runs are running, and how many wait.
 
         Args:
             name: Only those of this job or task.
             matching: As for `history`.
+            of: As for `in_progress`.
+            up_to: Stop counting those that wait at this many, which is quicker if there are far more.
         """
-        return self._parts.ledger.count_in_progress(ProgressQuery(name, arguments.matching(matching)))
+        limit = whole_number(up_to, "up_to", 0)
+        query = ProgressQuery(name, arguments.matching(matching), limit, of=arguments.runs_of(of))
+        return self._parts.ledger.count_in_progress(query)
+
+    def task_loads(self) -> dict[str, TaskLoad]:
+        """For each task that has enqueued runs in progress, how many. It reads them all once."""
+        return self._parts.ledger.task_loads()
 
     def history(
         self,

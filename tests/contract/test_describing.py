@@ -3,6 +3,7 @@
 import pytest
 
 from ontick import CronError, JobConfig
+from ontick.testing import VirtualClock
 from tests.contract.support import EVERY_10S, NEVER, at, fail, ignore, nothing, on_stores
 
 
@@ -78,3 +79,34 @@ def test_a_store_has_a_tasks_latest_parameters_and_none_of_their_defaults(place,
         scheduler.task("send")(function)
         scheduler.start()
     assert str(place.scheduler().tasks()[0].signature) == "(to, password=Ellipsis)"
+
+
+def test_a_job_that_was_declared_before_the_clock_was_set_back_keeps_its_history(place):
+    scheduler = place.scheduler()
+    scheduler.add(EVERY_10S, nothing, name="job")
+    with VirtualClock(at(days=-10_000)) as clock, scheduler:
+        clock.advance("20s")
+        assert len(scheduler.history("job", of="job")) == 2
+
+
+def test_runs_in_progress_are_told_apart_and_counted_by_task(scheduler, onlooker, clock):
+    seen = {}
+
+    @scheduler.task("name")
+    def look(number):
+        if number == 0:
+            seen["begun"] = [run.id for run in onlooker.in_progress(begun=True)]
+            seen["loads"] = onlooker.task_loads()
+
+    scheduler.add(NEVER, nothing, name="name")
+    later = scheduler.enqueue_many(look, [{"number": 1}, {"number": 2}], at="1h")
+    first = scheduler.enqueue(look, {"number": 0})
+    clock.advance("1s")
+    assert seen == {"begun": [first.id], "loads": {"name": (1, 2, later[0])}}
+
+    own = scheduler.trigger("name")
+    for of, ids in (("job", [own.id]), ("task", later)):
+        assert [run.id for run in onlooker.in_progress("name", of=of)] == ids
+        assert onlooker.count_in_progress("name", of=of) == (0, len(ids))
+    assert onlooker.task_loads() == {"name": (0, 2, later[0])}
+    assert (onlooker.count_in_progress(up_to=2), onlooker.count_in_progress(up_to=4)) == ((0, 2), (0, 3))

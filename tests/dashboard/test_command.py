@@ -91,6 +91,7 @@ def test_with_a_store_the_examples_edits_outlast_a_restart(tmp_path):
     url = f"sqlite:///{tmp_path}/lively.db"
     with served(tmp_path, *arguments, ONTICK_STORE=url) as (client, token, _):
         assert "Job 'reconcile_payments' is failing" in words(client.get(f"/?token={token}"))
+        assert "Succeeded" in words(client.get("/job?name=report:acme")).partition("Details")[2]
         client.post("/edit", data=form_of(client.get("/edit?name=report:acme")) | {"schedule": "5 4 * * *"})
     with served(tmp_path, *arguments, ONTICK_STORE=url) as (client, token, _):
         assert "At 04:05" in words(client.get(f"/job?name=report:acme&token={token}"))
@@ -126,4 +127,5 @@ def test_the_example_is_lively_from_the_start(tmp_path):
     arguments = ("run", "examples.lively:scheduler", "--dashboard", "--dashboard-port", "0", "--quiet")
     with served(tmp_path, *arguments) as (client, token, _):
         assert "Job 'reconcile_payments' is failing" in words(client.get(f"/?token={token}"))
+        assert "Succeeded" in words(client.get("/job?name=report:acme")).partition("Details")[2]
         wait_until(lambda: "rebuild_search_index" in words(client.get("/")).partition("Timeline")[0])

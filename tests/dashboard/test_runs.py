@@ -124,6 +124,16 @@ def test_every_waiting_run_is_reached_and_all_can_be_cancelled(scheduler, web, c
     assert len(values(web.get("/rerun-many?name=send&outcome=cancelled"), 'name="id" value')) == 130
 
 
+@in_memory
+def test_a_long_backlog_is_counted_and_listed_only_on_pages_that_are_about_it(scheduler, web):
+    scheduler.task(nothing)
+    scheduler.enqueue_many(nothing, [{}] * 50_001, at="1h")
+    assert "50,000+ waiting" in words(web.get("/"))
+    assert "List the runs in progress" in words(web.get("/task?name=nothing"))
+    for address in ("/tasks", "/in-progress?name=nothing", "/cancel-all?name=nothing"):
+        assert "50,001" in words(web.get(address))
+
+
 def test_a_task_is_paused_and_shows_its_rate_and_its_postponed_runs(scheduler, web, clock):
     @scheduler.task(rate="1/m")
     def call():
@@ -149,7 +159,7 @@ def test_steps_and_every_host_are_shown(scheduler, web, clock):
     shown = words(web.get("/job?name=job"))
     for text in ("Every host yes", scheduler.history()[0].host):
         assert text in shown
-    assert "in step 2 of 2: fail" in words(web.get(f"/run?id={scheduler.history()[0].id}"))
+    assert "in step 2 of 2 (fail)" in words(web.get(f"/run?id={scheduler.history()[0].id}"))
 
 
 @pytest.mark.parametrize("limit", [None, "200ms"])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -25,6 +25,8 @@ from ontick.words import plural
 log = logging.getLogger("ontick.dashboard")
 
 Item = TypeVar("Item")
+
+_LONG_BACKLOG = 50_000
 
 
 def link(page: str, /, **parameters: object) -> str:
@@ -66,6 +68,18 @@ _TEMPLATES.filters.update(
 )
 
 
+class Load(NamedTuple):
+    """How many runs are in progress in all."""
+
+    running: int
+    waiting: int  # They are counted only up to a long backlog.
+
+    @property
+    def is_backlogged(self) -> bool:
+        """Whether so many wait that only a page which is about them should read them all."""
+        return self.waiting == _LONG_BACKLOG
+
+
 @dataclass
 class Paged(Generic[Item]):
     """A page of a list, with the addresses of its neighbours."""
@@ -93,6 +107,10 @@ class Visit:
     @cached_property
     def processes(self) -> list[ProcessInfo]:
         return self.scheduler.processes()
+
+    @cached_property
+    def load(self) -> Load:
+        return Load(*self.scheduler.count_in_progress(up_to=_LONG_BACKLOG))
 
     def text(self, name: str, default: str = "") -> str:
         return _checked(self.parameters.get(name) or default, name)

@@ -1,5 +1,6 @@
 """Questions and commands about the jobs and runs that are kept in memory."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, tzinfo
 from heapq import nsmallest
@@ -26,7 +27,16 @@ from ontick.run import Outcome, Reason, Run, State, record_of
 from ontick.runtime.activity import Activity, ActivityQuery, RunsOf
 from ontick.runtime.attempt import Attempt, Occasion
 from ontick.runtime.job_set import JobSet
-from ontick.runtime.ledger import Enqueued, JobInfo, JobQuery, ProcessInfo, ProgressQuery, RunQuery, TaskInfo
+from ontick.runtime.ledger import (
+    Enqueued,
+    JobInfo,
+    JobQuery,
+    ProcessInfo,
+    ProgressQuery,
+    RunQuery,
+    TaskInfo,
+    TaskLoad,
+)
 from ontick.runtime.member import Member
 from ontick.ticks.function import signature_of
 
@@ -110,11 +120,9 @@ class MemoryLedger:
     def backfill(self, name: str, instants: Sequence[float], *, rerun: bool, dry_run: bool) -> list[float]:
         with LOCK:
             member = self._runnable(name)
-            covering = list(member.state.runs)
+            covering: list[Attempt] = list(member.state.runs)
             if not rerun:
-                since = member.created_at
-                succeeded = self._finished(RunQuery(name, outcome=Outcome.succeeded, since=since))
-                covering += [run for run in succeeded if run.job is not None]
+                covering += self._finished(RunQuery(name, outcome=Outcome.succeeded, of="job"))
             covered = (run.occasion.scheduled for run in covering)
             chosen = ticks_to_run(instants, covered, self._next_due(member))
             if not dry_run:
@@ -202,7 +210,18 @@ class MemoryLedger:
     def count_in_progress(self, query: ProgressQuery) -> tuple[int, int]:
         runs = self._in_progress(query)
         running = sum(run.started is not None for run in runs)
-        return running, len(runs) - running
+        return running, min(len(runs) - running, query.limit)
+
+    def task_loads(self) -> dict[str, TaskLoad]:
+        by_task = defaultdict(list)
+        for run in self._in_progress(ProgressQuery(of="task")):
+            by_task[run.work.name].append(run)
+        loads = {}
+        for name, runs in by_task.items():
+            waiting = [run.id for run in runs if run.started is None]
+            oldest_id = str(min(waiting)) if waiting else None
+            loads[name] = TaskLoad(len(runs) - len(waiting), len(waiting), oldest_id)
+        return loads
 
     def history(self, query: RunQuery) -> list[Run]:
         found = list(islice(self._finished(query), query.limit))
@@ -292,7 +311,6 @@ class MemoryLedger:
             has_ticks=has_ticks or jobs.is_manual(spec.cron_time),
             has_runs=bool(member.state.runs),
             is_served=self._queue.started_at is None or self._job_set.runs_here(member),
-            created_at=member.created_at,
         )
 
     def _next_due(self, member: Member) -> float:
@@ -361,6 +379,10 @@ class MemoryLedger:
             runs = list(self._queue.runs.values())
         if query.name is not None:
             runs = [run for run in runs if run.work.name == query.name]
+        if query.of is not None:
+            runs = [run for run in runs if (run.job is None) == (query.of == "task")]
+        if query.begun:
+            runs = [run for run in runs if run.started is not None]
         if query.matching is not None:
             runs = [run for run in runs if query.matching.fits(run.payload, run.occasion.meta)]
         return runs
@@ -392,7 +414,9 @@ class MemoryLedger:
         if run.job is None:
             return of == "task"
         member = self._members.get(run.work.name)
-        return of == "job" and member is not None and (run.finished or 0) >= member.created_at
+        if of == "task" or member is None:
+            return False
+        return run.job is member.state and (run.finished or 0) >= member.history_from
 
     def _needs_rerun(self, run: Attempt) -> bool:
         was_rerun = run.id in self._history.reruns

@@ -35,7 +35,6 @@ class JobInfo(NamedTuple):
     has_ticks: bool
     has_runs: bool  # Some are waiting or running.
     is_served: bool  # A live process runs it.
-    created_at: float  # Earlier runs under its name were a namesake's.
     load_config: Callable[[], object] | None = None  # It gives the `JobConfig` of a job that a store keeps.
     revision: int = 0  # This was the ledger's when the job was read.
 
@@ -75,6 +74,22 @@ class ProgressQuery(NamedTuple):
     matching: "Matching | None" = None
     limit: int = 100
     after: Run | None = None
+    of: RunsOf | None = None
+    begun: bool = False  # Only those that are running, or were when their process died.
+
+
+class TaskLoad(NamedTuple):
+    """A task's enqueued runs that are in progress, from `Scheduler.task_loads()`.
+
+    Attributes:
+        running: How many are running.
+        waiting: How many wait.
+        oldest_id: The id of the one that was enqueued first, of those that wait.
+    """
+
+    running: int = 0
+    waiting: int = 0
+    oldest_id: str | None = None
 
 
 class Enqueued(NamedTuple):
@@ -178,7 +193,9 @@ class Ledger(Protocol):
     def in_progress(self, query: ProgressQuery) -> list[Run]: ...
 
     def count_in_progress(self, query: ProgressQuery) -> tuple[int, int]:
-        """How many are running, and how many wait."""
+        """How many are running, and how many wait, up to the query's limit."""
+
+    def task_loads(self) -> dict[str, TaskLoad]: ...
 
     def history(self, query: RunQuery) -> list[Run]: ...
 

@@ -1,5 +1,7 @@
 """A job as its owner holds it: the definition in force, and whether it is started."""
 
+from math import inf
+
 from ontick import clock as time_source
 from ontick.clock import Clock
 from ontick.model import jobs
@@ -12,8 +14,8 @@ class Member:
 
     __slots__ = (
         "_clock",
-        "created_at",
         "handle",
+        "history_from",
         "is_active",
         "last_due",
         "owes_on_complete",
@@ -24,7 +26,7 @@ class Member:
     def __init__(self, spec: JobSpec, handle: object = None) -> None:
         self.spec = spec
         self.state = JobState(is_paused=spec.work.policy.starts_paused)
-        self.created_at = time_source.current.time()
+        self.history_from = -inf  # Runs of its `state` that ended before this were a removed namesake's.
         self.handle = handle  # its `CronJob`
         self.is_active = False
         self.owes_on_complete = True
@@ -66,6 +68,7 @@ class Member:
         is_paused = self.state.is_paused
         self.state, removed.state = removed.state, self.state
         self.state.is_paused = is_paused
+        self.history_from = time_source.current.time()
 
     def succeed(self, old: "Member") -> None:
         """Take over another job's runs and its place in time, so as neither to overlap nor to repeat them."""
@@ -74,4 +77,4 @@ class Member:
         self.state.is_paused = jobs.is_paused_after_edit(
             was_paused, old.spec.work.policy, self.spec.work.policy
         )
-        self.last_due, self._clock, self.created_at = old.last_due, old._clock, old.created_at
+        self.last_due, self._clock, self.history_from = old.last_due, old._clock, old.history_from

@@ -18,11 +18,11 @@ from ontick.store.history import Entry
 
 _DISORDER = 10_000
 _CHECKED_AT_ONCE = 500
-# This is `reruns.needs_rerun`. A run that lingers is not yet over.
+# This is `reruns.needs_rerun`, which has two indexes of its own. A run that lingers is not yet over.
 _NEEDS_RERUN = f"""
-    outcome IN ({", ".join(f"'{outcome}'" for outcome in GIVEN_UP)}) AND outcome <> 'succeeded'
+    outcome IN ({", ".join(f"'{outcome}'" for outcome in GIVEN_UP)})
     AND coalesce(is_final, true) AND rerun IS NULL
-    AND (SELECT 1 FROM {{queue}} WHERE id = h.run AND state = 'lingering') IS NULL
+    AND coalesce(run, 0) NOT IN (SELECT id FROM {{queue}} WHERE process IS NOT NULL AND state = 'lingering')
 """
 
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from ontick.model import waits
 from ontick.model.waits import Wait
 from ontick.run import Reason, Run, RunRecord, State, record_of
-from ontick.runtime.ledger import ProgressQuery
+from ontick.runtime.ledger import ProgressQuery, TaskLoad
 from ontick.store import history, ids, queue
 from ontick.store.db.sql import Transaction, maybe_seconds, micros
 from ontick.store.history_search import clue_terms, in_batches
-from ontick.store.queue import Row
+from ontick.store.queue import OF_A_JOB, Row
 from ontick.store.surroundings import Surroundings, plain_waiter
 from ontick.store.tasks import Defaults
 from ontick.store.timing import timeline_in
@@ -23,6 +23,8 @@ _IS_RUNNING = f"process IS NOT NULL AND state <> 'notifying' AND {_HAS_LIVE_PROC
 _IS_WAITING = f"""
     CASE WHEN process IS NULL THEN state <> 'notifying' ELSE state = 'running' AND NOT {_HAS_LIVE_PROCESS} END
 """
+_IS_CUT_OFF = f"process IS NOT NULL AND {_IS_WAITING}"
+_IS_OF = {"job": OF_A_JOB, "task": "reason = 'enqueue'"}
 
 
 class Contents(NamedTuple):
@@ -68,24 +70,38 @@ def find(tx: Transaction, query: ProgressQuery) -> list[Row]:
     mark = (-(2**62), 0)
     if last is not None:
         mark = micros(last.position or last.scheduled), ids.to_number(str(last.id))
+    is_waiting = _IS_CUT_OFF if query.begun else _IS_WAITING
     if last is not None and last.state is not State.running:
-        return _page(tx, query, _IS_WAITING, "run_at", mark)
+        return _page(tx, query, is_waiting, "run_at", mark)
     running = _page(tx, query, _IS_RUNNING, "claimed_at", mark)
     rest = query._replace(limit=query.limit - len(running))
-    return running + _page(tx, rest, _IS_WAITING, "run_at", (-(2**62), 0))
+    return running + _page(tx, rest, is_waiting, "run_at", (-(2**62), 0))
 
 
 def count(tx: Transaction, query: ProgressQuery) -> tuple[int, int]:
-    """How many are running, and how many wait. It reads the whole queue."""
+    """How many are running, and how many wait, up to the query's limit."""
     if query.matching is not None:
-        return len(_fitting(tx, query, _IS_RUNNING)), len(_fitting(tx, query, _IS_WAITING))
+        waiting = len(_fitting(tx, query, _IS_WAITING))
+        return len(_fitting(tx, query, _IS_RUNNING)), min(waiting, query.limit)
     terms, parameters = _terms(query)
     statement = f"""
-        SELECT count(*) FILTER (WHERE {_IS_RUNNING}), count(*) FILTER (WHERE {_IS_WAITING})
-        FROM {{queue}} AS q WHERE {terms}
+        SELECT (SELECT count(*) FROM {{queue}} AS q WHERE {terms} AND {_IS_RUNNING}), count(*) FROM (
+            SELECT 1 FROM {{queue}} AS q WHERE {terms} AND {_IS_WAITING} LIMIT :limit
+        ) AS waiting
     """
-    [(running, waiting)] = tx.all(statement, **parameters)
+    [(running, waiting)] = tx.all(statement, limit=query.limit, **parameters)
     return running, waiting
+
+
+def task_loads(tx: Transaction) -> dict[str, TaskLoad]:
+    statement = (
+        "SELECT job, count(*), min(id) FROM {queue} AS q WHERE reason = 'enqueue' AND WHICH GROUP BY job"
+    )
+    running = tx.all(statement.replace("WHICH", _IS_RUNNING))
+    loads = {name: TaskLoad(running=count) for name, count, _ in running}
+    for name, count, oldest in tx.all(statement.replace("WHICH", _IS_WAITING)):
+        loads[name] = loads.get(name, TaskLoad())._replace(waiting=count, oldest_id=str(oldest))
+    return loads
 
 
 def waiting_ids(tx: Transaction, query: ProgressQuery) -> list[Sized]:
@@ -97,6 +113,8 @@ def _terms(query: ProgressQuery) -> tuple[str, dict[str, Any]]:
     terms, parameters = clue_terms(query.matching)
     if query.name is not None:
         terms.append("job = :name")
+    if query.of is not None:
+        terms.append(_IS_OF[query.of])
     return " AND ".join(terms) or "true", parameters | {"name": query.name}
 
 

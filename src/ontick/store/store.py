@@ -24,7 +24,16 @@ from ontick.model.spec import Work
 from ontick.monitoring.problems import Problem
 from ontick.run import Reason, Run, record_of
 from ontick.runtime.activity import Activity, ActivityQuery
-from ontick.runtime.ledger import Enqueued, JobInfo, JobQuery, ProcessInfo, ProgressQuery, RunQuery, TaskInfo
+from ontick.runtime.ledger import (
+    Enqueued,
+    JobInfo,
+    JobQuery,
+    ProcessInfo,
+    ProgressQuery,
+    RunQuery,
+    TaskInfo,
+    TaskLoad,
+)
 from ontick.schedule.zones import resolve_zone
 from ontick.store import (
     activity,
@@ -334,6 +343,10 @@ class Store:
         with self._transaction("read") as tx:
             return progress.count(tx, query) if _could_match(query.name) else (0, 0)
 
+    def task_loads(self) -> dict[str, TaskLoad]:
+        with self._transaction("read") as tx:
+            return progress.task_loads(tx)
+
     def history(self, query: RunQuery) -> list[Run]:
         with self._transaction("read") as tx:
             found = history_search.read(tx, query) if _could_match(query.name) else []
@@ -386,7 +399,6 @@ class Store:
             has_ticks=has_ticks or job_model.is_manual(timing.cron_time),
             has_runs=listed.has_runs,
             is_served=listed.is_served,
-            created_at=job.created_at / 1e6,
             load_config=None if job.config is None else configs.Loader(job.name, job.config, job.timing),
             revision=revision,
         )

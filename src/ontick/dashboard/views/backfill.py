@@ -47,7 +47,7 @@ def backfill_form(visit: Visit) -> Response:
         preview=preview,
         shown=_shown(job, preview.ticks),
         previewed=_range_of(preview.ticks),
-        has_runs=any(visit.scheduler.count_in_progress(summary.name)),
+        has_runs=any(visit.scheduler.count_in_progress(summary.name, of="job")),
     )
 
 

@@ -4,7 +4,7 @@ from datetime import UTC, timedelta
 
 from starlette.responses import Response
 
-from ontick.dashboard.views.runs import GIVEN_UP, first_in_progress, history_page, matching
+from ontick.dashboard.views.runs import GIVEN_UP, history_page, matching
 from ontick.dashboard.visit import Visit, redirect
 from ontick.durations import is_duration, to_seconds
 from ontick.errors import CronError
@@ -66,7 +66,8 @@ def rerun_all(visit: Visit) -> Response:
 def cancel_form(visit: Visit) -> Response:
     if not visit.text("name"):
         raise CronError("waiting runs are cancelled for one job or task at a time")
-    return visit.page("cancel_all.html", name=visit.text("name"), in_progress=first_in_progress(visit))
+    _, waiting = visit.scheduler.count_in_progress(visit.text("name"), matching=matching(visit))
+    return visit.page("cancel_all.html", name=visit.text("name"), waiting=waiting)
 
 
 def cancel_all(visit: Visit) -> Response:

@@ -78,7 +78,7 @@ def job(visit: Visit) -> Response:
         coming=remarked(found.cron_time, visit.now, found.next_dates(_COMING)),
         problems=[problem for problem in scheduler.problems() if problem.job == name],
         has_namesake=visit.task(name) is not None,
-        in_progress=first_in_progress(visit),
+        in_progress=first_in_progress(visit, "job"),
         durations=_durations(scheduler.activity([name], _BARS, of="job")[name]),
         history=history_page(visit, _HISTORY, visit.text("outcome"), "job"),
     )

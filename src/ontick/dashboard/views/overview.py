@@ -46,9 +46,8 @@ def overview(visit: Visit) -> Response:
     scheduler, search = visit.scheduler, visit.typed("q")
     window = Window(visit.now, one_of(visit.text("span", "hour"), "span", tuple(SPANS)))
     problems = scheduler.problems()[::-1]
-    running_count, waiting_count = scheduler.count_in_progress()
-    in_progress = scheduler.in_progress(limit=_RUNNING)
-    running = [run for run in in_progress if run.state == "running"]
+    begun = scheduler.in_progress(limit=_RUNNING, begun=True)
+    running = [run for run in begun if run.state == "running"]
     given_up = {name: scheduler.count_given_up(name) for name in scheduler.task_names}
 
     found = scheduler.find_jobs(search or None, offset=visit.offset(_ROWS), limit=_ROWS + 1)
@@ -64,11 +63,10 @@ def overview(visit: Visit) -> Response:
         trouble=scheduler.status().trouble,
         job_count=scheduler.count_jobs(),
         running=running,
-        cut_off=[run for run in in_progress if status(run) is CUT_OFF],
+        cut_off=[run for run in begun if status(run) is CUT_OFF],
         given_up={name: count for name, count in given_up.items() if count},
         paused_tasks=scheduler.paused_tasks,
-        running_count=running_count,
-        waiting_count=waiting_count,
+        load=visit.load,
         window=window,
         rows=_rows(visit, window, jobs, running),
         paged=paged,

@@ -34,15 +34,15 @@ def matching(visit: Visit) -> Any:
         raise CronError(f'a search that begins with "{{" must be JSON: {error}') from None
 
 
-def first_in_progress(visit: Visit, limit: int = _FIRST_IN_PROGRESS) -> InProgress:
-    name, wanted = visit.text("name") or None, matching(visit)
-    running, waiting = visit.scheduler.count_in_progress(name, matching=wanted)
+def first_in_progress(visit: Visit, of: RunsOf | None, limit: int = _FIRST_IN_PROGRESS) -> InProgress:
+    scheduler, name, wanted = visit.scheduler, visit.text("name") or None, matching(visit)
+    running, waiting = scheduler.count_in_progress(name, matching=wanted, of=of)
     after = None
     if visit.text("after"):
-        after = visit.scheduler.get_run(visit.text("after"))
+        after = scheduler.get_run(visit.text("after"))
     runs = []
     if running or waiting:
-        runs = visit.scheduler.in_progress(name, limit, matching=wanted, after=after)
+        runs = scheduler.in_progress(name, limit, matching=wanted, after=after, of=of)
     return InProgress(runs, running, waiting)
 
 
@@ -70,11 +70,19 @@ def history_page(visit: Visit, size: int, outcome: str, of: RunsOf | None = None
 
 
 def runs_page(visit: Visit, template: str, of: RunsOf | None, **values: Any) -> Response:
+    wants_in_progress = not any(visit.text(name) for name in ("outcome", "before", "since", "until"))
+    is_backlogged = wants_in_progress and visit.load.is_backlogged
     in_progress = None
-    if not any(visit.text(name) for name in ("outcome", "before", "since", "until")):
-        in_progress = first_in_progress(visit)
-    history = history_page(visit, _RUNS, visit.text("outcome"), of)
-    return visit.page(template, name=visit.text("name"), in_progress=in_progress, history=history, **values)
+    if wants_in_progress and not is_backlogged:
+        in_progress = first_in_progress(visit, of)
+    return visit.page(
+        template,
+        name=visit.text("name"),
+        in_progress=in_progress,
+        is_backlogged=is_backlogged,
+        history=history_page(visit, _RUNS, visit.text("outcome"), of),
+        **values,
+    )
 
 
 def runs(visit: Visit) -> Response:
@@ -82,7 +90,7 @@ def runs(visit: Visit) -> Response:
 
 
 def in_progress(visit: Visit) -> Response:
-    found = first_in_progress(visit, _RUNS + 1)
+    found = first_in_progress(visit, None, _RUNS + 1)
     first = later = None
     if visit.text("after"):
         first = visit.here(after=None)

@@ -9,11 +9,10 @@ from ontick.dashboard.views.runs import runs_page
 from ontick.dashboard.visit import Visit
 from ontick.errors import UnknownJobError
 from ontick.run import Run
-from ontick.runtime.ledger import TaskInfo
+from ontick.runtime.ledger import TaskInfo, TaskLoad
 
 _TASKS = 20
 _GLANCE = 20
-_LOOKED_AT = 100  # of a task's runs in progress, for the first that waits
 
 
 class Row(NamedTuple):
@@ -21,15 +20,16 @@ class Row(NamedTuple):
     running: int
     waiting: int
     given_up: int
-    first_in_line: Run | None
+    oldest: Run | None  # of those that wait
 
 
 def tasks(visit: Visit) -> Response:
     paged = visit.paged(visit.scheduler.tasks()[visit.offset(_TASKS) :], _TASKS)
+    loads = visit.scheduler.task_loads()
     return visit.page(
         "tasks.html",
         paged=paged,
-        rows=[_row(visit, each) for each in paged.items],
+        rows=[_row(visit, each, loads.get(each.name, TaskLoad())) for each in paged.items],
         glances=visit.scheduler.activity([each.name for each in paged.items], _GLANCE, of="task"),
         served=_served(visit),
     )
@@ -52,14 +52,11 @@ def task(visit: Visit) -> Response:
     )
 
 
-def _row(visit: Visit, task: TaskInfo) -> Row:
-    scheduler = visit.scheduler
-    running, waiting = scheduler.count_in_progress(task.name)
-    first_in_line = None
-    if waiting:
-        runs = scheduler.in_progress(task.name, min(running + 1, _LOOKED_AT))
-        first_in_line = next((run for run in runs if run.state == "waiting"), None)
-    return Row(task, running, waiting, scheduler.count_given_up(task.name), first_in_line)
+def _row(visit: Visit, task: TaskInfo, load: TaskLoad) -> Row:
+    oldest = None
+    if load.oldest_id:
+        oldest = visit.scheduler.get_run(load.oldest_id)
+    return Row(task, load.running, load.waiting, visit.scheduler.count_given_up(task.name), oldest)
 
 
 def _served(visit: Visit) -> set[str]:

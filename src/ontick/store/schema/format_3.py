@@ -28,7 +28,7 @@ CREATE TABLE {jobs} (
     created_at bigint NOT NULL  -- tells it from a removed job of the same name
 );
 CREATE INDEX {name jobs_due} ON {jobs} (next_due, priority);
-CREATE INDEX {name jobs_folded} ON {jobs} (folded);
+CREATE INDEX {name jobs_folded} ON {jobs} (folded, name);
 CREATE INDEX {name jobs_skipping} ON {jobs} (name) WHERE skips >= 3
 """
 
@@ -125,6 +125,10 @@ _RUNS_INDEXES = """
 CREATE INDEX IF NOT EXISTS {name runs_job} ON {runs} (job, id);
 CREATE INDEX IF NOT EXISTS {name runs_run} ON {runs} (run) WHERE run IS NOT NULL;
 CREATE INDEX IF NOT EXISTS {name runs_finished} ON {runs} (finished_at);
+CREATE INDEX {name runs_given_up} ON {runs} (finished_at, id, run)
+    WHERE outcome IN ('failed', 'timed_out', 'abandoned') AND coalesce(is_final, true) AND rerun IS NULL;
+CREATE INDEX {name runs_job_given_up} ON {runs} (job, finished_at, id, run)
+    WHERE outcome IN ('failed', 'timed_out', 'abandoned') AND coalesce(is_final, true) AND rerun IS NULL;
 CREATE INDEX IF NOT EXISTS {name runs_outcome} ON {runs} (outcome, finished_at, id)
     WHERE outcome <> 'succeeded';
 CREATE INDEX IF NOT EXISTS {name runs_job_outcome} ON {runs} (job, outcome, finished_at, id)
