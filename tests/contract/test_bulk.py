@@ -137,3 +137,22 @@ def test_every_run_that_is_given_up_is_counted_whatever_succeeds(scheduler, onlo
     assert len(onlooker.problems()) == 1
     clock.advance("1m")
     assert onlooker.problems() == []
+
+
+@pytest.mark.parametrize(
+    ("matching", "found"),
+    [
+        ({"order": 2}, [2, 2.0]),
+        ({"order": 2.0}, [2, 2.0]),
+        ({"order": 2.05}, [2.05]),
+        ({"order": [2.0, 1]}, [[2, 1.0]]),
+        ({"order": 1}, []),
+        ("2", [2, 2.0, "2", [2, 1.0]]),
+    ],
+)
+def test_equal_numbers_match_however_they_are_written(scheduler, clock, matching, found):
+    scheduler.task("ship")(lambda order: None)
+    scheduler.enqueue_many("ship", [{"order": n} for n in (2, 2.0, 20, 2.05, "2", True, [2, 1.0])], at="1s")
+    assert [run.payload["order"] for run in scheduler.in_progress(matching=matching)] == found
+    clock.advance("1s")
+    assert [run.payload["order"] for run in scheduler.history(matching=matching)] == found[::-1]

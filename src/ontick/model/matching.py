@@ -10,11 +10,13 @@ from ontick.json_data import json_text
 class Matching:
     """A mapping matches a run that has each of its items, in its payload or in its meta.
 
-    Text matches a run that has a value which reads so, at any depth and under any key.
+    Text matches a run that has a value which reads so, at any depth and under any key. Equal numbers
+    match however they are written, as 2 and 2.0 are.
 
     Attributes:
         clues: For a database, which can search text quickly. The JSON of a run that matches holds at least
-            one piece of text from each of these groups.
+            one piece of text from each of these groups. A group of one goes first, as it rules out most runs
+            with a single search.
     """
 
     def __init__(self, wanted: object) -> None:
@@ -24,23 +26,36 @@ class Matching:
         if isinstance(wanted, str) and wanted:
             self._text = wanted
             escaped = json.dumps(wanted)[1:-1]
-            self.clues.append([f'"{escaped}"', f"{escaped},", f"{escaped}}}", f"{escaped}]"])
+            self.clues.append([escaped])
+            self.clues.append([f'"{escaped}"', *(escaped + end for end in (",", "}", "]", ".0"))])
         elif isinstance(wanted, Mapping) and wanted:
-            for key, value in json.loads(json_text(wanted, "matching")).items():
+            for key, value in _read(json_text(wanted, "matching")).items():
                 self._items[key] = _canonical(value)
-                self.clues.append(_clues_to(key, value))
+                self.clues += _clues_to(key, value)
         else:
             raise CronError(f"matching must be a mapping such as {{'order_id': 7}}, or text, not {wanted!r}")
 
     def fits(self, payload: str | None, meta: str | None) -> bool:
         """Whether a run with this JSON is wanted."""
-        parts = [json.loads(text) for text in (payload, meta) if text]
+        texts = [text for text in (payload, meta) if text]
         if self._text is not None:
-            return self._text in _readings(parts)
+            return self._text in _readings(list(map(json.loads, texts)))
+        parts = list(map(_read, texts))
         return all(
             any(key in part and _canonical(part[key]) == value for part in parts)
             for key, value in self._items.items()
         )
+
+
+def _number(text: str) -> float:
+    """A whole number is an `int`, unless it is so large that JSON writes it with an exponent."""
+    number = float(text)
+    if number.is_integer() and abs(number) < 1e16:
+        return int(number)
+    return number
+
+
+_read = json.JSONDecoder(parse_float=_number).decode
 
 
 def _canonical(value: object) -> str:
@@ -48,12 +63,14 @@ def _canonical(value: object) -> str:
     return json.dumps(value, sort_keys=True)
 
 
-def _clues_to(key: str, value: object) -> list[str]:
+def _clues_to(key: str, value: object) -> list[list[str]]:
     opening = f"{json.dumps(key)}:"
     if isinstance(value, dict | list):  # The keys within it may be in any order.
-        return [opening]
+        return [[opening]]
     item = opening + json.dumps(value)
-    return [f"{item},", f"{item}}}"]
+    if type(value) is not int:
+        return [[item]]
+    return [[item], [f"{item},", f"{item}}}", f"{item}.0"]]
 
 
 def _readings(value: object) -> Iterator[str]:
@@ -66,3 +83,5 @@ def _readings(value: object) -> Iterator[str]:
         yield value
     else:
         yield json.dumps(value)
+        if isinstance(value, float):
+            yield json.dumps(_number(repr(value)))

@@ -95,7 +95,7 @@ def clue_terms(matching: Matching | None) -> tuple[list[str], dict[str, Any]]:
     terms, parameters = [], {}
     for number, group in enumerate(matching.clues if matching else ()):
         either = []
-        for letter, clue in zip("abcd", group, strict=False):
+        for letter, clue in zip("abcde", group, strict=False):
             name = f"clue_{'x' * number}{letter}"
             parameters[name] = like_pattern(clue)
             either += [f"{column} LIKE :{name} ESCAPE '!'" for column in ("payload", "meta")]
