@@ -206,6 +206,33 @@ def test_a_registered_job_that_uses_its_window_is_stored_as_it_would_be_today(st
     assert (upgraded, json.loads(today)["missed"]) == (today, "run_all")
 
 
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_capital_m_that_an_older_format_read_as_minutes_is_still_minutes(store, version):
+    timing = json.dumps({"cron_time": "@every 5M", "time_zone": "UTC"})
+    command = {"command": "sleep 1M", "options": {"timeout": "2M", "env": {"SIZE": "5M"}}}
+    config = {"name": "acme", "cron_time": "@every 5M", "task": "greet", "payload": {"tenant": "3M"}}
+    config |= {"time_limit": "1D 10M", "retry_delay": "1.5M", "jitter": "1M", "on_complete": command}
+    load_dump(store, version)
+    store.sql("UPDATE ontick_jobs SET timing = :timing", timing=timing)
+    store.sql("UPDATE ontick_jobs SET config = :config WHERE name = 'acme'", config=json.dumps(config))
+    if version == 2:
+        store.sql("UPDATE ontick_queue SET timing = :timing WHERE job = 'flaky'", timing=timing)
+        store.sql("UPDATE ontick_runs SET timing = :timing", timing=timing)
+    scheduler = store.scheduler(allow_stored_commands=True)
+    assert [job.cron_time.source for job in scheduler.jobs] == ["@every 5m"] * 3
+    assert scheduler.get("acme").config.to_dict() == config | {
+        "cron_time": "@every 5m",
+        "time_zone": "UTC",
+        "time_limit": "1D 10m",
+        "retry_delay": "1.5m",
+        "jitter": "1m",
+        "on_complete": {"command": "sleep 1M", "options": {"timeout": "2m", "env": {"SIZE": "5M"}}},
+    }
+    if version == 2:
+        runs = [*scheduler.history(), *scheduler.in_progress("flaky")]
+        assert [run.previous_scheduled_at.minute % 5 for run in runs] == [0, 0, 0]
+
+
 def test_a_format_1_database_opens_whole(store):
     load_dump(store, 1)
     scheduler = store.scheduler()

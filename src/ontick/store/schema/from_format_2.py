@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ontick.store.db.sql import Transaction, chunks
 from ontick.store.schema import format_3
-from ontick.store.schema.old_json import modern_timing, read_object, write_object
+from ontick.store.schema.old_json import modern_timing, read_object, with_small_minutes, write_object
 
 _AT_ONCE = 10_000
 _NEW_IN_HISTORY = """
@@ -43,6 +43,9 @@ def upgrade(tx: Transaction) -> None:
     _copy_runs_in_progress(tx)
     for table in ("queue", "runs"):
         _modernise_timings(tx, table)
+    _write_minutes_small(tx, "jobs", "timing", "config")
+    _write_minutes_small(tx, "queue", "timing", "config")
+    _write_minutes_small(tx, "runs", "timing")
     for table in rebuilt:
         tx.run(f"DROP TABLE {{old_{table}}}")
 
@@ -123,6 +126,22 @@ def _modernise_timings(tx: Transaction, table: str) -> None:
     """
     for page in _pages(tx, found, "id", 0):
         tx.run(statement, rows=[(id, modern_timing(timing)) for id, timing in page])
+
+
+def _write_minutes_small(tx: Transaction, table: str, *columns: str) -> None:
+    """Many rows share each text, so the few that change are found first."""
+    for column in columns:
+        texts = tx.column(
+            f"SELECT DISTINCT {column} FROM {{{table}}} WHERE replace({column}, 'M', '') <> {column}"
+        )
+        rewritten = {text: with_small_minutes(text) for text in texts}
+        changes = [(old, new) for old, new in rewritten.items() if new != old]
+        statement = f"""
+            UPDATE {{{table}}} AS t SET {column} = r.becomes FROM {{rows was:text becomes:text}}
+            WHERE t.{column} = r.was
+        """
+        for chunk in chunks(changes, _AT_ONCE):
+            tx.run(statement, rows=chunk)
 
 
 def _pages(tx: Transaction, select: str, key: str, before_first: object) -> Iterator[list[Any]]:

@@ -1,6 +1,7 @@
 """The JSON that formats 1 and 2 keep in their columns."""
 
 import json
+import re
 from functools import lru_cache
 from typing import Any
 
@@ -49,3 +50,33 @@ def modern_timing(text: str) -> str:
         if name in fields and fields[name] == default:
             del fields[name]
     return write_object(fields)
+
+
+_DURATIONS = ("time_limit", "retry_delay", "jitter")
+_TICKS = ("on_tick", "on_complete", "error_handler")
+
+
+@lru_cache(maxsize=4096)
+def with_small_minutes(text: str | None) -> str | None:
+    """A timing or a config with `m` in each duration that had only `M` to show that it is in minutes.
+
+    Formats 1 and 2 allowed that, and it is now refused.
+    """
+    fields = read_object(text)
+    places = [(fields, name) for name in ("cron_time", *_DURATIONS)]
+    for name in _TICKS:
+        tick = fields.get(name)
+        if isinstance(tick, dict) and isinstance(tick.get("options"), dict):
+            places.append((tick["options"], "timeout"))
+    capitals = [(holder, name) for holder, name in places if _has_lone_capital_m(holder.get(name))]
+    if not capitals:
+        return text
+    for holder, name in capitals:
+        holder[name] = holder[name].replace("M", "m")
+    return json.dumps(fields, separators=(",", ":"))
+
+
+def _has_lone_capital_m(value: object) -> bool:
+    if not (isinstance(value, str) and "M" in value):
+        return False
+    return re.fullmatch(r"[\s\ufeff]*(?:@every)?[\s0-9.wdm]+", value, re.IGNORECASE) is not None
