@@ -6,7 +6,7 @@ from ontick import current_run
 from ontick.schedule import parser, workdays
 from ontick.store import timing
 from ontick.summary import summary_of
-from tests.contract.support import Ticks, at, logged, nothing, on_stores, story
+from tests.contract.support import Ticks, at, endings, fail, ignore, logged, nothing, on_stores, story
 
 
 @pytest.fixture(autouse=True)
@@ -95,3 +95,14 @@ def test_a_job_whose_calendar_runs_out_is_a_problem_and_harms_no_other(scheduler
     assert [problem[:2] for problem in scheduler.problems()] == [("invalid", "job")]
     assert "no data for LI in 2031" in logged(caplog)[0]
     assert summary_of(job).next_run is None
+
+
+def test_a_job_whose_calendar_has_run_out_still_has_its_retries_and_triggers(scheduler, clock, monkeypatch):
+    holidays = pytest.importorskip("holidays")
+    monkeypatch.setattr(holidays.LI.get_entity(), "end_year", 2030)
+    scheduler.add("0 9 LW 1 * on LI workdays", fail, retries=1, retry_delay="1h", error_handler=ignore)
+    clock.advance("32d")
+    assert endings(scheduler) == [(1, "failed", False), (2, "failed", True)]
+    run = scheduler.trigger("fail")
+    clock.advance("1s")
+    assert scheduler.attempts(run.id)[0].outcome == "failed"

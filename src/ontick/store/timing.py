@@ -126,6 +126,13 @@ def timeline_in(timing: str | None) -> Timeline | None:
     return None
 
 
+def can_be_read(timing: str) -> bool:
+    with suppress(CronError):
+        read_run(timing)
+        return True
+    return False
+
+
 def is_on_every_host(timing: str) -> bool:
     with suppress(CronError):
         return read_timing(timing).policy.every_host

@@ -11,6 +11,7 @@ from ontick.store.db.sql import Query, Transaction, micros
 from ontick.store.due import Unreadable
 from ontick.store.processes import SILENCE
 from ontick.store.queue import Head
+from ontick.store.timing import can_be_read
 from ontick.store.worker.lease import Lease
 
 log = logging.getLogger("ontick")
@@ -69,7 +70,8 @@ class Search:
     """
 
     def __init__(self, lease: Lease, clock: Clock) -> None:
-        self.unreadable: set[str] = set()
+        self.unreadable: set[str] = set()  # No run that has one of these timings is claimed.
+        self._unfollowed: set[str] = set()  # No tick is handed out for a job that has one of these.
         self.window = LaneWindow(queue.IS_READY)
         self._lease, self._clock = lease, clock
         self._floor = 0
@@ -80,7 +82,7 @@ class Search:
         queues = self._lease.queues
         return {
             "me": self._lease.id,
-            "unreadable": self.unreadable,
+            "unreadable": self._unfollowed,
             "floor": self._floor,
             "all_queues": queues is None,
             "queues": queues or (),
@@ -104,11 +106,15 @@ class Search:
         return view
 
     def leave_out(self, unreadable: Unreadable) -> None:
-        """Pass over the jobs and runs that have these timings, until they are given others."""
+        """Pass over the jobs and runs that have these timings, until they are given others.
+
+        A schedule whose calendar has run out of data can still be read, so the runs of its job go on.
+        """
         for name, error in list(unreadable.values())[:MOST_WARNINGS]:
             message = "Job %r, like any with the same schedule, is left as it is and does not run: %s"
             log.error(message, name, error, extra={"job": name})
-        self.unreadable.update(unreadable)
+        self._unfollowed.update(unreadable)
+        self.unreadable.update(timing for timing in unreadable if not can_be_read(timing))
 
 
 def _read(rows: list[Any], heads: list[Head]) -> View:
