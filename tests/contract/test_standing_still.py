@@ -107,12 +107,14 @@ class TestEveryHost:
 
             def rotate():
                 start.ran.append((machine, current_run().scheduled_at.second))
+                if machine in start.broken:
+                    raise OSError("disk full")
 
-            scheduler.add(schedule, rotate, every_host=True, **options)
+            scheduler.add(schedule, rotate, every_host=True, error_handler=ignore, **options)
             scheduler.start()
             return scheduler
 
-        start.ran = []
+        start.ran, start.broken = [], set()
         return start
 
     def test_each_machine_runs_each_tick_once(self, host, clock):
@@ -128,6 +130,23 @@ class TestEveryHost:
         web.stop()
         clock.advance("2h")
         assert (host.ran, web.problems(), web.in_progress()) == ([("web", 10)], [], [])
+
+    @pytest.mark.parametrize("broken", ["web1", "web2"])
+    @pytest.mark.parametrize("end", ["it succeeds", "it leaves"])
+    def test_a_machine_is_failing_whatever_the_others_do(self, host, clock, broken, end):
+        schedulers = {machine: host(machine) for machine in ("web1", "web2")}
+        onlooker = schedulers["web1"]
+        host.broken.add(broken)
+        clock.advance("31s")
+        [problem] = onlooker.problems()
+        assert problem.message == f"Job 'rotate' is failing on {broken}: OSError: disk full"
+        assert (problem.since.second, onlooker.count_jobs(state="failing")) == (10, 1)
+        if end == "it leaves":
+            schedulers[broken].stop()
+        else:
+            host.broken.clear()
+            clock.advance("10s")
+        assert (onlooker.problems(), onlooker.count_jobs(state="failing")) == ([], 0)
 
     def test_a_run_at_the_start_stays_on_its_machine(self, host, clock):
         for machine in ("web", "db"):

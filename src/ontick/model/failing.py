@@ -7,7 +7,10 @@ QUIET_FOR = 15 * 60.0  # A task has stopped failing once none of its runs has be
 
 
 class Failing(NamedTuple):
-    """A spell in which runs of one job or task were given up. A job's ends with its next success."""
+    """A spell in which runs of one job or task were given up. A job's ends with its next success.
+
+    A job with `every_host` has a spell for each host, which ends when it succeeds there or the host leaves.
+    """
 
     name: str
     is_task: bool
@@ -16,6 +19,7 @@ class Failing(NamedTuple):
     error: str  # This is that run's.
     given_up: int = 1
     rerun: int = 0  # This many of those have been rerun.
+    host: str = ""  # It is empty unless the job has `every_host`.
 
 
 def is_over(spell: Failing, now: float) -> bool:
@@ -37,13 +41,13 @@ def join(earlier: Failing | None, later: Failing) -> Failing:
     )
 
 
-def join_all(spells: Iterable[Failing]) -> dict[tuple[str, bool], Failing]:
-    """The latest spell of each name, by that name and whether it is a task's."""
-    joined: dict[tuple[str, bool], Failing] = {}
+def join_all(spells: Iterable[Failing]) -> list[Failing]:
+    """The latest spell of each task, and of each job on each host."""
+    joined: dict[tuple[str, bool, str], Failing] = {}
     for spell in sorted(spells, key=lambda spell: spell.since):
-        key = spell.name, spell.is_task
+        key = spell.name, spell.is_task, spell.host
         joined[key] = join(joined.get(key), spell)
-    return joined
+    return list(joined.values())
 
 
 def after_reruns(spell: Failing, given_up_at: Iterable[float]) -> Failing:

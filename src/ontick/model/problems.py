@@ -106,7 +106,7 @@ def _failing(facts: Facts, now: float) -> Iterator[Problem]:
         if spell.is_task:
             yield words.failing_task(spell.name, spell.since, spell.error, spell.given_up)
         else:
-            yield words.failing(spell.name, spell.since, spell.error)
+            yield words.failing(spell.name, spell.since, spell.error, spell.host)
 
 
 def _stuck(facts: Facts, now: float) -> Iterator[Problem]:

@@ -38,9 +38,10 @@ class Problem(NamedTuple):
     count: int = 0  # type: ignore[assignment]  # It hides `tuple.count`, which means nothing here.
 
 
-def failing(job: str, since: float, summary: str) -> Problem:
+def failing(job: str, since: float, summary: str, host: str = "") -> Problem:
     first_line = summary.partition("\n")[0]
-    return _problem("failing", job, since, f"is failing: {first_line:.300}")
+    where = f" on {host}" if host else ""
+    return _problem("failing", job, since, f"is failing{where}: {first_line:.300}")
 
 
 def failing_task(task: str, since: float, summary: str, given_up: int) -> Problem:

@@ -15,6 +15,7 @@ from ontick.store import failures, history, lanes, queue
 from ontick.store.change import Change, News
 from ontick.store.db.sql import micros
 from ontick.store.history import Ended
+from ontick.store.processes import machine_of
 from ontick.store.queue import Claim, Row
 from ontick.store.timing import read_run
 
@@ -42,7 +43,7 @@ def write(
         records += [ending.record for ending in others if ending.record]
         records.sort(key=lambda record: record.finished_at)
     history.record(change.tx, records, host)
-    _note_failures(change, succeeded, others)
+    _note_failures(change, succeeded, others, machine_of(host))
     queue.delete(change, [claim for claim, _ in succeeded])
     queue.delete(change, [ending.row for ending in others if ending.state == "finished"])
     moves = [(ending.row, _moved(ending, change.tx.now)) for ending in others if ending.state != "finished"]
@@ -134,7 +135,7 @@ def _moved(ending: Ending, now: int) -> Row:
 
 
 def _note_failures(
-    change: Change, succeeded: Sequence[tuple[Claim, Ended]], others: Sequence[Ending]
+    change: Change, succeeded: Sequence[tuple[Claim, Ended]], others: Sequence[Ending], machine: str
 ) -> None:
     mended_at = {claim.job: record.finished_at for claim, record in succeeded if claim.reason != "enqueue"}
     spells = []
@@ -144,6 +145,9 @@ def _note_failures(
         is_task = row.reason == Reason.enqueue
         if is_task or record.finished_at >= mended_at.get(row.job, 0):
             at = record.finished_at / 1e6
-            spells.append(Failing(row.job, is_task, since=at, latest=at, error=record.error or ""))
-    failures.end(change.tx, mended_at)
+            host = machine if lanes.read_lane(row.lane).host else ""
+            spells.append(Failing(row.job, is_task, since=at, latest=at, error=record.error or "", host=host))
+    mended_here = {claim.job for claim, _ in succeeded if lanes.read_lane(claim.lane).host}
+    failures.end(change.tx, mended_at.keys() - mended_here)
+    failures.end_on(change.tx, mended_here, machine)
     failures.add(change.tx, spells)

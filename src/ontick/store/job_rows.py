@@ -8,6 +8,7 @@ from ontick.model import jobs
 from ontick.model.problems import SKIPS
 from ontick.runtime.ledger import JobQuery
 from ontick.store.db.sql import Transaction
+from ontick.store.failures import HAS_NOT_LEFT
 from ontick.store.history_search import like_pattern
 from ontick.store.processes import Process
 from ontick.store.queue import MOST_BYTES, OF_A_JOB
@@ -218,7 +219,7 @@ def _terms(query: JobQuery, live: Sequence[Process]) -> tuple[str, dict[str, Any
     if query.search is not None:
         terms.append("folded LIKE :pattern ESCAPE '!'")
     if query.state == "failing":
-        terms.append("name IN (SELECT job FROM {failures} WHERE NOT is_task)")
+        terms.append(f"name IN (SELECT job FROM {{failures}} AS f WHERE NOT is_task AND {HAS_NOT_LEFT})")
     elif query.state is not None:
         terms.append(_has_status(query.state))
     pattern = like_pattern((query.search or "").casefold())

@@ -197,7 +197,8 @@ CREATE TABLE {failures} (
     rerun integer NOT NULL,  -- how many of those have been rerun
     is_task boolean NOT NULL,
     job {key} NOT NULL,
-    error text NOT NULL
+    error text NOT NULL,
+    host text NOT NULL DEFAULT ''  -- empty unless the job has every_host
 );
 CREATE INDEX {name failures_job} ON {failures} (job)
 """
