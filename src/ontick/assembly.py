@@ -67,6 +67,7 @@ class Assembly:
             history = History(keeping.keep_for)
             memory = MemoryBackend(history, keeps_output=keeping.keep_output)
             self.jobs = JobSet(memory, settings)
+            history.jobs = self.jobs.members
             self.ledger = MemoryLedger(
                 memory, history, self.jobs, builder.tasks, resolve_zone(self.time_zone), faults
             )

@@ -345,8 +345,10 @@ class CronJob:
     def is_active(self) -> bool:
         """Whether the job has been started, and has neither been stopped nor run out of ticks."""
         member = self._member
-        if member and not (member.is_active and self._owner):
+        if member and self._owner is None:
             return member.is_active
+        if member and self._owner and not self._owner.jobs.is_started(member):
+            return False
         info = self._read()
         if info is None or (info.is_paused and info.policy.starts_paused):
             return False

@@ -1,6 +1,6 @@
 """The latest finished runs, in bounded memory."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from operator import attrgetter
 
 from ontick.model import failing
@@ -21,6 +21,7 @@ class History:
 
     def __init__(self, keep_for: float) -> None:
         self.failing: dict[tuple[str, bool], Failing] = {}  # by name, and whether that is a task's
+        self.jobs: Container[str] = ()  # Only these can be failing, and not one that is removed as it runs.
         self.reruns: dict[int, str] = {}  # by the id of each run that was rerun, that of the new one
         self._keep_for = keep_for
         self._runs: list[Attempt] = []
@@ -52,6 +53,8 @@ class History:
         return list(self._enqueued.get(id) or [run for run in self._runs if run.id == id])
 
     def _note_failure(self, run: Attempt) -> None:
+        if run.job is not None and run.work.name not in self.jobs:
+            return
         if run.verdict and run.verdict.is_given_up and run.failure:
             key = run.work.name, run.job is None
             at = run.finished or 0

@@ -12,6 +12,7 @@ from ontick import clock
 from ontick.errors import CronError, UnknownJobError, unknown_job
 from ontick.interpreter.call_context import interrupted, refuse_trio, running_loop
 from ontick.interpreter.lock import LOCK, is_mid_change, lock_freed_by_fork, notice_fork
+from ontick.model.jobs import is_manual
 from ontick.model.spec import JobSpec, Work
 from ontick.runtime.backend import Backend
 from ontick.runtime.engine import Engine, Settings
@@ -162,6 +163,13 @@ class JobSet:
     def is_stopped(self, member: Member) -> bool:
         """Whether it was added with `start=False`, or its own `stop()` was called."""
         return member in self._stopped
+
+    def is_started(self, member: Member) -> bool:
+        """Whether a job is being run here now. One on `@never` is, although it is on no timetable."""
+        if member.is_active:
+            return True
+        is_wanted = self.running is not None and self._has(member) and self.runs_here(member)
+        return is_wanted and is_manual(member.spec.cron_time)
 
     def runs_here(self, member: Member) -> bool:
         """Whether this scheduler runs a job while it is started."""

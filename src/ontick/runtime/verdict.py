@@ -52,12 +52,13 @@ def seconds_until(request: RetryLater, now: float, zone: tzinfo) -> float:
 def judge(attempt: Attempt, ending: Ending, chance: float) -> Judgement:
     """Judge a tick that raised, or that was asked to end. `chance` is as for `runs.judge`."""
     did_its_work = ending.has_stopped and ending.error is None and not _may_have_left_off(attempt)
+    has_given_up = isinstance(ending.error, GiveUp)  # That holds past its time limit too.
     cause = _cause(attempt, ending, did_its_work)
     verdict = runs.judge(
         cause,
         attempt.work.policy,
         attempt.tally,
-        may_retry=ending.has_stopped and not did_its_work and attempt.cancel is None,
+        may_retry=ending.has_stopped and not (did_its_work or has_given_up) and attempt.cancel is None,
         is_durable=attempt.source.is_durable,
         postponed_by=ending.postponed_by,
         chance=chance,

@@ -11,7 +11,7 @@ from ontick.model.failing import Failing
 from ontick.model.policy import DEFAULT, Policy
 from ontick.model.runs import WAITING, Cancel, RunState, Verdict
 from ontick.run import Outcome, Reason
-from ontick.store import failures, history, lanes, queue
+from ontick.store import failures, history, job_rows, lanes, queue
 from ontick.store.change import Change, News
 from ontick.store.db.sql import micros
 from ontick.store.history import Ended
@@ -138,12 +138,14 @@ def _note_failures(
     change: Change, succeeded: Sequence[tuple[Claim, Ended]], others: Sequence[Ending], machine: str
 ) -> None:
     mended_at = {claim.job: record.finished_at for claim, record in succeeded if claim.reason != "enqueue"}
+    marked = {ending.row.job for ending in others if ending.row.cancel == "later"}
+    removed = marked - {job.name for job in job_rows.read(change.tx, marked)}
     spells = []
     for row, _, verdict, record in others:
         if verdict is None or record is None or not verdict.is_given_up:
             continue
         is_task = row.reason == Reason.enqueue
-        if is_task or record.finished_at >= mended_at.get(row.job, 0):
+        if is_task or (row.job not in removed and record.finished_at >= mended_at.get(row.job, 0)):
             at = record.finished_at / 1e6
             host = machine if lanes.read_lane(row.lane).host else ""
             spells.append(Failing(row.job, is_task, since=at, latest=at, error=record.error or "", host=host))

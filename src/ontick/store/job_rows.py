@@ -95,6 +95,8 @@ _HAS_WORK = f"(next_due IS NOT NULL OR {_HAS_RUNS} OR lower(timing) LIKE '%\"@ne
 
 
 def read(tx: Transaction, names: Collection[str]) -> list[JobRow]:
+    if not names:
+        return []
     return _rows(tx.all(f"{_SELECT} WHERE name {{in names:text}}", names=names))
 
 

@@ -117,11 +117,13 @@ class Recorder:
     def save_output(self, tx: Transaction) -> None:
         changed = {}
         for run in self._claims.held.values():
-            control = run.control
-            if control and run.phase == "running" and control.writes != run.saved_writes:
-                run.saved_writes = control.writes
-                changed[run.id] = self._storable(control.read())
+            if run.control and _has_unsaved_output(run):
+                run.saved_writes = run.control.writes
+                changed[run.id] = self._storable(run.control.read())
         queue.save_output(tx, self._me, changed)
+
+    def has_unsaved_output(self) -> bool:
+        return any(map(_has_unsaved_output, self._claims.held.values()))
 
     def compare(self, change: Change) -> Comparison:
         """Compare this process's claims with the store's, and give back any that it never heard of.
@@ -150,7 +152,8 @@ class Recorder:
             self._claims.lose(run)
 
     def _ending(self, run: ClaimedRun, row: Row, has_stopped: bool) -> Ending:
-        if run.is_recorded:
+        # A restore may have taken its outcome out of history again, and its row is then still running.
+        if run.is_recorded and row.state != "running":
             is_untold = row.state == "notifying" and run.phase != "over"
             return Ending(row, "notifying" if is_untold else "finished")
         if run.verdict is None:
@@ -189,3 +192,7 @@ class Recorder:
 
     def _storable(self, text: str | None) -> str | None:
         return texts.storable(text, any_text=self._database.holds_any_text)
+
+
+def _has_unsaved_output(run: ClaimedRun) -> bool:
+    return run.control is not None and run.phase == "running" and run.control.writes != run.saved_writes
