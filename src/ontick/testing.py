@@ -216,7 +216,8 @@ class VirtualClock:
                 engine.reporter.flush()
             if self._time.errors and self._time.depth == 1:
                 raise self._time.errors.pop(0)
-            if _tasks(engines) <= outer and not any(each.runner.workers.serve_one() for each in engines):
+            pools = [engine.runner.workers for engine in engines]
+            if _tasks(engines) <= outer and not any(pool.serve_as_a_worker() for pool in pools):
                 return
 
 

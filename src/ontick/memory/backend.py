@@ -55,6 +55,8 @@ class MemoryBackend:
         line_exceeds = parts.runner.workers.exceeds
         self.timetable = Timetable(parts.timer, self._admit_due, parts.retire, line_exceeds, self._note_fault)
         parts.timer.on_correction.append(self._follow_correction)
+        # Runs that come due together meet their locks together, so that the earliest goes first.
+        parts.timer.after_turn.append(self.queue.move_on)
 
     def join(self, members: Sequence[Member]) -> None:
         pass
@@ -183,7 +185,6 @@ class MemoryBackend:
         self._report(overlapped)
         if late:
             self._parts.reporter.late(late, now)
-        self.queue.move_on()
 
     def _admit_group(
         self, group: Group, due: Due, now: float, overlapped: list[MemoryRun], late: list[MemoryRun]

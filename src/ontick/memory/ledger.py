@@ -244,7 +244,7 @@ class MemoryLedger:
         with LOCK:
             now, spells = self._queue.now(), self._history.failing
             for name, is_task in list(spells):
-                if not (is_task or name in self._members):  # Its job was removed while the tick ran.
+                if not (is_task or name in self._members):  # Its job has been forgotten.
                     del spells[name, is_task]
             facts = Facts(
                 failing=list(islice(spells.values(), MOST_OF_A_KIND)),
@@ -341,7 +341,7 @@ class MemoryLedger:
 
     def _enqueue(self, work: Work, runs: Enqueued) -> list[MemoryRun]:
         now = self._queue.now()
-        at = now + runs.delay if runs.at is None else max(runs.at, now)
+        at = round(now + runs.delay, 6) if runs.at is None else max(runs.at, now)
         shared = Occasion(at, Reason.enqueue, meta=runs.meta, key=runs.key, is_patient=True)
         added = []
         for payload in runs.payloads:

@@ -4,8 +4,7 @@ import logging
 import os
 from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
-from itertools import count, groupby
-from operator import attrgetter
+from itertools import count
 from typing import Any
 
 from ontick import clock
@@ -31,7 +30,8 @@ class MemoryQueue:
     """The `Source` of runs in memory. Every method is called under the runtime's lock.
 
     It outlives its engines, so a run can wait in it for its scheduler's next start. Whoever adds or changes
-    runs calls `move_on` afterwards, which opens gates and gives what is ready to the runner in one go.
+    runs calls `move_on` afterwards, which opens gates and gives what is ready to the runner in one go. For
+    alarms, the timer does that.
     """
 
     is_durable = False
@@ -51,6 +51,7 @@ class MemoryQueue:
         self.series, self.locks = Gates("blocked"), Gates("locked_out")
         self.rates: dict[str, RateLimit] = {}
         self._untried: dict[Hashable, MemoryRun] = {}  # This is each key's run that has never begun.
+        self._moved_rates: list[RateLimit] = []  # At these, a run may be able to go on.
         self._ready: list[MemoryRun] = []  # These are on their way to the runner.
         self._ids = count(10**15 + int.from_bytes(os.urandom(6)))  # No other process has the same.
 
@@ -120,8 +121,7 @@ class MemoryQueue:
         self._open_gates()
         if self._ready:
             ready, self._ready = self._ready, []
-            for priority, alike in groupby(ready, key=attrgetter("work.policy.priority")):
-                self._parts.runner.line_up(list(alike), priority)
+            self._parts.runner.line_up(ready)
 
     # Steering.
 
@@ -206,8 +206,7 @@ class MemoryQueue:
         if run.series is not None and run.occasion.key is not None and run.number == 1:
             del self._untried[run.series]
         if run.work.policy.rate:
-            self._rate_limit(run).note_start(run, self.now())
-            self._apply_rate(run)
+            self._moved_rate(run).note_start(run, self.now())
             self.move_on()
         return True
 
@@ -230,7 +229,8 @@ class MemoryQueue:
             self._finish(run)
         else:
             self._try_again(run)
-        if run.started is not None and (self.series.opened or self.locks.opened or self._ready):
+        has_moved = self.series.opened or self.locks.opened or self._moved_rates or self._ready
+        if run.started is not None and has_moved:
             self.move_on()
 
     # Carrying out the model's decisions.
@@ -260,8 +260,7 @@ class MemoryQueue:
         is_new = state != run.state
         self._move(run, state, now)
         if state == "ready" and is_served and run.work.policy.rate:
-            self._rate_limit(run).add(run)
-            self._apply_rate(run)
+            self._moved_rate(run).add(run)
         elif state == "ready" and is_served:
             self._ready.append(run)
         elif state == "scheduled" and (self.started_at is not None or run.occasion.is_fired):
@@ -280,7 +279,7 @@ class MemoryQueue:
             self.locks.release(lock)
 
     def _open_gates(self) -> None:
-        """Series come first, so that a run which one lets through takes its rightful place at its lock."""
+        """Series, then locks, then rates, so that each run takes its rightful place in the next line."""
         while self.series.opened or self.locks.opened:
             gates = self.series if self.series.opened else self.locks
             opened, gates.opened = gates.opened, []
@@ -292,6 +291,10 @@ class MemoryQueue:
                 if gates is self.series:
                     run.leads_since = now
                 self._place(run, now, is_early=False)
+        while self._moved_rates:
+            limit = self._moved_rates.pop()
+            if self.started_at is not None:
+                limit.pass_on(self._parts.timer, self.now(), partial(self._moved_rates.append, limit))
 
     def _is_held_by_pause(self, run: MemoryRun) -> bool:
         if run.job is None or not run.job.is_paused:
@@ -300,30 +303,25 @@ class MemoryQueue:
 
     def _set_alarm(self, run: MemoryRun, now: float) -> None:
         def come_due() -> None:
-            run.alarms = ()
+            run.cancel_timers()
             self._place(run, self.now(), is_early=False)
-            self.move_on()
 
         timer = self._parts.timer
-        if run.job is None and run.number == 1:
-            run.alarms = (timer.call_at(run.run_at, come_due),)
-        else:  # A retry or a jitter is a length of time, whatever is done to the clock meanwhile.
-            run.alarms = (timer.call_later(run.run_at - now, come_due),)
+        run.alarms = (timer.call_at(run.run_at, come_due),)
+        if run.job is not None or run.number > 1:
+            # A retry or a jitter is a length of time, which setting the clock back must not stretch.
+            run.alarms += (timer.call_later(run.run_at - now, come_due),)
 
-    def _rate_limit(self, run: MemoryRun) -> RateLimit:
+    def _moved_rate(self, run: MemoryRun) -> RateLimit:
+        """The limit of a run's task, which the caller is about to change. `move_on` then looks at it."""
         task = run.work.task or ""
         if task not in self.rates:
             rate = read_rate(run.work.policy.rate or "")
             self.rates[task] = RateLimit(rate, lambda allowed: self._ready.append(allowed))
-        return self.rates[task]
-
-    def _apply_rate(self, run: MemoryRun) -> None:
-        def again() -> None:
-            self._apply_rate(run)
-            self.move_on()
-
-        if self.parts is not None and self.started_at is not None:
-            self._rate_limit(run).pass_on(self.parts.timer, self.now(), again)
+        limit = self.rates[task]
+        if limit not in self._moved_rates:
+            self._moved_rates.append(limit)
+        return limit
 
     def _take_back(self, run: MemoryRun) -> None:
         """Undo what was arranged for a waiting run to start."""
@@ -335,8 +333,7 @@ class MemoryQueue:
         if self._ready and run in self._ready:
             self._ready.remove(run)
         if run.work.policy.rate:
-            self._rate_limit(run).withdraw(run)
-            self._apply_rate(run)
+            self._moved_rate(run).withdraw(run)
 
     def _finish(self, run: MemoryRun) -> None:
         self._move(run, "finished", run.since)
@@ -356,7 +353,8 @@ class MemoryQueue:
         run = MemoryRun(
             last.id, self, last.job, last.work, last.occasion, last.number + 1, last.verdict.tally
         )
-        run.state, run.since, run.run_at = last.state, now, now + (last.verdict.retry_in or 0)
+        run.state, run.since = last.state, now
+        run.run_at = round(now + (last.verdict.retry_in or 0), 6)  # This is as exact as a store is.
         run.series, run.leads_since = last.series, last.leads_since
         self.runs[run.id] = run
         if run.series is not None:

@@ -19,7 +19,7 @@ class RateLimit:
         self._waiting: dict[tuple[int, float, int], MemoryRun] = {}
         self._allowed: set[MemoryRun] = set()  # These count as starts, although they have yet to begin.
         self._starts: deque[float] = deque()
-        self._alarm: Alarm | None = None
+        self._alarms: list[Alarm] = []
 
     def add(self, run: MemoryRun) -> None:
         self._waiting[_order_of(run)] = run
@@ -34,22 +34,29 @@ class RateLimit:
         self._starts.append(now)
         self.last_start = now
 
-    def holds_back(self, run: MemoryRun) -> bool:
-        return _order_of(run) in self._waiting
+    def is_spent(self, now: float) -> bool:
+        """Whether the rate allows no start now. Runs that it has let through may still wait for a worker."""
+        self._forget_old_starts(now)
+        return not self._rate.room(len(self._starts))
 
     def pass_on(self, timer: Timer, now: float, again: Callable[[], object]) -> None:
         """Let as many start as may. If others are left, have `again` called when the next one may."""
-        while self._starts and not now - self._rate.span + 5e-7 < self._starts[0] <= now:
-            self._starts.popleft()  # It has left the span, or the clock was set back past it.
+        self._forget_old_starts(now)
         while self._line and self._rate.room(len(self._starts) + len(self._allowed)):
             run = self._waiting.pop(heappop(self._line), None)
             if run is not None:
                 self._allowed.add(run)
                 self._let_start(run)
-        if self._alarm:
-            self._alarm.cancel()
+        while self._alarms:
+            self._alarms.pop().cancel()
         if self._waiting and self._starts:
-            self._alarm = timer.call_later(self._starts[0] + self._rate.span - now, again)
+            # The first alarm rings after a suspend, and the second after the clock was set back.
+            frees_at = self._starts[0] + self._rate.span
+            self._alarms = [timer.call_at(frees_at, again), timer.call_later(frees_at - now, again)]
+
+    def _forget_old_starts(self, now: float) -> None:
+        while self._starts and not now - self._rate.span + 5e-7 < self._starts[0] <= now:
+            self._starts.popleft()  # It has left the span, or the clock was set back past it.
 
 
 def _order_of(run: MemoryRun) -> tuple[int, float, int]:

@@ -12,15 +12,13 @@ class MemoryRun(Attempt):
     Attributes:
         state: As in `model/runs.py`.
         since: When it entered that state.
-        run_at: From when it may start, which is also its place at a gate.
         series: The runs of one series go one at a time. It is a job's `JobState`, or a name for a key.
         leads_since: When it came to lead its series; None if it does not.
     """
 
-    __slots__ = ("leads_since", "run_at", "series", "since", "state")
+    __slots__ = ("leads_since", "series", "since", "state")
 
     state: RunState
     since: float
-    run_at: float
     series: Hashable | None
     leads_since: float | None

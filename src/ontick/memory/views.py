@@ -65,7 +65,7 @@ class Views:
             is_job_paused=run.state == "paused",
             is_task_paused=run.job is None and run.work.name in queue.paused_tasks,
             missing_process=None if is_started else "its scheduler to start",
-            spent_rate=policy.rate if limit and limit.holds_back(run) else None,
+            spent_rate=policy.rate if limit and limit.is_spent(queue.now()) else None,
         )
         return waits.wait_of(waiter)
 
@@ -90,13 +90,15 @@ class Views:
         )
 
     def suspect_runs(self, now: float) -> list[Standing]:
-        """Those that have waited or lingered for long enough to be looked at. One stands for its like."""
-        oldest: dict[tuple[str, str], MemoryRun] = {}
+        """Those that have waited or lingered long enough to be looked at. The oldest stands for its like."""
+        oldest: dict[tuple[str, str, bool], MemoryRun] = {}
         for run in self._queue.runs.values():
             since = run.run_at if run.state == "scheduled" else run.since
             is_postponing = run.tally.postponements >= POSTPONEMENTS
             if run.state == "lingering" or is_postponing or since < now - UNSERVED_FOR:
-                oldest.setdefault((run.work.name, run.state), run)
+                like = run.work.name, run.state, is_postponing
+                if like not in oldest or run.since < oldest[like].since:
+                    oldest[like] = run
         return [self.standing(run) for run in list(oldest.values())[:MOST_OF_A_KIND]]
 
     def skipping(self) -> list[Skipping]:

@@ -163,6 +163,7 @@ class Attempt:
         "outcome",
         "phase",
         "result",
+        "run_at",
         "source",
         "started",
         "tally",
@@ -170,6 +171,8 @@ class Attempt:
         "verdict",
         "work",
     )
+
+    run_at: float  # Its source sets this. From then it may start, and that is its place in every line.
 
     def __init__(
         self,

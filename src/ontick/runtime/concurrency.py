@@ -12,6 +12,8 @@ DEFAULT_LIMIT = 20
 
 class _Parked(NamedTuple):
     priority: int
+    run_at: float
+    id: int
     order: int
     limit: int
     attempt: Attempt
@@ -37,7 +39,9 @@ class Concurrency:
     def park(self, group: Hashable, limit: int, attempt: Attempt) -> None:
         """Keep an attempt that was not admitted until its group has room."""
         attempt.move("parked")
-        entry = _Parked(attempt.work.policy.priority, next(self._order), limit, attempt)
+        entry = _Parked(
+            attempt.work.policy.priority, attempt.run_at, attempt.id, next(self._order), limit, attempt
+        )
         heappush(self._parked.setdefault(group, []), entry)
 
     def leave(self, attempt: Attempt) -> Sequence[Attempt]:

@@ -11,7 +11,7 @@ from heapq import heappop, heappush
 from itertools import count
 from math import inf
 from operator import attrgetter
-from typing import Generic, TypeVar
+from typing import Generic, TypeAlias, TypeVar
 
 from ontick.clock import SYSTEM
 from ontick.interpreter.lock import LOCK
@@ -20,6 +20,7 @@ from ontick.runtime.timer import Timer
 
 log = logging.getLogger("ontick")
 Item = TypeVar("Item")
+Place: TypeAlias = tuple[float, ...]
 
 WATCH_EVERY = 0.002
 BUSY_WATCH_EVERY = 0.025  # each thread that computes makes the timer wait longer for the interpreter
@@ -45,13 +46,13 @@ class Pool(Generic[Item]):
 
     Threads that compete for the interpreter only slow each other down, so one worker serves the line until
     it stalls. Then more are roused, twice as many at each look, and they rest again once it moves briskly.
-    On a virtual clock there are no threads, and the clock calls `serve_one`.
+    On a virtual clock there are no threads, and the clock calls `serve_as_a_worker`.
     """
 
     def __init__(self, name: str, handle: Callable[[Item], object], ceilings: Sequence[float], timer: Timer):
         self._name, self._handle, self._timer = name, handle, timer
         self._ceilings = sorted(ceilings)
-        self._batches: list[tuple[int, int, deque[Item]]] = []
+        self._batches: list[tuple[int, Place, int, deque[Item]]] = []
         self._order = count()
         self._unstarted = list(self._ceilings)
         self._idle: list[_Worker] = []
@@ -71,12 +72,12 @@ class Pool(Generic[Item]):
             for _ in range(min(self._spares - len(self._busy) - len(self._idle), len(self._unstarted))):
                 self._start_worker(-1)
 
-    def submit(self, items: Iterable[Item], priority: int = 0) -> None:
-        """Put items in line."""
+    def submit(self, items: Iterable[Item], priority: int = 0, place: Place = ()) -> None:
+        """Put items in line. Within a priority, the lowest `place` goes first, and then the oldest."""
         batch = deque(items)
         with LOCK:
             alone = self._next_priority() is None and len(batch) == 1
-            heappush(self._batches, (priority, next(self._order), batch))
+            heappush(self._batches, (priority, place, next(self._order), batch))
             # With no worker left to rouse, it is watched so that some can rest if the line moves again.
             if not self._watching and (self._rouse() or self._busy) and not alone:
                 self._watch(1, WATCH_EVERY)
@@ -86,7 +87,7 @@ class Pool(Generic[Item]):
         if not self._batches:
             return False
         try:
-            priority, _, batch = self._batches[0]
+            priority, _, _, batch = self._batches[0]
             if priority > ceiling:
                 return False
             item = batch.popleft()
@@ -97,12 +98,24 @@ class Pool(Generic[Item]):
         self._handled += 1  # a lost update does no harm: only a change is looked for
         return True
 
+    def serve_as_a_worker(self) -> bool:
+        """Like `serve_one`, if a worker is free. An item keeps its worker while it moves a virtual clock."""
+        with LOCK:
+            priority = self._next_priority()
+            if priority is None or not self._unstarted or priority > self._unstarted[-1]:
+                return False
+            ceiling = self._unstarted.pop(bisect_left(self._unstarted, priority))
+        try:
+            return self.serve_one(ceiling)
+        finally:
+            insort(self._unstarted, ceiling)
+
     def exceeds(self, limit: int) -> bool:
         """Whether more items than this wait. Call it under the lock."""
-        return len(self._batches) > limit or sum(len(batch) for _, _, batch in self._batches) > limit
+        return len(self._batches) > limit or sum(len(batch) for *_, batch in self._batches) > limit
 
     def waiting(self) -> Iterator[Item]:
-        return (item for _, _, batch in self._batches[:] for item in batch.copy())
+        return (item for *_, batch in self._batches[:] for item in batch.copy())
 
     def is_unserved(self) -> bool:
         """Whether items wait with no thread, as when Python is exiting and starts no more."""
@@ -125,7 +138,7 @@ class Pool(Generic[Item]):
         self._batches, self._busy, self._closed = [], set(), True
 
     def _next_priority(self) -> int | None:
-        while self._batches and not self._batches[0][2]:
+        while self._batches and not self._batches[0][3]:
             heappop(self._batches)
         return self._batches[0][0] if self._batches else None
 

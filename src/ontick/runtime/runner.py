@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextvars import copy_context
 from functools import cache, partial
-from itertools import chain
+from itertools import chain, groupby
 from math import inf
-from operator import call
+from operator import attrgetter, call
 from threading import Event
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
@@ -38,6 +38,7 @@ MOST_FOR_A_JOB = 50
 SHUTDOWN_FOLLOWS_WITHIN = 1.0
 # Nothing follows a success, so neither a run's options nor its earlier attempts matter to it.
 _SUCCESS = runs.judge("returned", DEFAULT, UNTRIED)
+_URGENCY = attrgetter("work.policy.priority", "run_at")
 
 
 class Runner:
@@ -79,11 +80,12 @@ class Runner:
 
     # What sources and the engine call, under the lock.
 
-    def line_up(self, attempts: Sequence[Attempt], priority: int) -> None:
+    def line_up(self, attempts: Sequence[Attempt]) -> None:
         """Have workers run these, which were aside."""
         for attempt in attempts:
             attempt.move("in line")
-        self.workers.submit(attempts, priority)
+        for _, alike in groupby(attempts, key=_URGENCY):
+            self._submit(list(alike))
 
     def take_here(self, attempt: Attempt) -> Call:
         """The call that runs an attempt in its caller's thread, as `fire_on_tick` does."""
@@ -133,7 +135,7 @@ class Runner:
         while self._bridges.undelivered:
             attempt = self._bridges.undelivered.pop()
             if isinstance(attempt, Attempt) and attempt.phase == "in line":
-                self.workers.submit((attempt,), attempt.work.policy.priority)
+                self._submit([attempt])
 
     def halt(self) -> None:
         """Begin nothing more."""
@@ -149,6 +151,11 @@ class Runner:
         self.cancelling.forget()
 
     # Beginning.
+
+    def _submit(self, alike: Sequence[Attempt]) -> None:
+        """Runs of one priority go in the order in which they came due, however long they stood at a gate."""
+        first = alike[0]
+        self.workers.submit(alike, first.work.policy.priority, (first.run_at, first.id))
 
     def _execute(self, attempt: Attempt, here: bool = False, bridge: LoopBridge | None = None) -> None:
         """Begin an attempt and call its tick.
@@ -242,7 +249,7 @@ class Runner:
             if follower.work.is_coroutine and self._needs_no_worker(follower.work):
                 self._bridge_for(follower).call(self._execute_on_loop, follower)
             else:
-                self.workers.submit((follower,), follower.work.policy.priority)
+                self._submit([follower])
 
     def _hand_to_loop(
         self, attempt: Attempt, awaitable: Awaitable[object], here: bool, own: LoopBridge | None

@@ -59,7 +59,8 @@ class Timer:
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
         self.on_correction: list[Callable[[], object]] = []  # called when the clock was set far back
-        self.on_turn: list[Callable[[], object]] = []
+        self.on_turn: list[Callable[[], object]] = []  # called before the alarms that are due
+        self.after_turn: list[Callable[[], object]] = []
         self.last_turn = clock.time()
         self.last_turn_elapsed = clock.monotonic()
         self._dated, self._elapsed = _Alarms(), _Alarms()
@@ -106,6 +107,8 @@ class Timer:
             for action in self._dated.take(now):
                 _act(action)
             for action in self._elapsed.take(elapsed):
+                _act(action)
+            for action in self.after_turn:
                 _act(action)
 
     def _set(self, alarms: _Alarms, when: float, delay: float, action: Callable[[], object]) -> Alarm:

@@ -4,7 +4,6 @@ import logging
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC
-from itertools import groupby
 from typing import Any, NamedTuple
 
 from ontick.errors import CronError, summarise
@@ -20,7 +19,7 @@ from ontick.store.due import Unreadable
 from ontick.store.history import Entry
 from ontick.store.queue import Claim
 from ontick.store.worker.capacity import Capacity, Held
-from ontick.store.worker.lease import Lease
+from ontick.store.worker.lease import ENDLESS, Lease
 from ontick.store.worker.works import Works
 from ontick.ticks.function import Call
 
@@ -159,6 +158,8 @@ class Claims:
 
     def note_pace(self, written: Sequence[ClaimedRun]) -> None:
         """The endings of these runs are being written."""
+        if self._lease.length == ENDLESS:  # On a virtual clock every tick is quick, and order matters more.
+            return
         quick: Counter[str] = Counter()
         for run in written:
             # A run that may not be repeated is never claimed ahead, as after a crash it would count as begun.
@@ -236,6 +237,7 @@ class Claims:
         tally = UNTRIED if claim.attempt == 1 else Tally(claim.failures, claim.crashes, claim.postponements)
         run = self.held[claim.id] = ClaimedRun(claim.id, self, job, work, occasion, claim.attempt, tally)
         run.claim = claim
+        run.run_at = claim.run_at / 1e6
         run.claimed_at = claimed_at
         run.result_text = None
         run.is_recorded = False
@@ -246,8 +248,7 @@ class Claims:
         if not batch:
             return
         self._batches.append(batch)
-        for priority, alike in groupby(batch, key=lambda run: run.claim.priority):
-            self._parts.runner.line_up(list(alike), priority)
+        self._parts.runner.line_up(batch)
         late = [run for run in batch if run.claim.late and run.number == 1]
         if late:
             self._parts.reporter.late(late, self._parts.timer.clock.time())

@@ -172,9 +172,10 @@ class Poller:
         """A run that ends here, and a notification, cut the pause short."""
         lease = self.lease
         pauses = [ENDLESS if outlook.pause is None else outlook.pause]
-        if lease.length != ENDLESS or self.claims.held:
+        if lease.length != ENDLESS:
             pauses.append(lease.known.began + lease.renew_every - self._parts.timer.clock.monotonic())
-        elif outlook.did_work:  # With nothing to renew, upkeep only follows what has happened.
+        elif outlook.did_work or self.rounds.recorder.has_unsaved_output():
+            # With nothing to renew, upkeep only follows what has happened.
             pauses.append(lease.renew_every)
         if self.state == "recovering":
             pauses.append(lease.sparing_ends_in())
