@@ -83,7 +83,14 @@ def benchmarks(session):
 
 
 @nox.session
+def search(session):
+    """The random tests on fresh seeds. What fails is shrunk, and joins the scripts that the tests play."""
+    install(session, ".[all]", "test")
+    session.run("python", "-m", "tests.proof", *session.posargs)
+
+
+@nox.session
 def soak(session):
-    """Twenty minutes of mixed work on three processes and PostgreSQL, with kills and a restart."""
+    """Twenty minutes of mixed work on three processes and PostgreSQL, with kills, a crash and a restore."""
     install(session, ".[all]", "test-base")
     session.run("python", "-m", "tests.soak", *session.posargs)
