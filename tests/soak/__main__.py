@@ -1,13 +1,15 @@
-"""The soak: `python -m tests.soak [MINUTES]`, for three minutes or more.
+"""The soak: `python -m tests.soak [MINUTES]`, for a minute or more.
 
 Three processes share a PostgreSQL store, with jobs due every second and a stream of enqueued work. Two are
 deployed, killed, poisoned and cut off in turn, and the database crashes halfway. The third lives
-throughout, and is the one whose memory, threads and descriptors are watched.
+throughout, and is the one whose memory, threads and descriptors are watched. At the end the database is
+restored to the moment of its crash, and work must go on.
 """
 
 import sys
 import time
 from collections import Counter, defaultdict
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 import psutil
@@ -18,13 +20,15 @@ from tests.postgres import Cluster
 from tests.soak import ledger
 from tests.soak.fleet import Fleet
 from tests.soak.proxy import Proxy
-from tests.soak.worker import workload
+from tests.soak.worker import POSTPONEMENT, RATE, workload
 
 SAMPLE_EVERY = 5
 LEVEL_AFTER = 10  # minutes. In a shorter soak, history is still filling up.
-ROUND = 180  # seconds, in which each of these happens at its time
+ROUND = 180  # seconds, in which each of these happens at its time. A shorter soak has one shorter round.
 EVENTS = {5: "long", 10: "deploy", 20: "deploy", 30: "silence", 55: "kill", 110: "poison", 170: "deploy"}
-ENQUEUED = {"plain": 10, "locked": 2}  # a second
+ENQUEUED = {"plain": 10, "locked": 2, "postponing": 2}  # a second
+KEYS = ("a", "b", "a")  # Each second has a request with each of these.
+BURST_EVERY, BURST = 10, 7 * RATE  # of the task that has a rate
 # What each measure may gain between the second quarter of the run and the last, on top of a tenth.
 SLACK = {
     "memory, MB": 2,
@@ -83,7 +87,7 @@ def sample(url, process, history):
 
 
 def soak(minutes):
-    history, samples, enqueued = {}, [], {}
+    history, samples, enqueued, keyed = {}, [], {}, []
     with (
         Cluster(fsync="on") as cluster,
         Proxy(cluster.directory / ".s.PGSQL.5432") as proxy,
@@ -97,6 +101,12 @@ def soak(minutes):
             ids = admin.enqueue_many(task, [{"token": token} for token in tokens])
             enqueued.update(zip(ids, tokens, strict=True))
 
+        def enqueue_with(key):
+            asked_at = time.time()
+            run = admin.enqueue("keyed", {"token": f"keyed-{key}"}, key=key)
+            enqueued[run.id] = f"keyed-{key}"
+            keyed.append((run.id, asked_at))
+
         def wait_for(condition, seconds):
             deadline = time.monotonic() + seconds
             while not condition():
@@ -106,12 +116,18 @@ def soak(minutes):
 
         wait_for(lambda: len(admin.processes()) == 3 and admin.history(), 60)
         first, length = int(time.time()) + 1, int(minutes * 60)
+        round_length = min(ROUND, length)
+        events = {second * round_length // ROUND: event for second, event in EVENTS.items()}
         for second in range(1, length + 1):
             time.sleep(max(first + second + 0.1 - time.time(), 0))  # while ticks are running
             fleet.supervise()
             for task, count in ENQUEUED.items():
                 enqueue(task, count)
-            if (event := EVENTS.get(second % ROUND)) in ("long", "poison"):
+            for key in KEYS:
+                enqueue_with(key)
+            if second % BURST_EVERY == 1:
+                enqueue("rated", BURST)
+            if (event := events.get(second % round_length)) in ("long", "poison"):
                 enqueue(event)
             elif event:
                 getattr(fleet, event)()
@@ -128,9 +144,12 @@ def soak(minutes):
             180,
         )
         held_back = {run.id for run in admin.in_progress(limit=10_000)}
-        fleet.stop()
         copy_history(url, history)
         entries, noticed = book.by_run(), fleet.noticed_a_silence()
+
+        fleet.restore_the_database()
+        reused = carry_on_after_a_restore(admin, wait_for) & {attempt.run for attempt in history.values()}
+        fleet.stop()
 
     print(f"{minutes:g} minutes:", ", ".join(f"{count} {what}" for what, count in fleet.counts.items()))
     attempts = defaultdict(list)
@@ -140,11 +159,45 @@ def soak(minutes):
         *check_ticks(history.values(), workload(url, book), range(first, last), held_back),
         *check_enqueued(enqueued, attempts, entries),
         *ledger.audit({id: entries[id] for id in entries.keys() - held_back}, attempts, fleet.is_excused),
-        *ledger.overlaps(entries, "locked", fleet.is_excused),
+        *ledger.overlaps(ledger.events_of(entries, "locked"), fleet.is_excused),
+        *check_keys(entries, keyed, fleet.is_excused),
+        *ledger.beyond_the_rate(ledger.events_of(entries, "rated"), RATE),
+        *ledger.back_too_soon(
+            {id: mine for id, mine in entries.items() if not fleet.is_excused(mine[0])}, POSTPONEMENT
+        ),
+        *(f"the id {id} was used again after the restore" for id in reused),
         *([] if noticed else ["no silent connection was logged"]),
     ]
     growth = check_flat(samples)
     return problems + growth if minutes >= LEVEL_AFTER else problems
+
+
+def carry_on_after_a_restore(admin, wait_for):
+    """Wait until every job has ticked again, and new work has been done. Returns the ids of those runs."""
+    restored_at = datetime.now(UTC)
+    ids = set(admin.enqueue_many("plain", [{"token": "restored"}] * 50))
+    wait_for(lambda: all(admin.get_run(id).outcome == "succeeded" for id in ids), 90)
+    names = {job.name for job in admin.jobs}
+
+    def have_all_ticked():
+        for run in admin.history(limit=2000):
+            if run.scheduled_at > restored_at and run.started_at:
+                names.discard(run.job)
+                ids.add(run.id)
+        return not names
+
+    wait_for(have_all_ticked, 90)
+    return ids
+
+
+def check_keys(entries, requests, is_excused):
+    """Runs with one key go one at a time, and no request is lost in a run that had already begun."""
+    events = ledger.events_of(entries, "keyed")
+    problems = ledger.lost_in_a_merge(entries, requests)
+    for token in {each.token for each in events}:
+        problems += ledger.overlaps([each for each in events if each.token == token], is_excused)
+    print(f"{len(requests):,} requests with a key became {len({id for id, _ in requests}):,} runs")
+    return problems
 
 
 def is_held_back(run):
@@ -152,10 +205,10 @@ def is_held_back(run):
 
 
 def is_in_order(attempts, *, is_over=True):
-    """They are numbered from one, only a fault leads to another, and only the last is final."""
+    """They are numbered from one, a fault or a postponement leads to each, and only the last is final."""
     return (
         [attempt.number for attempt in attempts] == list(range(1, len(attempts) + 1))
-        and {attempt.outcome for attempt in attempts[:-1]} <= {"failed", "abandoned"}
+        and {attempt.outcome for attempt in attempts[:-1]} <= {"failed", "abandoned", "postponed"}
         and [attempt.is_final for attempt in attempts] == [False] * (len(attempts) - 1) + [is_over]
     )
 

@@ -1,5 +1,6 @@
 """The soak's processes, and the record of what was done to them."""
 
+import shutil
 import signal
 import subprocess
 import sys
@@ -62,7 +63,19 @@ class Fleet(ExitStack):
         self._starting_at_crash = {pid for pid, at in self._started_at.items() if at > time.time() - 10}
         self._cluster.stop("immediate")
         self._note_mishap(None, 15 + LEASE)
+        # What a crash leaves on the disk is also what a snapshot of the disk would hold.
+        subprocess.run(["cp", "-a", "data", "backup"], cwd=self._cluster.directory, check=True)
         time.sleep(15)
+        self._cluster.start()
+
+    def restore_the_database(self):
+        """Take it back to the moment of its crash, under the processes that are running."""
+        self.counts["restores"] += 1
+        self._starting_at_crash = {pid for pid, at in self._started_at.items() if at > time.time() - 10}
+        self._cluster.stop("immediate")
+        folder = self._cluster.directory
+        shutil.rmtree(folder / "data")
+        (folder / "backup").rename(folder / "data")
         self._cluster.start()
 
     def stop(self):

@@ -12,7 +12,7 @@ from ontick import current_run
 class Entry(NamedTuple):
     id: str
     job: str
-    event: str  # "began", "ended", or "handled" for a call of the error_handler
+    event: str  # "began", "ended", "postponed", or "handled" for a call of the error_handler
     process: int
     at: float
     token: str
@@ -63,13 +63,43 @@ def audit(entries, attempts, is_excused):
     return problems
 
 
-def overlaps(entries, job, is_excused):
-    """The runs of a job or task that began before the one before had ended."""
-    events = sorted(
-        (each for mine in entries.values() for each in mine if each.job == job), key=lambda e: e.at
-    )
+def events_of(entries, job):
+    return sorted((each for mine in entries.values() for each in mine if each.job == job), key=lambda e: e.at)
+
+
+def overlaps(events, is_excused):
+    """The runs that began before the one before had ended."""
     return [
-        f"runs {first.id} and {second.id} of {job} ran together"
+        f"runs {first.id} and {second.id} of {first.job} ran together"
         for first, second in pairwise(events)
         if first.event == second.event == "began" and not (is_excused(first) or is_excused(second))
+    ]
+
+
+def beyond_the_rate(events, rate):
+    """A run begins a moment after it is let start, so three seconds may hold the starts of four."""
+    starts = [each.at for each in events if each.event == "began"]
+    return [
+        f"{4 * rate + 1} runs began in {last - first:.1f} seconds, at a rate of {rate} a second"
+        for first, last in zip(starts, starts[4 * rate :], strict=False)
+        if last - first < 3
+    ]
+
+
+def back_too_soon(entries, postponement):
+    """The runs that began again before the time for which they had postponed themselves."""
+    return [
+        f"run {first.id} was back after {second.at - first.at:.3f} seconds"
+        for mine in entries.values()
+        for first, second in pairwise(mine)
+        if first.event == "postponed" and second.at < first.at + postponement
+    ]
+
+
+def lost_in_a_merge(entries, requests):
+    """Each request has an id and a time. Whichever run took it in must have begun after that."""
+    return [
+        f"run {id} took in a request with its key, and did not begin after it"
+        for id, at in requests
+        if not any(each.event == "began" and each.at >= at for each in entries.get(id, ()))
     ]

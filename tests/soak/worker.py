@@ -8,12 +8,20 @@ import sys
 import time
 from pathlib import Path
 
-from ontick import Scheduler, ShellCommand, SqlCommand, current_run
+from ontick import RetryLater, Scheduler, ShellCommand, SqlCommand, current_run
 from tests.soak.ledger import Ledger
 
 RETRIES = 1
 LEASE = 10
 LONG = 20  # seconds, which is far longer than a deploy's grace
+RATE = 5  # starts a second
+POSTPONEMENT = 1  # second
+
+
+def postpone_once(ledger, token="-"):
+    if current_run().attempt == 1:
+        ledger.note("postponed", token)
+        raise RetryLater(f"{POSTPONEMENT}s")
 
 
 def workload(url, ledger):
@@ -29,6 +37,10 @@ def workload(url, ledger):
         ledger.note("began")
         await asyncio.sleep(0.2)
         ledger.note("ended")
+
+    def postponing():
+        postpone_once(ledger)
+        healthy()
 
     def failing():
         ledger.note("began")
@@ -52,6 +64,7 @@ def workload(url, ledger):
     kinds = [
         ("succeeded-function", 60, healthy, {}),
         ("succeeded-coroutine", 30, healthy_coroutine, {}),
+        ("succeeded-postponing", 2, postponing, {}),
         ("succeeded-command", 2, ShellCommand("true"), {}),
         ("succeeded-sql", 2, SqlCommand("SELECT count(*) FROM pg_class", url), {}),
         ("failed-function", 5, failing, fail),
@@ -91,12 +104,19 @@ def main(store, url, folder, *queues):
             time.sleep(0.02)
         ledger.note("ended", token)
 
+    def postponing(token):
+        postpone_once(ledger, token)
+        work(token)
+
     def poison(token):
         ledger.note("began", token)
         os.kill(os.getpid(), signal.SIGKILL)
 
     scheduler.task("plain", **told)(work)
     scheduler.task("locked", lock="one", **told)(lambda token: work(token))
+    scheduler.task("keyed", **told)(lambda token: work(token, 0.7))
+    scheduler.task("rated", rate=f"{RATE}/s", **told)(lambda token: work(token))
+    scheduler.task("postponing", **told)(postponing)
     scheduler.task("long", queue="risky", **told)(lambda token: work(token, LONG))
     scheduler.task("poison", queue="risky", **told)(poison)
     scheduler.run()
