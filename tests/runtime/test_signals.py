@@ -46,6 +46,30 @@ def test_one_lets_running_ticks_finish(start, name):
     assert finish(process) == (0, ["succeeded True"])
 
 
+@pytest.mark.parametrize(
+    "tick", ['ShellCommand("sh", ["-c", SCRIPT])', 'lambda: subprocess.run(["sh", "-c", SCRIPT], check=True)']
+)
+@pytest.mark.parametrize(
+    ("trap", "first", "outcome"),
+    [("-", "SIGTERM", "cancelled"), ("exit 1", "SIGTERM", "cancelled"), ("exit 1", "SIGINT", "failed")],
+)
+def test_a_program_that_is_stopped_with_the_whole_service_has_not_failed(start, tick, trap, first, outcome):
+    """Ctrl-C reaches no command, so one that exits with an error after it has failed."""
+    process = start(f"""
+        import subprocess
+        from ontick import ShellCommand
+        SCRIPT = "trap '{trap}' TERM; echo running; while true; do sleep 0.01; done"
+        scheduler = Scheduler()
+        scheduler.add(NEVER, {tick}, run_on_init=True)
+        scheduler.run()
+        say(scheduler.history()[0].outcome)
+    """)
+    [shell] = psutil.Process(process.pid).children()
+    process.send_signal(getattr(signal, first))
+    shell.terminate()
+    assert finish(process) == (0, [outcome])
+
+
 def test_a_second_cancels_them_and_leaves_no_child(start):
     process = start("""
         scheduler = Scheduler(grace="1h")

@@ -12,6 +12,7 @@ from typing import Any
 
 from ontick.clock import SYSTEM
 from ontick.errors import CronError, RetryLater
+from ontick.interpreter.call_context import running_loop
 from ontick.interpreter.lock import LOCK
 from ontick.model import runs
 from ontick.model.policy import DEFAULT
@@ -28,7 +29,7 @@ from ontick.runtime.reporter import Reporter
 from ontick.runtime.time_limits import TimeLimits
 from ontick.runtime.timer import Timer
 from ontick.runtime.verdict import STILL_GOING, Ending
-from ontick.ticks.base import TickTerminatedError, is_awaitable
+from ontick.ticks.base import TickTerminatedError, is_awaitable, is_exit_of_a_process
 from ontick.ticks.function import Call, do_nothing
 
 MOST_WORKERS = 512
@@ -36,6 +37,9 @@ MOST_FOR_A_JOB = 50
 # A supervisor such as systemd signals a tick's processes along with this one. A tick that such a signal has
 # killed waits this many seconds for the shutdown that it may herald.
 SHUTDOWN_FOLLOWS_WITHIN = 1.0
+# A program that traps that signal, as pg_dump and rsync do, just exits with an error. It is taken to have had
+# the signal if it ends between these many seconds before and after this process acts on its own.
+TRAPPED_BEFORE, TRAPPED_AFTER = 0.1, 5.0
 # Nothing follows a success, so neither a run's options nor its earlier attempts matter to it.
 _SUCCESS = runs.judge("returned", DEFAULT, UNTRIED)
 _URGENCY = attrgetter("work.policy.priority", "run_at")
@@ -75,6 +79,9 @@ class Runner:
         self._time_limits = TimeLimits(timer, self.real_timer, self.interrupt, self.cut_short)
         self._is_halted = False
         self._halted = Event()
+        self.signalled_at: float | None = (
+            None  # It is None if signals are not handled, and -inf until one comes.
+        )
         # A coroutine needs no worker, except to count against a set number or keep a virtual clock's order.
         self._begins_on_loop = ceilings is None and not self._is_virtual
 
@@ -294,6 +301,7 @@ class Runner:
         if attempt.control is not None:
             attempt.control.write("")  # This renders its last log record.
         ending = _RETURNED if error is None else self._ending_by(attempt, error)
+        is_stopped_with_process = error is not None and self._is_stopped_with_process(attempt, error)
         with LOCK:
             if attempt.phase == "over":  # This is a process that the tick has forked.
                 return
@@ -302,7 +310,7 @@ class Runner:
                 attempt.wake_waiters()
                 return
             attempt.result = result
-            if self._is_halted and isinstance(error, TickTerminatedError):
+            if is_stopped_with_process:
                 attempt.interruption = attempt.interruption or Interruption("shutdown")
             write_log = self._judge(attempt, ending)
             self._release(attempt)
@@ -322,9 +330,20 @@ class Runner:
                 error = mistake.with_traceback(error.__traceback__)
             else:
                 return Ending(True, error, postponed_by=wait)
-        if isinstance(error, TickTerminatedError) and not (attempt.interruption or self._is_virtual):
-            self._halted.wait(SHUTDOWN_FOLLOWS_WITHIN)
         return Ending(True, error, failure_of(error, attempt.get_control().secrets))
+
+    def _is_stopped_with_process(self, attempt: Attempt, error: BaseException) -> bool:
+        """Whether a tick's error most likely comes from the signal that is stopping this process too."""
+        if attempt.interruption:
+            return False
+        if isinstance(error, TickTerminatedError):
+            return self._halted.wait(0 if self._is_virtual else SHUTDOWN_FOLLOWS_WITHIN)
+        has_exited = attempt.work.policy.isolate and isinstance(error, SystemExit)
+        if self.signalled_at is None or not (has_exited or is_exit_of_a_process(error)):
+            return False
+        if not running_loop():
+            self._halted.wait(TRAPPED_BEFORE)
+        return SYSTEM.monotonic() < self.signalled_at + TRAPPED_AFTER
 
     def _judge(self, attempt: Attempt, ending: Ending) -> Call:
         """Give an attempt its verdict. Returns the call that logs it."""

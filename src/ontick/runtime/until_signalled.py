@@ -3,7 +3,9 @@
 import signal
 import threading
 from collections.abc import Callable
+from math import inf
 
+from ontick.clock import SYSTEM
 from ontick.interpreter.signals import deadly_signals, handling
 from ontick.interpreter.threads import Bell
 from ontick.runtime.engine import Engine
@@ -12,18 +14,18 @@ from ontick.runtime.engine import Engine
 def run_until_signalled(start: Callable[[], Engine], grace: float) -> None:
     """The first SIGINT, SIGTERM or unhandled SIGHUP begins a shutdown, and a second ends its grace."""
     engine: Engine | None = None
-    signals = 0
+    signals: list[int] = []
     bell = Bell()
 
-    def handle(*_: object) -> None:
-        nonlocal signals
-        signals += 1
+    def handle(number: int, _: object) -> None:
+        signals.append(number)
         bell.ring()
-        if signals > 1 and engine and engine.is_halted:
+        if len(signals) > 1 and engine and engine.is_halted:
             engine.begin_shutdown(0)
 
     with handling({signal.SIGINT, signal.SIGTERM, *deadly_signals()}, handle):
         engine = start()
+        engine.runner.signalled_at = -inf
         thread = threading.current_thread()
         if not (thread.daemon or thread is threading.main_thread()):
             engine.hold_process()
@@ -32,8 +34,10 @@ def run_until_signalled(start: Callable[[], Engine], grace: float) -> None:
             while not (signals or engine.is_halted):
                 bell.wait(0.5)  # on Windows a signal does not end the wait
         finally:
+            if signal.SIGTERM in signals:
+                engine.runner.signalled_at = SYSTEM.monotonic()
             if not engine.is_halted:
                 engine.begin_shutdown(grace)
-            if signals > 1:
+            if len(signals) > 1:
                 engine.begin_shutdown(0)
             engine.finish_shutdown()

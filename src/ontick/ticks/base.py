@@ -41,5 +41,18 @@ class TickTerminatedError(Exception):
     __slots__ = ()
 
 
+class TickExitError(Exception):
+    """A tick's process failed."""
+
+    __slots__ = ()
+
+
+def is_exit_of_a_process(error: BaseException) -> bool:
+    """Whether a tick failed because its process did, or one that it ran with `subprocess`."""
+    if isinstance(error, TickTimeoutError):
+        return False
+    return isinstance(error, TickExitError) or type(error).__name__ == "CalledProcessError"
+
+
 def is_awaitable(value: object) -> TypeGuard[Awaitable[object]]:
     return hasattr(type(value), "__await__")

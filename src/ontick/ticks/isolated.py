@@ -18,7 +18,7 @@ from typing import NamedTuple
 from ontick.clock import SYSTEM
 from ontick.errors import CronError, summarise
 from ontick.run import CURRENT, current_run, on_cancel, output_writer
-from ontick.ticks.base import TickTerminatedError
+from ontick.ticks.base import TickExitError, TickTerminatedError
 from ontick.ticks.function import label
 from ontick.ticks.isolation import child
 from ontick.ticks.isolation.guard import PROCESS_NAME, is_suspended, refuse_in_isolated_process
@@ -36,7 +36,7 @@ _EXIT_POLL = 0.002
 _LOG_FORMAT = logging.Formatter("%(levelname)s %(name)s: %(message)s")
 
 
-class IsolatedError(Exception):
+class IsolatedError(TickExitError):
     """An isolated function's process died, or the function raised an error that cannot be pickled."""
 
 

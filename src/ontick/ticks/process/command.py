@@ -12,7 +12,7 @@ from ontick.clock import SYSTEM
 from ontick.durations import to_text
 from ontick.masking import mask
 from ontick.run import Run, current_run, on_cancel
-from ontick.ticks.base import TickTerminatedError, TickTimeoutError
+from ontick.ticks.base import TickExitError, TickTerminatedError, TickTimeoutError
 from ontick.ticks.process import output
 from ontick.ticks.process.account import look_up
 from ontick.ticks.process.family import GLANCE, Family, describe_exit, was_terminated
@@ -46,7 +46,7 @@ class CommandResult(NamedTuple):
     stderr: str
 
 
-class CommandError(Exception):
+class CommandError(TickExitError):
     """A command failed.
 
     Args:
