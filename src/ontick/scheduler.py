@@ -400,15 +400,16 @@ class Scheduler:
 
     @signal_safe
     def resume(self, name: str) -> None:
-        """Let a paused job or task run again. With no store, this also starts a job that is stopped.
+        """Let a paused job or task run again. This also starts a job that is stopped in this process.
 
         Args:
             name: The job or task.
         """
-        self._ledger(name).set_paused(name, False)
+        ledger = self._ledger(name)
         member = self._jobs.members.get(name)
-        if member and not self._parts.has_store and self._jobs.is_stopped(member):
+        if member and self._jobs.is_stopped(member):
             self._jobs.start(member)
+        ledger.set_paused(name, False)
 
     @signal_safe
     def trigger(self, name: str, scheduled_at: datetime | str | None = None) -> Run:
@@ -906,11 +907,11 @@ class Scheduler:
         return engine if engine and engine.shut_down(seconds) else None
 
     def _ledger(self, name: str | None = None) -> Ledger:
-        """The ledger. Before the start, the provider is read first, and the job called `name` is saved."""
+        """The ledger. Before the start, the provider is read first. The job called `name` is saved in it."""
         if not self._jobs.running:
             self._registry.refresh()
-            if name is not None:
-                self._jobs.keep(name)
+        if name is not None:
+            self._jobs.keep(name)
         return self._parts.ledger
 
     def _info(self, name: str) -> JobInfo:

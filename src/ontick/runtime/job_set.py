@@ -176,8 +176,9 @@ class JobSet:
         return member not in self._stopped and self._serves(member.spec.work)
 
     def keep(self, name: str) -> None:
-        """Before the start, make a declared job known to the ledger."""
-        if not self.running and (member := self._members.get(name)):
+        """Make a declared job known to the ledger, if it or its scheduler has not been started."""
+        member = self._members.get(name)
+        if member and (not self.running or member in self._stopped):
             self._backend.keep(member)
 
     def start(self, member: Member) -> None:
