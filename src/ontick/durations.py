@@ -11,7 +11,7 @@ Duration: TypeAlias = timedelta | str
 
 _UNITS = {"w": 604800.0, "d": 86400.0, "h": 3600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
 _PART = r"([0-9]{1,12}(?:\.[0-9]{1,9})?) ?(ms|[wdhms]) ?"
-_LONGEST = 100 * 366 * 86400
+LONGEST = 100 * 366 * 86400
 
 
 def to_seconds(duration: Duration, name: str, *, allow_zero: bool = False) -> float:
@@ -31,7 +31,7 @@ def to_seconds(duration: Duration, name: str, *, allow_zero: bool = False) -> fl
         )
     if seconds < 0 or (seconds == 0 and not allow_zero):
         raise CronError(f"{name} must be longer than zero, not {duration!r}")
-    if seconds > _LONGEST:
+    if seconds > LONGEST:
         raise CronError(f"{name} must be at most 100 years, not {duration!r}")
     return seconds
 

@@ -4,7 +4,18 @@ import pytest
 
 from ontick import CronError, JobConfig, RetryLater, SqlCommand, current_run
 from ontick.config.crontab import CrontabProvider
-from tests.contract.support import EVERY_10S, NEVER, Ticks, at, fail, ignore, nothing, on_stores, story
+from tests.contract.support import (
+    EVERY_10S,
+    NEVER,
+    Ticks,
+    at,
+    fail,
+    ignore,
+    nothing,
+    on_stores,
+    seconds,
+    story,
+)
 
 
 def kinds(scheduler):
@@ -84,6 +95,40 @@ def test_sql_that_names_its_window_skips_no_tick(scheduler, clock, tmp_path):
     clock.advance("1h")
     assert story(scheduler, "load") == [(hour * 3600, "succeeded") for hour in range(1, 6)]
     assert [outcome for _, outcome in story(scheduler, "told otherwise")].count("succeeded") == 2
+
+
+@pytest.mark.parametrize("is_paused_first", [False, True])
+@pytest.mark.parametrize("is_added_first", [False, True])
+def test_resume_starts_a_job_that_was_added_stopped(place, clock, is_added_first, is_paused_first):
+    scheduler, ticks = place.scheduler() if is_added_first else place.started(), Ticks()
+    scheduler.add(EVERY_10S, ticks, name="beat", start=False)
+    scheduler.start()
+    if is_paused_first:
+        scheduler.pause("beat")
+    clock.advance("25s")
+    scheduler.resume("beat")
+    clock.advance("10s")
+    assert (ticks, story(scheduler)) == ([30], [(30, "succeeded")])
+
+
+def test_one_run_covers_the_windows_of_a_job_that_is_too_far_behind(scheduler, clock, tmp_path):
+    load = SqlCommand("SELECT :previous_scheduled_at", f"sqlite:///{tmp_path}/data.db")
+    scheduler.add("* * * * *", load, name="load")
+    clock.advance("61s")
+    clock.jump(days=1000)
+    clock.advance("60s")
+    caught_up = 1000 * 86400 + 60
+    wide = scheduler.history()[1]
+    scheduler.rerun(wide.id)
+    clock.advance("1s")
+    runs = scheduler.history()[::-1]
+    assert {run.outcome for run in runs} == {"succeeded"}
+    assert [(seconds(run.previous_scheduled_at), seconds(run.scheduled_at)) for run in runs] == [
+        (0, 60),
+        (60, caught_up),
+        (caught_up, caught_up + 60),
+        (60, caught_up),
+    ]
 
 
 def test_a_long_downtime_is_caught_up_in_order(place, clock):

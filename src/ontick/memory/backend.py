@@ -195,6 +195,8 @@ class MemoryBackend:
         decisions: dict[Load, list[_Decision]] = {}
         for member in group.members:
             job, work = member.state, member.spec.work
+            if due.wide:
+                work = work._replace(timeline=due.timeline(group.timeline))
             load = _load_of(job) if job.runs else _IDLE
             decision = decisions.get(load)
             if decision is None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ontick.model.due import MOST_BEHIND, MOST_OWED, Due
+from ontick.model.due import MOST_OWED, Due
 from ontick.model.policy import Policy
 
 MOST_IN_PROGRESS = 100
@@ -47,7 +47,7 @@ def admit(policy: Policy, due: Due, load: Load, *, is_patient: bool) -> list[Adm
 
 def _overlaps(policy: Policy, runs: int, owed: int, is_owed: bool, *, was_idle: bool) -> bool:
     if policy.skips_none:
-        return runs >= MOST_BEHIND
+        return False
     if is_owed:
         return owed >= 2 * MOST_OWED
     if runs - owed >= MOST_IN_PROGRESS:

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from math import inf
 from typing import NamedTuple
 
+from ontick.durations import LONGEST, to_text
 from ontick.model.policy import Policy
-from ontick.schedule import Timeline
+from ontick.schedule import CronTime, Timeline, timeline_of
 
 MOST_OWED = 1000  # This many late ticks are made up at a time.
-# A job that skips no tick may fall about this many behind. Without a limit, a clock that was set on by
-# decades would keep a process busy for hours.
+# A job that skips no tick makes up about this many one by one. Beyond that, as when a clock is set on by
+# decades, one run takes all their windows.
 MOST_BEHIND = 100_000
 
 
@@ -20,6 +21,7 @@ class Due(NamedTuple):
     late: int = 0  # This many of those are late.
     missed: tuple[float, float] | None = None  # These are the first and last of the ticks that will not run.
     following: float | None = None  # This is the next tick to come.
+    wide: CronTime | None = None  # The one instant is a tick of this schedule, which widens its window.
 
     def latest(self, default: float) -> float:
         """The last tick that this accounts for, whether it runs or is missed."""
@@ -28,6 +30,12 @@ class Due(NamedTuple):
         if self.missed:
             return self.missed[1]
         return default
+
+    def timeline(self, own: Timeline) -> Timeline:
+        """That which gives its runs their windows."""
+        if self.wide is None:
+            return own
+        return timeline_of(self.wide, start_at=self.instants[0])
 
 
 def sort_due(timeline: Timeline, policy: Policy, first: float, now: float, late_before: float) -> Due:
@@ -64,13 +72,19 @@ def _oldest_ticks(timeline: Timeline, first: float, now: float, late_before: flo
     while following is not None and following <= now and len(instants) < MOST_OWED:
         instants.append(following)
         following = timeline.after(following)
-    if following is not None and following <= now:
-        horizon = now - (following - first) * MOST_BEHIND / MOST_OWED
-        if horizon > following:
-            last_missed = timeline.before(horizon) or first
-            return Due((), missed=(first, last_missed), following=timeline.after(last_missed))
+    if following is not None and now - following > (following - first) * MOST_BEHIND / MOST_OWED:
+        latest = timeline.before(now + 1e-6) or first
+        if latest > following:
+            return _as_one_tick(timeline, first, latest)
     late = sum(instant < late_before for instant in instants)
     return Due(instants, late, None, following)
+
+
+def _as_one_tick(timeline: Timeline, first: float, latest: float) -> Due:
+    """The latest tick alone, with a window that begins where the first one's does."""
+    window = min(latest - (timeline.window_start(first) or first), LONGEST)
+    wide = CronTime(f"@every {to_text(window)}", timeline.zone)
+    return Due((latest,), late=1, following=timeline.after(latest), wide=wide)
 
 
 def jitter(policy: Policy, due: Due, now: float, chance: float) -> float:

@@ -14,7 +14,7 @@ from ontick.store.admission import Admitted, Admitter, Request
 from ontick.store.change import Change
 from ontick.store.db.sql import maybe_micros, micros
 from ontick.store.job_rows import JobRow, Progress
-from ontick.store.timing import Timing, read_timing
+from ontick.store.timing import Timing, read_timing, write_timing
 
 # By each timing that cannot be read or followed, this has a job with that timing and the cause.
 Unreadable: TypeAlias = dict[str, tuple[str, CronError]]
@@ -53,7 +53,8 @@ def hand_out(change: Change, locked: Sequence[JobRow], watched: Watched, *, halt
             except CronError as error:
                 unreadable[job.timing] = job.name, error
                 continue
-        skips = admitter.add(Request(job, plan.policy, plan.due, Reason.schedule, plan.is_one_off))
+        ticking = _widened(job, plan.due) if plan.due.wide else job
+        skips = admitter.add(Request(ticking, plan.policy, plan.due, Reason.schedule, plan.is_one_off))
         moved.append(Progress(job.name, plan.next_due, plan.last_due, skips))
     job_rows.move_on(change.tx, moved)
     admitter.write()
@@ -109,6 +110,13 @@ def _plan(change: Change, job: JobRow, watched: Watched, halts: bool) -> _Plan:
         # it, so that the fault is reported until new data mends it.
         return _Plan(policy, Due((first,)), is_one_off, micros(first + 0.002), micros(first))
     return _Plan(policy, due, is_one_off, maybe_micros(due.following), micros(due.latest(first)))
+
+
+def _widened(job: JobRow, due: Due) -> JobRow:
+    """A job as it is copied into the one run that covers a long stretch."""
+    assert due.wide is not None
+    timing = read_timing(job.timing)
+    return job._replace(timing=write_timing(due.wide, due.timeline(timing.timeline), timing.options))
 
 
 def _late_before(timing: Timing, watched_from: int | None, first: float, until: float) -> float:
