@@ -16,6 +16,12 @@ from ontick.words import plural
 if TYPE_CHECKING:
     from ontick.config.listing import Listing, Remark
 
+_LIKE_A_FILE = r"""(?x)
+    (?!(?i:dtstart|rrule)[:;]) [^@*\d\s] [^*\s]*  # one word with which no schedule starts
+    | (?!@|\d+\ ) [^*]* \.(?:toml|json)  # a job file's path, which may have spaces
+    | \S*://.*  # a URL, which is refused as a file
+"""
+
 
 @click.command()
 @click.argument("targets", nargs=-1, required=True, metavar="EXPRESSION|FILE...", type=click.Path())
@@ -88,9 +94,8 @@ def _check(target: str, dialect: str | None, seed: str | None, user_column: bool
 
 
 def _is_file(target: str) -> bool:
-    """One that starts like a schedule is not, though a command pasted after it may end in a path or a URL."""
-    like_a_file = r"(?!(?i:dtstart|rrule)[:;])[^@*\d\s][^*\s]*|(?!@|\d+ )[^*]*\.(?:toml|json)|\S*://.*"
-    return exists(target) or bool(re.fullmatch(like_a_file, target))
+    """Text that starts like a schedule is no file, even if a command that was pasted with it has a path."""
+    return exists(target) or bool(re.fullmatch(_LIKE_A_FILE, target))
 
 
 def _as_text(remark: "Remark") -> str:

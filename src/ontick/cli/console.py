@@ -32,7 +32,11 @@ _WIDEST_NAME = 30
 
 
 class Console(logging.Handler):
-    """As text, only what jobs write to their stdout goes to ours. As JSON, everything does."""
+    """Prints each line with its time and its job.
+
+    As text, only what jobs write to their stdout goes to ours, and the rest to stderr. As JSON, every line
+    goes to stdout.
+    """
 
     def __init__(self, *, as_json: bool, quiet: bool) -> None:
         super().__init__()
@@ -61,7 +65,7 @@ class Console(logging.Handler):
         self._width = min(max([self._width, *map(len, names)]), _WIDEST_NAME)
 
     def around(self, run: Run) -> AbstractContextManager[None]:
-        """Announce a run, and show what its commands write. One that gives an awaitable comes twice."""
+        """Announce a run, and show what its commands write. A tick that returns an awaitable enters twice."""
         if run not in self._unfinished:
             self._unfinished[run] = {}
             self.progress(
@@ -70,7 +74,7 @@ class Console(logging.Handler):
         return output_to(partial(self._output, run.job, ()))
 
     def finished(self, run: Run) -> None:
-        """Give each start its end. The library logs why a run failed, but only counts the repeats."""
+        """Say how each run that was announced has ended. The library's own log leaves out repeats."""
         if run not in self._unfinished:
             return
         with self._writing:
@@ -177,7 +181,7 @@ class _Tap(io.RawIOBase):
     """Hands on what is written to it. A child process that is given it writes to the real stream."""
 
     name = "<ontick>"
-    keeps_output = True  # so that a tick which keeps its own need not
+    keeps_output = True  # This tells `ManagementCommand` not to add the same text to the run's output.
 
     def __init__(self, receive: Callable[[bytes], None], real: TextIO) -> None:
         self._receive = receive

@@ -61,7 +61,7 @@ def reporting(scheduler: "Scheduler") -> Iterator[None]:
 
 
 def read_reports() -> list[Report]:
-    """Those of this user's live processes; for root, everyone's."""
+    """The reports of this user's live processes. Root gets those of every user."""
     reports = []
     for file, age in _files():
         with suppress(OSError, ValueError, TypeError):  # Its process has just left, or is of another version.

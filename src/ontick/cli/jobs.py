@@ -114,9 +114,11 @@ def add(schedule: str, store: str | None, namespace: str | None, replace: bool, 
 
 def _take_tick(options: dict[str, Any]) -> dict[str, Any] | None:
     """Remove the options that make up `on_tick`, and return it as a job file has it. A task needs none."""
-    function, command, shell, sql, database = map(
-        options.pop, ("function", "command", "shell", "sql", "database")
-    )
+    function = options.pop("function")
+    command = options.pop("command")
+    shell = options.pop("shell")
+    sql = options.pop("sql")
+    database = options.pop("database")
     if sum(each is not None for each in (options["task"], function, command, sql)) != 1:
         raise click.UsageError("give one of --task, --function, --command and --sql")
     if (sql is None) != (database is None):

@@ -32,7 +32,8 @@ def migrate(
         return
     found = ontick.store.db_version(url, namespace=namespace)
     wanted = ontick.store.LATEST if version is None else version
-    if wanted == 0 < found <= ontick.store.LATEST and not yes:
+    is_removal = wanted == 0 and 0 < found <= ontick.store.LATEST
+    if is_removal and not yes:
         click.confirm("Removing the store deletes every job and all history. Go on?", abort=True, err=True)
     ontick.store.migrate(url, wanted, namespace=namespace)
     reached = ontick.store.db_version(url, namespace=namespace)

@@ -57,31 +57,28 @@ def next_runs(
         raise click.UsageError('put the expression in quotes, as in: ontick next "0 9 * * *"')
     if dialect and days:
         raise click.UsageError("a dialect has its own rule for the date and the weekday; leave --days out")
-    if str(dialect) in CRONTAB_DIALECTS:
-        cron_time = read_schedule(expression[0], to_dialect(dialect), time_zone)
-    elif dialect:
-        cron_time = CronTime.from_dialect(expression[0], dialect, time_zone, seed=seed)
-    else:
-        cron_time = CronTime(expression[0], time_zone, days=days or "either")
-    hints = cron_time.hints() + ([] if dialect or days else day_rule_hints(expression[0]))
+    [text] = expression
+    cron_time = _read(text, time_zone, days, dialect, seed)
+    hints = cron_time.hints()
+    if not (dialect or days):
+        hints = hints + day_rule_hints(text)
     zone = timeline_of(cron_time).zone
     start = read_date(after, zone)
     runs = list(islice(cron_time.iter_from(start), count))
     closed = days_off(cron_time, start, runs)
     zone_label = getattr(zone, "key", None) or datetime.now(zone).tzname()
     if as_json:
-        listed = [
-            {"at": run, "moved_from": moved_from(cron_time, run), "is_repeated_time": is_repeated(run)}
-            for run in runs
-        ]
-        about: dict[str, object] = {
-            "expression": expression[0],
+        data: dict[str, object] = {
+            "expression": text,
             "description": cron_time.describe(),
             "time_zone": zone_label,
         }
         if dialect:
-            about["translation"] = translation_data(cron_time)
-        print_json(about | {"hints": hints, "runs": listed, "days_off": list(map(_day_off_data, closed))})
+            data["translation"] = translation_data(cron_time)
+        data["hints"] = hints
+        data["runs"] = [_run_data(cron_time, run) for run in runs]
+        data["days_off"] = [_day_off_data(each) for each in closed]
+        print_json(data)
         return
     click.echo(f"{paint(cron_time.describe(), 'bold')} ({zone_label})")
     if dialect:
@@ -91,6 +88,16 @@ def next_runs(
         note("It has no more runs.")
     for hint in hints:
         note(f"{paint('hint', 'yellow')}: {hint}")
+
+
+def _read(
+    text: str, time_zone: str | None, days: Days | None, dialect: Dialect | None, seed: str | None
+) -> CronTime:
+    if dialect is None:
+        return CronTime(text, time_zone, days=days or "either")
+    if str(dialect) in CRONTAB_DIALECTS:
+        return read_schedule(text, to_dialect(dialect), time_zone)
+    return CronTime.from_dialect(text, dialect, time_zone, seed=seed)
 
 
 def _rows(cron_time: CronTime, runs: list[datetime], closed: list[DayOff]) -> Iterator[tuple[object, ...]]:
@@ -108,6 +115,10 @@ def _rows(cron_time: CronTime, runs: list[datetime], closed: list[DayOff]) -> It
         remarks = [f"moved from {each.day:%a} {each.day} ({each.reason()})" for each in moved.pop(day, [])]
         remarks.append(clock_change(cron_time, run))
         yield f"{run:%a}", run, run.tzname(), Coloured("; ".join(filter(None, remarks)), "yellow")
+
+
+def _run_data(cron_time: CronTime, run: datetime) -> dict[str, object]:
+    return {"at": run, "moved_from": moved_from(cron_time, run), "is_repeated_time": is_repeated(run)}
 
 
 def _day_off_data(day_off: DayOff) -> dict[str, str | None]:

@@ -21,7 +21,7 @@ def run_once(target: str | None, name: str, console: "Console", **reading: Any) 
         raise CronError("--once needs a file of jobs; for a job in a store, use `ontick jobs trigger`")
     job = _find(open_provider(target, **reading).get_configs(), name)
     job = job.replace(start=True, run_on_init=True, retries=0, jitter=None)
-    job = job.replace(start_at=None, end_at="1971-01-01")  # so that it has no more ticks
+    job = job.replace(start_at=None, end_at="1971-01-01")  # This leaves it no tick but the one at start.
     scheduler = Scheduler(
         config_provider=MemoryConfigProvider([job]),
         time_zone=reading["time_zone"],

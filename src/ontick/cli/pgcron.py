@@ -12,7 +12,9 @@ from ontick.cli.store_options import was_typed
 from ontick.errors import CronError, did_you_mean, needs_extra
 
 if TYPE_CHECKING:
-    from ontick.pgcron import Job, PgCron
+    from ontick.pgcron import Job, JobRun, PgCron
+
+_COLOURS = {"ok": "green", "succeeded": "green", "warning": "yellow", "failed": "red"}
 
 
 def _database_option(help: str, *, required: bool) -> Callable[[Any], Any]:
@@ -53,7 +55,9 @@ def _framework(alembic: bool, alembic_config: str | None, django: str | None) ->
     """`migration_options` as the keyword arguments that `generate` and the imports take."""
     if django:
         sys.path.insert(0, str(Path.cwd()))  # as manage.py does
-    return {"alembic": alembic_config or ("alembic.ini" if alembic else None), "django": django}
+    if alembic and not alembic_config:
+        alembic_config = "alembic.ini"
+    return {"alembic": alembic_config or None, "django": django}
 
 
 def _live_jobs(database: str) -> list["Job"]:
@@ -215,23 +219,21 @@ def runs(name: str | None, database: str, limit: int, failed: bool, since: str |
     if as_json:
         print_json([vars(run) for run in found])
     elif found:
-        rows = [
-            (
-                run.name or f"job {run.job_id}",
-                run.started_at,
-                run.finished_at - run.started_at if run.started_at and run.finished_at else None,
-                Coloured(run.status, {"succeeded": "green", "failed": "red"}.get(run.status)),
-                run.message,
-            )
-            for run in found
-        ]
-        print_table(("job", "started", "duration", "status", "message"), rows)
+        print_table(("job", "started", "duration", "status", "message"), map(_run_row, found))
     else:
         which = "failed runs" if failed else "runs"
         whose = f" of a job named {name!r}" if name else ""
         note(f"No {which}{whose}.")
     if failed and found:
         sys.exit(Exit.FOUND_FAULTS)
+
+
+def _run_row(run: "JobRun") -> list[object]:
+    duration = None
+    if run.started_at and run.finished_at:
+        duration = run.finished_at - run.started_at
+    status = Coloured(run.status, _COLOURS.get(run.status))
+    return [run.name or f"job {run.job_id}", run.started_at, duration, status, run.message]
 
 
 @pgcron.command()
@@ -244,8 +246,8 @@ def doctor(database: str, as_json: bool) -> None:
         print_json([vars(check) for check in checks])
     else:
         for check in checks:
-            colour = {"ok": "green", "warning": "yellow", "failed": "red"}.get(check.status)
-            click.echo(str(check).replace(check.status, paint(check.status, colour), 1))
+            status = paint(check.status, _COLOURS.get(check.status))
+            click.echo(str(check).replace(check.status, status, 1))
     if any(check.status == "failed" for check in checks):
         sys.exit(Exit.FOUND_FAULTS)
 

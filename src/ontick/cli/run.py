@@ -121,7 +121,7 @@ def run(
             around=[console.around],
             **_pick(options, "worker_count", "worker_priorities", "grace"),
         )
-        # Only now, so as not to forestall an application that sets up logging as it is imported.
+        # The root logger is set up only now, so that an application can do so first as it is imported.
         logger.removeHandler(console)
         logging.basicConfig(handlers=[console])
         console.make_room_for(names)
@@ -164,7 +164,7 @@ def _load(target: str | None, options: dict[str, Any]) -> tuple["Scheduler", lis
     scheduler = Scheduler(config_provider=provider, **settings)
     if provider is None:
         return scheduler, _job_names(scheduler)
-    # Read here, a broken file ends the command; the scheduler would log it and wait for a better one.
+    # A broken file is to end the command. The scheduler would only log it, and wait for a better one.
     configs = provider.get_configs()
     scheduler.reload()  # so that `configure` has the file's jobs to check the workers against
     return scheduler, [config.name for config in configs]

@@ -33,11 +33,14 @@ def data_of(run: Run) -> dict[str, object]:
 
 
 def all_fields_of(run: Run) -> dict[str, object]:
-    return fields_of(run) | {"traceback": run.traceback and mask(run.traceback), "output": mask(run.output)}
+    traceback = None if run.traceback is None else mask(run.traceback)
+    return fields_of(run) | {"traceback": traceback, "output": mask(run.output)}
 
 
 def outcome_cell(outcome: Outcome | None) -> Coloured:
-    return Coloured(outcome, outcome and _OUTCOME_COLOURS.get(outcome, "yellow"))
+    if outcome is None:
+        return Coloured(None, None)
+    return Coloured(outcome, _OUTCOME_COLOURS.get(outcome, "yellow"))
 
 
 def waiting_for(run: Run) -> str | None:
@@ -45,9 +48,10 @@ def waiting_for(run: Run) -> str | None:
 
 
 def rest_of_stretch(run: Run) -> str | None:
-    """For the one record of several missed ticks."""
-    is_stretch = run.last_scheduled_at != run.scheduled_at
-    return f"with each tick through {to_cell(run.last_scheduled_at)}" if is_stretch else None
+    """Words for the other ticks that a `missed` run stands for, if there are any."""
+    if run.last_scheduled_at == run.scheduled_at:
+        return None
+    return f"with each tick through {to_cell(run.last_scheduled_at)}"
 
 
 def describe(run: Run) -> str:

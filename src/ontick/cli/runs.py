@@ -72,7 +72,9 @@ def _run_in_progress(scheduler: "Scheduler", id: str) -> Run:
 
 
 def _in_progress_row(run: Run) -> list[object]:
-    age = run.started_at and timedelta(seconds=round(clock.now() - run.started_at.timestamp()))
+    age = None
+    if run.started_at:
+        age = timedelta(seconds=round(clock.now() - run.started_at.timestamp()))
     where = [run.host or None, run.started_at, age, waiting_for(run)]
     return [run.id, run.job, run.scheduled_at, run.state, run.attempt, *where]
 

@@ -35,7 +35,7 @@ def store_options(command: Command) -> Command:
 
 
 def check_name(ctx: click.Context, param: click.Parameter, text: str | None) -> str | None:
-    """For an argument that is looked up in the store, whose driver may not take other text."""
+    """Refuse an argument that cannot be a name, as the store's driver may fail on such text."""
     return text and identifier(text, param.human_readable_name)
 
 
@@ -45,7 +45,7 @@ def was_typed(parameter: str) -> bool:
 
 
 def given_scheduler() -> "Scheduler | None":
-    """That of the program that embeds the command, unless `--store` was typed."""
+    """The scheduler of the program that embeds the command, unless `--store` was typed."""
     from ontick.scheduler import Scheduler
 
     scheduler = click.get_current_context().find_object(Scheduler)

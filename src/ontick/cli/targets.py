@@ -76,7 +76,7 @@ def _is_crontab(path: Path, *, has_crontab_option: bool) -> bool:
 
 
 def _refuse_other_formats(path: Path) -> None:
-    """Read as a crontab, these would give an error on each line and no word of the cause."""
+    """If these were read as a crontab, each line would give an error and none would name the cause."""
     suffix = path.suffix.lower()
     if suffix == ".py":
         raise CronError(f"name the Scheduler in {path} as module:attribute, such as {path.stem}:scheduler")
@@ -139,5 +139,5 @@ def _where(error: Exception) -> str:
 
 
 def _import_from(*directories: Path) -> None:
-    """Last on the path, so that a file which happens to be called `queue.py` hides no library."""
+    """Put directories last on the path, so that a file which is called `queue.py` hides no library."""
     sys.path += [str(directory.absolute()) for directory in directories]

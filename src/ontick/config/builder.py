@@ -35,16 +35,19 @@ class Builder:
     ) -> None:
         self.tasks = Tasks()
         self.allows_commands = allow_stored_commands
-        self.time_zone, self._job_named = time_zone, job_named
+        self.time_zone = time_zone
+        self._job_named = job_named
 
     def check(self, config: JobConfig) -> None:
         """Check a config on its way to the store. This process need not have its task."""
         self._check_trust(config)
         if config.task is not None and config.task in self.tasks:
             self.tasks.payload_text(config.task, config.payload)
-            check_isolation(self.tasks[config.task].function, config.timing(None)[1])
+            policy = to_policy(checked_timing(config, None).options)
+            check_isolation(self.tasks[config.task].function, policy)
 
     def build(self, config: JobConfig, *, trusted: bool) -> JobSpec:
+        """Import what the config names. One that is not `trusted` may name code only if that is allowed."""
         if not trusted:
             self._check_trust(config)
         cron_time, timeline, options = checked_timing(config, self.time_zone)
@@ -52,15 +55,25 @@ class Builder:
         if config.on_tick is None:
             task = self.tasks.known(config.task or "")
             work = task.work(config.name, options, timeline.zone, timeline)
-            if payload := self.tasks.payload_text(task.name, config.payload):
+            payload = self.tasks.payload_text(task.name, config.payload)
+            if payload:
                 work = work._replace(payload=payload)
         else:
             tick = parsed_command(config) or _load(config.on_tick, "on_tick")
             call, payload = _bind(config, tick, on_complete)
-            kind = is_coroutine_function(tick), group_of(tick)
-            work = Work(config.name, to_policy(options), timeline.zone, timeline, call, *kind, None, payload)
+            work = Work(
+                name=config.name,
+                policy=to_policy(options),
+                zone=timeline.zone,
+                timeline=timeline,
+                call=call,
+                is_coroutine=is_coroutine_function(tick),
+                group=group_of(tick),
+                payload=payload,
+            )
         if config.error_handler is not None:
-            check_takes(handler := _load(config.error_handler, "error_handler"), "error_handler", "exception")
+            handler = _load(config.error_handler, "error_handler")
+            check_takes(handler, "error_handler", "exception")
             work = work._replace(error_handler=handler)
         if config.isolate:
             check_isolation(work.call, work.policy)
@@ -94,7 +107,9 @@ def _bind(
     for name, function in functions:
         refuse_generator(function, name)
         check_payload(function, config.payload or {}, name)
-    return tick, json_text(config.payload, "payload") if config.payload else None
+    if not config.payload:
+        return tick, None
+    return tick, json_text(config.payload, "payload")
 
 
 def _load(tick: Plain, role: str) -> Callable[..., object]:

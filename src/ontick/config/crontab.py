@@ -46,7 +46,8 @@ class CrontabProvider(FileProvider):
     ) -> None:
         super().__init__(path)
         self._dialect = None if dialect is None else to_dialect(dialect)
-        self._user_column, self._overlap = user_column, overlap
+        self._user_column = user_column
+        self._overlap = overlap
         self._is_directory = self._location.is_dir()
         self._is_system_file = (
             self._is_directory
@@ -71,7 +72,8 @@ class CrontabProvider(FileProvider):
             self._reader(listing, names).read(content)
             return listing
         for record in listing.until_full(content.split(b"\0")[:-1]):
-            name = os.fsdecode(record.partition(b" ")[2])
+            _size, _, encoded_name = record.partition(b" ")
+            name = os.fsdecode(encoded_name)
             part = Listing(str(self.path / name))
             if _RUN_BY_EVERY_CRON.fullmatch(name):
                 try:
@@ -102,8 +104,10 @@ class CrontabProvider(FileProvider):
         fault_of = cache(_user_fault)
         for name, config in listing.configs.items():
             assert isinstance(config.on_tick, dict)
-            if (user := config.on_tick["options"].get("user")) and (fault := fault_of(user)):
-                listing.remark(Remark(*listing.places[name], fault))
+            user = config.on_tick["options"].get("user")
+            fault = fault_of(user) if user else None
+            if fault:
+                listing.remark_on(name, fault)
         for path in filter(_others_can_write, listing.included):
             message = "cron would not run it, since users other than root can write to it; chown and chmod it"
             listing.remark(Remark(str(self.path / path.name), None, message))

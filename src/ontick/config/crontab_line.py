@@ -2,6 +2,7 @@
 
 import re
 from random import Random
+from typing import NamedTuple
 
 from ontick.errors import CronError
 from ontick.schedule import validate_cron_expression
@@ -32,8 +33,14 @@ _RANDOM_RANGE = re.compile(r"(?<![^,])([0-9]{0,2})~([0-9]{0,2})(?![^,])")
 _GUARD = re.compile(r"""(?:if|test|\[|command -v) (?:[^'"]|'[^']*'|"[^"]*")*(?:then|&&|\|\|) [{( ]*""")
 
 
-def split_entry(line: str, dialect: CrontabDialect | None) -> tuple[str, str, str | None]:
-    """The schedule, the command, and perhaps a hint. A seventh field, the year, must be `*`."""
+class Parts(NamedTuple):
+    schedule: str
+    command: str
+    hint: str | None = None  # This says how the line may have been misread.
+
+
+def split_entry(line: str, dialect: CrontabDialect | None) -> Parts:
+    """Find where the schedule ends. A seventh field, the year, must be `*`."""
     entry = _ENTRY.fullmatch(line)
     if entry is None or line[0].isalpha():
         raise CronError("a line is five time fields and a command, NAME=value, or a # comment")
@@ -46,12 +53,13 @@ def split_entry(line: str, dialect: CrontabDialect | None) -> tuple[str, str, st
                 "to supercronic the sixth of six fields is the year, which can only be * here; "
                 "add a seventh * if the first is seconds"
             )
-        return schedule[:-1].rstrip(), command, None
-    if not (sixth and sixth[0] == "*" and command) or every_year:
-        return schedule, command, None
+        return Parts(schedule[:-1].rstrip(), command)
     # To supercronic, six fields are the usual five and a year.
-    if _EVERY_FEW_SECONDS.fullmatch(schedule):  # nobody adds a year to this but in the hope of seconds
-        return schedule, command, None if dialect else _SECONDS_HINT
+    may_end_in_year = sixth and sixth.startswith("*") and command and not every_year
+    if not may_end_in_year:
+        return Parts(schedule, command)
+    if _EVERY_FEW_SECONDS.fullmatch(schedule):  # Whoever writes this means seconds.
+        return Parts(schedule, command, None if dialect else _SECONDS_HINT)
     six = " ".join(schedule.split())
     five = six.rpartition(" ")[0]
     if validate_cron_expression(five):
@@ -60,7 +68,7 @@ def split_entry(line: str, dialect: CrontabDialect | None) -> tuple[str, str, st
             f"the last of six fields is a year to supercronic, and the weekday here; "
             f"write '{five}' if it is a year{seconds}"
         )
-    return schedule, command, None
+    return Parts(schedule, command)
 
 
 def pick_in_ranges(schedule: str, seed: str) -> str:
@@ -68,12 +76,17 @@ def pick_in_ranges(schedule: str, seed: str) -> str:
 
     The seed decides, so that a job keeps its time through reloads and restarts, and hosts agree on it.
     """
-    words, random = schedule.split(), Random(seed.encode(errors="replace"))
+    if schedule.startswith("@"):
+        return schedule
+    words = schedule.split()
+    random = Random(seed.encode(errors="replace"))
 
     def pick(field: str, least: int, most: int) -> str:
         def number(found: re.Match[str]) -> str:
-            low, high = int(found[1] or least), int(found[2] or most)
-            if not least <= low <= high <= (7 if most == 6 else most):  # Sunday is also 7
+            low = int(found[1] or least)
+            high = int(found[2] or most)
+            highest = 7 if most == 6 else most  # Sunday is also 7.
+            if not least <= low <= high <= highest:
                 raise CronError(f"the random range {found[0]} must go upwards, within {least}-{most}")
             return str(low + int(random.random() * (high - low + 1)))  # `randint` may change with Python
 
@@ -82,12 +95,12 @@ def pick_in_ranges(schedule: str, seed: str) -> str:
             raise CronError("a random range is two numbers with a ~ between them and no step, such as 0~30")
         return picked
 
-    if schedule[0] == "@":
-        return schedule
-    return " ".join(pick(word, *bounds) for word, bounds in zip(words, _BOUNDS[-len(words) :], strict=True))
+    bounds = _BOUNDS[-len(words) :]
+    return " ".join(pick(word, least, most) for word, (least, most) in zip(words, bounds, strict=True))
 
 
 def label_of(command: str) -> str:
     """The program that a command is about, which may come after a test that it is installed."""
     guard = _GUARD.match(command)
-    return (guard and first_program(command[guard.end() :])) or first_program(command) or "job"
+    guarded = first_program(command[guard.end() :]) if guard else None
+    return guarded or first_program(command) or "job"

@@ -38,9 +38,12 @@ def percent_difference(command: str) -> str | None:
 
 def _has_quoted_escape(command: str) -> bool:
     r"""Whether some `\%` is between quotes. Anywhere else a shell drops the backslash, just as cron does."""
-    unclosed, at = [""], 0
+    unclosed = [""]
+    at = 0
     while found := _QUOTING.search(command, at):
-        mark, at, inside = found[0], found.end(), unclosed[-1]
+        mark = found[0]
+        at = found.end()
+        inside = unclosed[-1]
         if mark == "\\":
             if inside in ("'", '"') and command.startswith("%", at):
                 return True

@@ -57,8 +57,12 @@ class CrontabReader:
         is_system_file: bool,
         overlap: bool,
     ) -> None:
-        self._listing, self._names, self._host = listing, names, Host()
-        self._dialect, self._user_column, self._is_system_file = dialect, user_column, is_system_file
+        self._listing = listing
+        self._names = names
+        self._dialect = dialect
+        self._user_column = user_column
+        self._is_system_file = is_system_file
+        self._host = Host()
         self._defaults = {"wait_for_completion": not overlap, "on_crash": "skip"}  # cron reruns nothing
 
     def read(self, content: bytes) -> None:
@@ -95,7 +99,8 @@ class CrontabReader:
     def _read_comments(self, lines: list[str]) -> dict[int, dict[str, Any]]:
         """The options of each `# ontick:` comment by its line. A dialect among them is for the whole file."""
         comments = {}
-        for number, found in self._listing.until_full(enumerate(map(OPTIONS_COMMENT.fullmatch, lines), 1)):
+        for number, line in self._listing.until_full(enumerate(lines, 1)):
+            found = OPTIONS_COMMENT.fullmatch(line)
             if not found:
                 continue
             try:
@@ -111,29 +116,33 @@ class CrontabReader:
     def _read_lines(
         self, lines: list[str], comments: dict[int, dict[str, Any]], settings: Settings
     ) -> list[_Entry]:
+        """Take in the settings, and give each job's line the comments that are meant for it."""
         entries = []
-        named: dict[str, Any] = {}
-        options: dict[str, Any] = {}
+        named: dict[str, Any] = {}  # A name is for the next line that is no comment.
+        options: dict[str, Any] = {}  # Options are for the next job.
         options_line = 0
         for number, line in self._listing.until_full(enumerate(lines, 1)):
             if line.startswith("#"):
                 if comments.get(number):
-                    options, options_line = options | comments[number], number
+                    options = options | comments[number]
+                    options_line = number
                 elif name := _NAME.fullmatch(line):
                     named = {"name": name[1]}
                 continue
+            line_above = lines[number - 2]
             try:
                 if not line:
-                    if options and _COMMENTED_OUT.match(lines[number - 2]):
-                        options = {}  # they were for the job that is commented out
+                    if options and _COMMENTED_OUT.match(line_above):
+                        options = {}  # They were for the job that is commented out.
                 elif setting := SETTING.fullmatch(line):
                     settings.read(number, setting)
                 else:
-                    own, options, named = named | options, {}, {}
+                    own = named | options
+                    named, options = {}, {}
                     entries.append(self._read_entry(number, line, own, settings.variables))
             except CronError as error:
                 self._listing.error(number, str(error))
-            if named and not _COMMENTED_OUT.match(lines[number - 2]):
+            if named and not _COMMENTED_OUT.match(line_above):
                 self._listing.hint(number - 1, "the name is for a job right below it, and none is")
             named = {}
         if options:
@@ -158,10 +167,10 @@ class CrontabReader:
             if not self._user_column:
                 raise CronError("a leading - is for a system crontab, where it keeps cron from logging")
             line = line[1:].lstrip()
-        schedule, command, hint = split_entry(line, self._dialect)
-        if hint:
-            self._listing.hint(number, hint)
-        return _Entry(number, schedule, command, options, env)
+        parts = split_entry(line, self._dialect)
+        if parts.hint:
+            self._listing.hint(number, parts.hint)
+        return _Entry(number, parts.schedule, parts.command, options, env)
 
     def _add_job(self, entry: _Entry, doubtful: Settings | None) -> None:
         """`doubtful` is the file's settings, if it is not known whose reading of them holds."""

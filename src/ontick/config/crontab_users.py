@@ -34,17 +34,22 @@ class Host:
         word, rest, second = found.groups()
         if word in _NEVER_PROGRAMS:
             return word
-        is_user, is_program = self.has_user(word), bool(self._which(word, search_path))
-        if is_user == is_program:  # so what follows must tell
+        is_user = self.has_user(word)
+        is_program = bool(self._which(word, search_path))
+        if is_user == is_program:  # It is both or neither, so what follows it must tell.
             is_user = bool(_BEGINS_A_SCRIPT.match(rest) or self._which(second, search_path))
         return word if is_user else None
 
     def missing_program(self, command: str, search_path: str | None) -> str | None:
         """The first word, if it is plainly the name or absolute path of a program that is not there."""
         found = _PROGRAM.match(command)
-        if not found or found[0] in _SHELL_WORDS or found[0].find("/") > 0 or os.name == "nt":
+        if not found or os.name == "nt":
             return None
-        return None if self._which(found[0], search_path) else found[0]
+        program = found[0]
+        is_relative_path = "/" in program and not program.startswith("/")
+        if program in _SHELL_WORDS or is_relative_path or self._which(program, search_path):
+            return None
+        return program
 
     def _find(self, program: str, search_path: str | None) -> str | None:
         return shutil.which(program, path=self._searched(search_path))

@@ -44,7 +44,8 @@ class FileProvider(ABC):
         self._seen: _Snapshot | None = None
         self._accepted: _Snapshot | None = None
         self._problem: CronError | None = None
-        self._host_is_unfit = False  # as when a user is missing: no edit mends that, so the file is retried
+        # The host may lack a user, for example. No edit mends that, so the file is then read at each poll.
+        self._host_is_unfit = False
         self._configs: dict[str, JobConfig] = {}
         self._hints: set[str] = set()
 
@@ -53,7 +54,9 @@ class FileProvider(ABC):
         with self._lock:
             now = self._snapshot()
             if self._needs_reading(now):
-                self._seen, self._problem, self._host_is_unfit = now, None, False
+                self._seen = now
+                self._problem = None
+                self._host_is_unfit = False
                 try:
                     self._accept(now.content)
                 except CronError as error:
@@ -90,7 +93,7 @@ class FileProvider(ABC):
             if is_at_start(config.cron_time, config.to_dict()):
                 continue
             for hint in self._schedule_hints(config):
-                listing.remark(Remark(*listing.places[name], hint, is_error=False))
+                listing.remark_on(name, hint, is_error=False)
         return _in_order(listing)
 
     @abstractmethod
@@ -107,13 +110,14 @@ class FileProvider(ABC):
         try:
             Builder(None, allow_stored_commands=True).build(config, trusted=True)
         except (CronError, ModuleNotFoundError) as error:
-            listing.remark(Remark(*listing.places[config.name], f"job {config.name!r}: {error}"))
+            listing.remark_on(config.name, f"job {config.name!r}: {error}")
 
     def _schedule_hints(self, config: JobConfig) -> list[str]:
         timing = checked_timing(config, None)
         return schedule_hints(timing.cron_time, timing.timeline.start_at)
 
     def _refuse_fragment(self, content: bytes, earlier: bytes) -> None:
+        """Raise if the content seems half written. `earlier` is the content that was last accepted."""
         if self._configs:
             _refuse_empty(self.path, content)
 
@@ -153,10 +157,12 @@ class FileProvider(ABC):
         self._log_new_hints(listing)
         if self._accepted is not None:
             self._log_reload(self._configs, configs)
-        self._accepted, self._configs = self._seen, configs
+        self._accepted = self._seen
+        self._configs = configs
 
     def _log_reload(self, old: dict[str, JobConfig], new: dict[str, JobConfig]) -> None:
-        added, removed = len(new.keys() - old), len(old.keys() - new)
+        added = len(new.keys() - old)
+        removed = len(old.keys() - new)
         changed = sum(old[name] is not new[name] for name in old.keys() & new)
         log.info("Reloaded %s: %d added, %d changed, %d removed", self.path, added, changed, removed)
 
@@ -173,11 +179,9 @@ class FileProvider(ABC):
     def _carry_over(self, config: JobConfig) -> JobConfig:
         """An unchanged job stays the same object. An `@reboot` job that an edit brings does not run."""
         old = self._configs.get(config.name)
-        if (
-            self._accepted is not None
-            and is_at_start(config.cron_time, config.to_dict())
-            and not (old and old.run_on_init)
-        ):
+        is_reload = self._accepted is not None
+        ran_at_start = old is not None and old.run_on_init
+        if is_reload and not ran_at_start and is_at_start(config.cron_time, config.to_dict()):
             config = config.replace(run_on_init=False)
         return old if old and old == config else config
 

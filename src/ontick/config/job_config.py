@@ -109,7 +109,8 @@ class JobConfig(_Checked):
             for key, value in make_plain().items():
                 object.__setattr__(self, key, value)
         if self.name in ("", None):
-            object.__setattr__(self, "name", f"{(self.task or 'job')[:100]}-{_fingerprint(self.to_dict())}")
+            prefix = (self.task or "job")[:100]
+            object.__setattr__(self, "name", f"{prefix}-{_fingerprint(self.to_dict())}")
         identifier(self.name, "name")
 
     @classmethod
@@ -126,7 +127,9 @@ class JobConfig(_Checked):
 
     def to_dict(self) -> dict[str, Any]:
         """What was given, ready for JSON. A database URL is given as it was written."""
-        return {key: value for key, default in _DEFAULTS.items() if (value := getattr(self, key)) != default}
+        return {
+            key: getattr(self, key) for key, default in _DEFAULTS.items() if getattr(self, key) != default
+        }
 
     def replace(self, **changes: Unpack[ConfigOptions]) -> Self:
         """A copy with these changes, under the same name.
@@ -153,9 +156,8 @@ class JobConfig(_Checked):
             count: How many, up to a million. There are fewer if it runs out.
             time_zone: Used unless the config names a zone. The default is the system's.
         """
-        return next_dates(
-            checked_timing(self, time_zone).timeline, clock.now(), whole_number(count, "count", 0)
-        )
+        timeline = checked_timing(self, time_zone).timeline
+        return next_dates(timeline, clock.now(), whole_number(count, "count", 0))
 
     @property
     def tick(self) -> str:
@@ -177,6 +179,7 @@ class JobConfig(_Checked):
         return f"<JobConfig {self.name!r} at {self.cron_time!r}: {self.tick}>"
 
     def _plain_timing(self) -> dict[str, Any]:
+        """Check the schedule and the options, and return those fields in the form in which they are kept."""
         cron_time, _, options = checked_timing(self, None)
         return self._plain_policy() | {
             "_options": options,
@@ -189,24 +192,26 @@ class JobConfig(_Checked):
     def _plain_policy(self) -> dict[str, Any]:
         plain: dict[str, Any] = {}
         for key in ("time_limit", "retry_delay", "jitter"):
-            if isinstance(duration := getattr(self, key), timedelta):
+            duration = getattr(self, key)
+            if isinstance(duration, timedelta):
                 plain[key] = to_text(duration.total_seconds())
         for key in ("start_at", "end_at"):
-            if (moment := getattr(self, key)) is not None:
+            moment = getattr(self, key)
+            if moment is not None:
                 plain[key] = (to_day(moment) or to_date(moment, key)).isoformat()
         return plain
 
     def _plain_ticks(self) -> dict[str, Any]:
+        """Check what the job runs, and return those fields as JSON data that the caller does not share."""
         if (self.task is None) == (self.on_tick is None):
             raise CronError("a job needs either task or on_tick" + (", not both" if self.task else ""))
         if self.task is not None:
             task_name(self.task, "task")
-        keys = ("on_tick", "on_complete", "error_handler", "payload", "context")
-        plain = {
-            key: json.loads(json_text(value, key))
-            for key in keys
-            if (value := getattr(self, key)) is not None
-        }
+        plain = {}
+        for key in ("on_tick", "on_complete", "error_handler", "payload", "context"):
+            value = getattr(self, key)
+            if value is not None:
+                plain[key] = json.loads(json_text(value, key))
         if "error_handler" in plain and not import_path(plain["error_handler"]):
             raise CronError("error_handler must be {'function': 'package.module:name'}")
         if "on_complete" in plain:
@@ -256,7 +261,9 @@ class CheckedTiming(NamedTuple):
 
 def checked_timing(config: JobConfig, default_zone: Zone | None) -> CheckedTiming:
     """A config's schedule, and its options for running."""
-    zone = default_zone if config.time_zone is None and config.utc_offset is None else config.time_zone
+    zone = config.time_zone
+    if zone is None and config.utc_offset is None:
+        zone = default_zone
     cron_time = to_cron_time(config.cron_time, zone, config.utc_offset, config.days)
     timeline = bounded_timeline(cron_time, config.start_at, config.end_at)
     options = getattr(config, "_options", None)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from ontick.config.file_provider import FileProvider
 from ontick.config.job_config import JobConfig, Plain, steps_of
-from ontick.config.listing import LARGEST, Listing, Remark, name_for
+from ontick.config.listing import LARGEST, Listing, name_for
 from ontick.config.option_faults import KEYS, RIVALS, option_fault, option_name
 from ontick.config.positions import Positions, Table
 from ontick.errors import CronError, did_you_mean
@@ -59,13 +59,13 @@ class JobFileProvider(FileProvider):
         for name, config in listing.until_full(listing.configs.items()):
             try:
                 for doubt in _check_databases(config.on_tick):
-                    listing.remark(Remark(*listing.places[name], doubt, is_error=False))
+                    listing.remark_on(name, doubt, is_error=False)
                 if config.task is None:
                     self._check_functions(listing, config)
                 elif not self._tasks:
                     raise CronError("only a Scheduler in your code has tasks; name a function in on_tick")
             except (CronError, ModuleNotFoundError) as error:
-                listing.remark(Remark(*listing.places[name], f"job {name!r}: {error}"))
+                listing.remark_on(name, f"job {name!r}: {error}")
 
 
 def _check_databases(tick: Plain | None) -> list[str]:
@@ -83,7 +83,8 @@ class _JobFile(Listing):
 
     def __init__(self, file: str, directory: Path, *, is_json: bool) -> None:
         super().__init__(file)
-        self._directory, self._is_json = directory, is_json
+        self._directory = directory
+        self._is_json = is_json
         self._names: Counter[str] = Counter()
         self._text = ""
         self._jobs: list[object] = []
@@ -145,13 +146,13 @@ class _JobFile(Listing):
         try:
             config = JobConfig.from_dict(options)
         except ValueError as error:
-            misread = not isinstance(job, dict) or len(own) < len(job)  # which may be why a key is missing
+            # A key that could not be read has been reported, and may be why this one is missing.
+            misread = not isinstance(job, dict) or len(own) < len(job)
             if not (self._faulty_keys(index, own) or misread):
                 self._error(index, None, str(error))
             return
         if not options.get("name"):
-            label = re.split(r"\W+", re.sub(r"^task |^[\w.]+:", "", config.tick))[0].lower()
-            config = config.replace(name=name_for(label or "job", config.name, self._names))
+            config = config.replace(name=name_for(_label_of(config), config.name, self._names))
         self.add(config, self._positions.line(index, "cron_time"))
 
     def _options(self, table: Table, given: object) -> dict[str, Any]:
@@ -224,6 +225,13 @@ class _JobFile(Listing):
         if isinstance(job, dict) and isinstance(job.get("name"), str) and job["name"]:
             return f"job {job['name']!r:.80}"
         return f"job {table + 1}"
+
+
+def _label_of(config: JobConfig) -> str:
+    """The first word of what a job runs: its task, its function, its program or its SQL's verb."""
+    tick = re.sub(r"^task |^[\w.]+:", "", config.tick)
+    first_word = re.split(r"\W+", tick)[0]
+    return first_word.lower() or "job"
 
 
 class _Fault(NamedTuple):

@@ -104,11 +104,17 @@ class Listing:
         self, line: int | None, message: str, excerpt: str | None = None, span: tuple[int, int] | None = None
     ) -> None:
         """Add an error on a line, perhaps about the `span` of a schedule, which is the `excerpt`."""
-        self.remark(Remark(self.file, line, message, True, excerpt and quotable(excerpt), span))
+        if excerpt:
+            excerpt = quotable(excerpt)
+        self.remark(Remark(self.file, line, message, is_error=True, excerpt=excerpt, span=span))
 
     def hint(self, line: int | None, message: str) -> None:
         """Add a hint on a line."""
         self.remark(Remark(self.file, line, message, is_error=False))
+
+    def remark_on(self, job: str, message: str, *, is_error: bool = True) -> None:
+        """Add an error, or else a hint, at the place of a job that has been added."""
+        self.remark(Remark(*self.places[job], message, is_error))
 
     def remark(self, remark: Remark) -> None:
         """Add a remark, with its secrets masked. A hint is kept once, however often it is given."""
@@ -130,8 +136,9 @@ class Listing:
     def include(self, path: Path, shown_as: str) -> bytes:
         """Read a further file, whose edits then count as edits of this one. Errors call it `shown_as`."""
         if self._included_size <= LARGEST:
-            self.included[path] = None  # so that it is watched even if it cannot be read
-            content = self.included[path] = read_bytes(path, shown_as)
+            self.included[path] = None  # It is watched even if it cannot be read.
+            content = read_bytes(path, shown_as)
+            self.included[path] = content
             self._included_size += len(content)
         if self._included_size > LARGEST:
             raise CronError(f"with {shown_as}, the files read for {self.file} are over {LARGEST >> 20} MB")

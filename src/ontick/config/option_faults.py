@@ -6,6 +6,7 @@ from ontick.config.job_config import JobConfig
 from ontick.model.options import read_options
 
 KEYS = {field.name for field in fields(JobConfig)}
+# A job may have only one of each of these pairs.
 RIVALS = {"time_zone": "utc_offset", "utc_offset": "time_zone", "task": "on_tick", "on_tick": "task"}
 
 _SOUND_JOB = {"name": "job", "cron_time": "@daily", "on_tick": {"function": "module:name"}}
@@ -19,8 +20,11 @@ def option_name(key: str) -> str:
 
 def option_fault(name: str, value: object) -> str | None:
     """What is wrong with one value, found by trying it in a job that is otherwise sound."""
+    job: dict[str, object] = {**_SOUND_JOB, name: value}
+    if name in RIVALS:
+        job[RIVALS[name]] = None
     try:
-        JobConfig.from_dict(_SOUND_JOB | {RIVALS.get(name, name): None, name: value})
+        JobConfig.from_dict(job)
     except ValueError as error:  # also Python's own, for a number with too many digits to print
         return None if value is None else str(error)
     return None

@@ -20,7 +20,9 @@ class Positions:
         self._text = text
         self._line_ends = [found.end() for found in re.finditer("\n", text)]
         starts = _json_starts(text) if is_json else [found.start() for found in _TOML_JOB.finditer(text)]
-        self._starts = [*starts, len(text)] if len(starts) == job_count else []
+        self._starts: list[int] = []  # It stays empty if the jobs cannot be told apart.
+        if len(starts) == job_count:
+            self._starts = [*starts, len(text)]
 
     def line(self, table: Table | None, key: str | None) -> int | None:
         """The line of a key, else that of its table. None for a layout that leaves it in doubt."""
@@ -52,7 +54,8 @@ def _json_starts(text: str) -> list[int]:
     opening = _JSON_JOBS.search(text)
     if not opening:
         return []
-    starts, decoder = [], json.JSONDecoder()
+    starts = []
+    decoder = json.JSONDecoder()
     gap = _NEXT_ITEM.match(text, opening.end())
     while gap:
         starts.append(gap.end())

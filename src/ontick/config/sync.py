@@ -46,8 +46,10 @@ class ProviderSync:
         self.provider = MemoryConfigProvider() if provider is None else provider
         self._changes_outside = provider is not None
         self._trusted = bool(getattr(self.provider, "is_trusted", False))
-        self._jobs, self._ledger, self._builder = jobs, ledger, builder
-        self._lock = lock_freed_by_fork()  # so that a poll that began before a `register` cannot undo it
+        self._jobs = jobs
+        self._ledger = ledger
+        self._builder = builder
+        self._lock = lock_freed_by_fork()  # It keeps a poll that began before a `register` from undoing it.
         self._loaded: dict[str, JobConfig | Mapping[str, Any]] = {}  # by name, as the provider gave them
         self._faults = faults
         self._forget_at = 2 * KEPT_FINISHED
@@ -97,42 +99,48 @@ class ProviderSync:
 
     def follow(self, engine: Engine) -> None:
         """Refresh for as long as the engine runs."""
+        alarm: Any = None
 
         def poll() -> None:
-            if not engine.is_halted:
-                self.refresh() if self._changes_outside else self._forget_finished()
-                plan()
+            if engine.is_halted:
+                return
+            if self._changes_outside:
+                self.refresh()
+            else:
+                self._forget_finished()
+            set_alarm()
 
-        def plan() -> None:
+        def set_alarm() -> None:
+            nonlocal alarm
             wait = POLL_EVERY if self._changes_outside else LEEWAY
-            alarm[:] = [engine.timer.call_later(wait, lambda: engine.reporter.in_background(poll))]
+            alarm = engine.timer.call_later(wait, lambda: engine.reporter.in_background(poll))
 
-        alarm: list[Any] = []
         engine.on_advance.append(self.refresh)
         if not engine.is_virtual:
-            plan()
-            engine.on_halt.append(lambda: alarm[0].cancel())
+            set_alarm()
+            engine.on_halt.append(lambda: alarm.cancel())
 
     def refresh(self) -> None:
         """Read the provider. Whatever cannot be read or loaded is logged once, and changes nothing."""
         if not self._changes_outside:
             return
         with self._lock:
-            cause: BaseException | None = None
             try:
                 given = list(self.provider.get_configs())
             except (Exception, SystemExit) as error:
-                source = str(getattr(self.provider, "path", type(self.provider).__name__))
-                messages = {
-                    source: f"The jobs stay as they are, as their provider failed: {mask(str(error))}"
-                }
-                if not isinstance(error, CronError) and mask(str(error)) == str(error):
-                    cause = error
+                self._note_failure(error)
             else:
-                messages = self._apply(given)
-            self._note_faults(messages, cause)
+                self._note_faults(self._apply(given))
 
-    def _note_faults(self, messages: Mapping[str, str], cause: BaseException | None) -> None:
+    def _note_failure(self, error: BaseException) -> None:
+        """The provider itself has failed. Its traceback is logged, unless it is ours or has a secret."""
+        source = str(getattr(self.provider, "path", type(self.provider).__name__))
+        reason = mask(str(error))
+        shows_traceback = not isinstance(error, CronError) and reason == str(error)
+        message = f"The jobs stay as they are, as their provider failed: {reason}"
+        self._note_faults({source: message}, error if shows_traceback else None)
+
+    def _note_faults(self, messages: Mapping[str, str], cause: BaseException | None = None) -> None:
         for source in self._faults.keys() - messages.keys():
             del self._faults[source]
         for source, message in messages.items():
@@ -142,13 +150,15 @@ class ProviderSync:
                 self._faults[source] = Fault(source, known.since if known else clock.current.time(), message)
 
     def _apply(self, given: list[JobConfig | Mapping[str, Any]]) -> dict[str, str]:
-        """Returns what is wrong, by the name of the job."""
-        messages, names = {}, set()
+        """Make the jobs those that are given. Returns what is wrong, by the name of the job."""
+        messages = {}
+        names = set()
         for each in given:
             name = _name_of(each)
             try:
                 if name is None:
-                    name = (each := JobConfig.from_dict(each)).name  # type: ignore[arg-type]
+                    each = JobConfig.from_dict(each)  # type: ignore[arg-type]
+                    name = each.name
                 if name in names:
                     raise CronError("another config has the same name")
                 self._load(each, name)
@@ -191,23 +201,15 @@ class ProviderSync:
     def _forget_finished(self) -> None:
         """Drop the older one-offs that have run. Their dates are too far past to be registered again."""
         with self._lock:
-            now, members = clock.current.time(), self._jobs.members
-            spent = (
-                (members[name] for name in self._loaded if name in members)
-                if len(self._loaded) > KEPT_FINISHED
-                else ()
-            )
-            finished = [
-                member.name
-                for member in spent
-                if member.state.last_run
-                and not (member.is_active or member.state.runs)
-                and member.spec.cron_time.real_date
-                and is_past(member.spec.timeline, max(LEEWAY, member.spec.work.policy.threshold / 1000), now)
-            ]
-            for name in finished[:-KEPT_FINISHED]:
-                self.provider.unregister_cron_job(name)
-                self._drop(name, unless_declared=False)
+            if len(self._loaded) > KEPT_FINISHED:
+                now = clock.current.time()
+                members = self._jobs.members
+                finished = [
+                    name for name in self._loaded if name in members and _is_spent(members[name], now)
+                ]
+                for name in finished[:-KEPT_FINISHED]:
+                    self.provider.unregister_cron_job(name)
+                    self._drop(name, unless_declared=False)
             self._forget_at = 2 * max(len(self._loaded), KEPT_FINISHED)
 
     def _check_name(self, name: str) -> None:
@@ -217,6 +219,15 @@ class ProviderSync:
 
 def declared_in_code(name: str) -> CronError:
     return CronError(f"job {name!r} is declared in code, so it cannot be registered or unregistered")
+
+
+def _is_spent(member: Member, now: float) -> bool:
+    """Whether a job is a one-off that has run, and whose date would now be refused as past."""
+    has_finished = member.state.last_run and not (member.is_active or member.state.runs)
+    if not (has_finished and member.spec.cron_time.real_date):
+        return False
+    leeway = max(LEEWAY, member.spec.work.policy.threshold / 1000)
+    return is_past(member.spec.timeline, leeway, now)
 
 
 def _refuse_connection(connection: object) -> None:
