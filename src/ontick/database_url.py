@@ -54,7 +54,8 @@ class DatabaseUrl:
     def __init__(self, text: str) -> None:
         if not isinstance(text, str):
             raise CronError(f"a database URL must be text, not {type(text).__name__}")
-        self._text = text = text.strip()
+        text = text.strip()
+        self._text = text
         self._fixed = None
         if len(text) > _LONGEST:
             raise _malformed(f"it is longer than {_LONGEST} characters")
@@ -83,11 +84,16 @@ class DatabaseUrl:
             raise CronError(f"the database URL uses {variable[0]}, which is not set in the environment")
         remember(value, variable[1])
         # What stands before the variable says which part of the URL it is in, and so what to escape.
-        before, after = self._text[: variable.start()], self._text[variable.end() :]
-        if re.search(r"[?&]\w+=[^&]*\Z", before) or re.search(r":///[^?]*\Z", before):
+        before = self._text[: variable.start()]
+        after = self._text[variable.end() :]
+        is_in_option = re.search(r"[?&]\w+=[^&]*\Z", before)
+        is_in_file_path = re.search(r":///[^?]*\Z", before)
+        if is_in_option or is_in_file_path:
             return quote(value, safe="/:")
-        if re.search(r"://[^/@]*\Z", before) and re.match(r"[^/@]*@", after):
-            if ":" not in before.partition("://")[2]:
+        is_in_login = re.search(r"://[^/@]*\Z", before) and re.match(r"[^/@]*@", after)
+        if is_in_login:
+            is_password = ":" in before.partition("://")[2]
+            if not is_password:
                 return quote(value, safe=":")
             remember(value, "password")
             return quote(value, safe="")
@@ -127,15 +133,13 @@ class ParsedUrl:
             if self._rest and not self._rest.startswith(("/", "?")):
                 raise _malformed(f"write {engine}:///relative/path or {engine}:////absolute/path")
             return
-        # A stray @ further on is the sign of a password that has spilt into the host and beyond.
-        if (
-            not all(_HOST.fullmatch(host) for host in parts["hosts"].split(","))
-            or "@" in (parts["path"] or "")
-            or any("@" in pair and not _MAY_HOLD_AT.match(pair) for pair in (parts["query"] or "").split("&"))
-        ):
+        has_valid_hosts = all(_HOST.fullmatch(host) for host in parts["hosts"].split(","))
+        if not has_valid_hosts or _has_stray_at(parts["path"] or "", self.query):
             raise _malformed(f"its host or port cannot be read; {_ESCAPING}")
-        if parts["path"] is None and parts["query"]:  # else libpq would take an @ in an option for the user's
-            self._rest = f"{self._rest[: -len(parts['query']) - 1]}/?{parts['query']}"
+        # With no slash before the options, libpq would take an @ in one of them for the end of the login.
+        if parts["path"] is None and self.query:
+            address = self._rest.removesuffix(f"?{self.query}")
+            self._rest = f"{address}/?{self.query}"
 
     def _read_options(self, query: str) -> dict[str, str]:
         options: dict[str, str] = {}
@@ -161,13 +165,22 @@ class ParsedUrl:
         return f"ParsedUrl({str(self)!r})"
 
 
+def _has_stray_at(path: str, query: str) -> bool:
+    """An @ after the host is the sign of a password that has spilt over, unless its option may hold one."""
+    return "@" in path or any("@" in pair and not _MAY_HOLD_AT.match(pair) for pair in query.split("&"))
+
+
 def from_sqlalchemy(url: Any) -> str:
     """A SQLAlchemy URL as text. Its own rendering leaves spaces, and in some versions %, unescaped."""
     login = quote(url.username or "", safe="")
     if url.password is not None:
         login += ":" + quote(str(url.password), safe="")
     host = f"[{url.host}]" if ":" in (url.host or "") else quote(url.host or "", safe=",")
-    server = (f"{login}@" if login else "") + (f"{host}:{url.port}" if url.port else host)
+    server = host
+    if url.port:
+        server = f"{server}:{url.port}"
+    if login:
+        server = f"{login}@{server}"
     query = urlencode(url.query, doseq=True, safe="/:", quote_via=quote)
     return f"{url.drivername}://{server}/{quote(url.database or '', safe='/:')}?{query}".removesuffix("?")
 
@@ -225,14 +238,17 @@ def hang_up(connection: "psycopg.Connection[Any]") -> None:
 def _libpq_options(url: ParsedUrl) -> dict[str, str]:
     """A URL's options, with those in the forms of asyncpg and SQLAlchemy translated."""
     options = dict(url.options)
-    if ssl := options.pop("ssl", "").lower():
+    ssl = options.pop("ssl", "").lower()
+    if ssl:
         options.setdefault("sslmode", {"true": "require", "false": "disable"}.get(ssl, ssl))
-    hosts = options.get("host", "").split(",")
-    ports = [host.partition(":")[2] if re.fullmatch("[^:]*:[0-9]+", host) else "" for host in hosts]
+    names = []
+    ports = []
+    for host in options.get("host", "").split(","):
+        with_port = re.fullmatch("([^:]*):([0-9]+)", host)
+        name, port = with_port.groups() if with_port else (host, "")
+        names.append(name)
+        ports.append(port)
     if any(ports):
-        names = [
-            host.removesuffix(f":{port}") if port else host for host, port in zip(hosts, ports, strict=True)
-        ]
         options |= {"host": ",".join(names), "port": ",".join(ports)}
     return options
 
@@ -249,7 +265,8 @@ class SqliteTarget(NamedTuple):
 
 def sqlite_target(url: ParsedUrl, directory: Path, timeout: float) -> SqliteTarget:
     """Read a SQLite URL as SQLAlchemy would, with a relative path in `directory` and a default `timeout`."""
-    options, path = dict(url.options), url.path
+    options = dict(url.options)
+    path = url.path
     try:
         timeout = float(options.pop("timeout", timeout))
     except ValueError:
@@ -276,7 +293,9 @@ def _without_secrets(text: str) -> str:
     if parts["query"] is not None:
         pairs = parts["query"].split("&")
         public = [pair for pair in pairs if pair.partition("=")[0] in _PUBLIC_OPTIONS]
-        text = text[: parts.start("query")] + "&".join(public if public == pairs else [*public, "***"])
+        if public != pairs:
+            public.append("***")
+        text = text[: parts.start("query")] + "&".join(public)
     if parts["password"] is not None:
         text = f"{text[: parts.start('password')]}***{text[parts.end('password') :]}"
     return text

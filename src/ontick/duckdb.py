@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import datetime, tzinfo
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from ontick import CronError, CronJob, CronTime, Outcome, Run, Scheduler, SqlCommand
 from ontick.errors import needs_extra
@@ -54,6 +54,14 @@ def install(connection: duckdb.DuckDBPyConnection, *, time_zone: str | tzinfo = 
         [('task_0',)]
     """
     return DuckDbCron(connection, time_zone)
+
+
+class _Function(NamedTuple):
+    """A function for SQL to call. Each of its parameters is text."""
+
+    call: Callable[..., Any]
+    arity: int
+    returns: str
 
 
 class _Task:
@@ -156,23 +164,21 @@ class DuckDbCron:
 
     def _create_functions(self) -> list[str]:
         this = weakref.proxy(self)
-        functions: dict[str, tuple[Callable[..., object], int, str]] = {
-            "cron": (lambda query, when: this._add(query, when, *this._settings), 2, "VARCHAR"),
-            "cron_delete": (lambda job_id: this._delete(job_id), 1, "BOOLEAN"),
-            "ontick_cron": (lambda query, when, path, zone: this._add(query, when, path, zone), 4, "VARCHAR"),
-            "ontick_jobs": (lambda: this._jobs(), 0, _JOBS),
-            "ontick_runs": (lambda: this._runs(), 0, _RUNS),
+        functions = {
+            "cron": _Function(lambda query, when: this._add(query, when, *this._settings), 2, "VARCHAR"),
+            "cron_delete": _Function(lambda job_id: this._delete(job_id), 1, "BOOLEAN"),
+            "ontick_cron": _Function(
+                lambda query, when, path, zone: this._add(query, when, path, zone), 4, "VARCHAR"
+            ),
+            "ontick_jobs": _Function(lambda: this._jobs(), 0, _JOBS),
+            "ontick_runs": _Function(lambda: this._runs(), 0, _RUNS),
         }
-        for name, (function, arity, returns) in functions.items():
-            _IMMORTAL.append(function)
+        for name, function in functions.items():
+            _IMMORTAL.append(function.call)
+            parameters: list[Any] = [duckdb.sqltype("VARCHAR")] * function.arity
+            returns = duckdb.sqltype(function.returns)
             # Without side_effects, EXPLAIN would schedule a job and equal rows would share one.
-            self._owner.create_function(
-                name,
-                function,
-                [duckdb.sqltype("VARCHAR")] * arity,
-                duckdb.sqltype(returns),
-                side_effects=True,
-            )
+            self._owner.create_function(name, function.call, parameters, returns, side_effects=True)
         return list(functions)
 
     def _add(self, query: str, schedule: str, search_path: str, time_zone: str) -> str:

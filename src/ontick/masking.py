@@ -39,7 +39,7 @@ _SETTING = r"""(?ix)
     (?! (?:\*\*\*|\$\{\w+\})& )  # in a query, and dealt with as such
     ( '(?:[^'\\\n]|\\.)*+'? | "(?:[^"\\\n]|\\.)*+"? | [^\s'"=][^\s'"]* )"""
 
-# Only ever added to or copied, each in one step, so threads, signal handlers and forks need no lock.
+# These are only added to or copied, each in one step, so threads, signal handlers and forks need no lock.
 _remembered: set[str] = set()
 _from_variables: set[str] = set()  # those of them that came from the environment
 
@@ -56,7 +56,8 @@ def mask(text: str, also: Collection[str] = ()) -> str:
     if "@" in text:
         text = re.sub(_URL, _without_credentials, text)
     if "=" in text:
-        text = re.sub(_SETTING, _without_value, re.sub(_QUERY_VALUE, _without_value, text))
+        text = re.sub(_QUERY_VALUE, _without_value, text)
+        text = re.sub(_SETTING, _without_value, text)
     return text
 
 
@@ -157,7 +158,8 @@ def _secret_parts(value: str) -> set[str]:
     parts = {value, value.strip()}
     # Output is shown a line at a time, so each long line of a value such as a private key is a secret too.
     parts.update(line.strip() for line in value.splitlines() if len(line.strip()) > _LONGEST_WORD)
-    url = re.match(_USER_AND_PASSWORD, "".join(value.partition("://")[1:]))
+    _, separator, rest = value.partition("://")
+    url = re.match(_USER_AND_PASSWORD, separator + rest)
     if url and url[2]:
         from urllib.parse import unquote
 

@@ -128,7 +128,8 @@ def _connect_to_postgres(alias: str) -> Any:
     parameters = django.get_connection_params()
     for name in ("context", "cursor_factory"):  # the ORM's own types
         parameters.pop(name, None)
-    if isinstance(password := parameters.get("password"), str):
+    password = parameters.get("password")
+    if isinstance(password, str):
         remember(password)
     if django.Database.__name__ == "psycopg":
         connection = connect("postgresql://", **parameters)
@@ -136,7 +137,8 @@ def _connect_to_postgres(alias: str) -> Any:
         connection = django.Database.connect(
             **{"connect_timeout": CONNECT_TIMEOUT, **KEEPALIVES, **parameters}
         )
-    if role := django.settings_dict["OPTIONS"].get("assume_role"):
+    role = django.settings_dict["OPTIONS"].get("assume_role")
+    if role:
         connection.cursor().execute("SELECT set_config('role', %s, false)", [role])
         connection.commit()
     return connection

@@ -18,7 +18,8 @@ class MigrateStore(Operation):
     reduces_to_sql = False
 
     def __init__(self, before: int, after: int) -> None:
-        self.before, self.after = before, after
+        self.before = before
+        self.after = after
 
     def describe(self) -> str:
         return f"Bring ontick's tables to version {self.after}"
@@ -37,7 +38,8 @@ class MigrateStore(Operation):
 
 def after_migrate_or_flush(using: str, **details: Any) -> None:
     """Receives `post_migrate`, which `flush` also sends, but with no `plan`."""
-    scheduler, connection = get_scheduler(), connections[using]
+    scheduler = get_scheduler()
+    connection = connections[using]
     if using != scheduler.database.alias:
         return
     if "plan" not in details:

@@ -30,7 +30,7 @@ def _find_task(path: str) -> Task[..., Any]:
 def result_of(
     attempts: Sequence[Run], call: Mapping[str, Any], task: Task[..., Any] | None = None
 ) -> TaskResult[..., Any]:
-    """`call` is the runs' payload."""
+    """Django's view of a run, from its attempts and their payload, which is `call`."""
     last = attempts[-1]
     begun = [run for run in attempts if run.started_at]
     result = TaskResult(

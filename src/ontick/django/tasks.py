@@ -154,7 +154,9 @@ def _call_of(task: Task[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any
 def _enqueued_call(run: Run) -> _Call | None:
     """A job's payload is never taken for one, as it names what to import and the dashboard can write it."""
     payload = run.payload or {}
-    return payload if run.reason == "enqueue" and {"task", "enqueued_at"} <= payload.keys() else None
+    if run.reason == "enqueue" and {"task", "enqueued_at"} <= payload.keys():
+        return payload
+    return None
 
 
 def _executor_for(task: Task[..., Any]) -> Callable[..., object]:

@@ -23,7 +23,8 @@ def notice_fork(*, was_told: bool = False) -> None:
     """Tidy up after a fork, if there has been one. uWSGI forks without telling Python."""
     global _pid, _has_ghosts
     if _pid != os.getpid():
-        _pid, _has_ghosts = os.getpid(), not was_told and threading.active_count() > 1
+        _pid = os.getpid()
+        _has_ghosts = not was_told and threading.active_count() > 1
         for lock in (LOCK, *_OTHER_LOCKS):
             lock._at_fork_reinit()  # type: ignore[attr-defined]
         for action in _child_actions:
@@ -53,10 +54,6 @@ def lock_freed_by_fork() -> "threading.RLock":
     return lock
 
 
-def is_held_here(lock: "threading.RLock") -> bool:
-    return bool(lock._is_owned())  # type: ignore[attr-defined]
-
-
 # The threads that are in a transaction of a store. Greenlets would share a `threading.local` that was made
 # before gevent patched the process, as under `gunicorn --preload`.
 TRANSACTING: set[int] = set()
@@ -65,4 +62,5 @@ in_forked_child(TRANSACTING.clear)
 
 def is_mid_change() -> bool:
     """True for a signal handler or a finalizer that has interrupted a change made by its own thread."""
-    return is_held_here(LOCK) or threading.get_ident() in TRANSACTING
+    holds_lock: bool = LOCK._is_owned()  # type: ignore[attr-defined]
+    return holds_lock or threading.get_ident() in TRANSACTING

@@ -99,7 +99,10 @@ class _ExitStatus:
     """
 
     def __init__(self, status: int) -> None:
-        self._status, self._exit, self._streams = status, os._exit, (sys.stdout, sys.stderr)
+        self._status = status
+        # The modules will have been torn down by the time that these are needed.
+        self._exit = os._exit
+        self._streams = (sys.stdout, sys.stderr)
 
     def __del__(self) -> None:
         try:

@@ -15,7 +15,7 @@ NEEDS_SPARES = (3, 12) <= sys.version_info < (3, 12, 3)
 
 
 class OwnThread(threading.Thread):
-    pass
+    """A thread that ontick has started. `may_block` tells it from the user's by this class."""
 
 
 def spawn(name: str, target: Callable[[], object]) -> bool:

@@ -71,8 +71,9 @@ class _Entry:
     def news(self) -> tuple[_News | None, float]:
         """What there is to tell of it, and from when."""
         if self.gone_at is not None:
-            has_ending = self.untold or not self.is_closed
-            return (_News.ended, self.gone_at + self.hold) if has_ending else (None, inf)
+            if self.untold or not self.is_closed:
+                return _News.ended, self.gone_at + self.hold
+            return None, inf
         if self.is_closed:
             return _News.began, -inf
         if self.untold:

@@ -71,21 +71,24 @@ class PostgresAdapter(Adapter):
         if not self._database.is_postgres:
             return None
         # Only the catalog is asked, as an error would abort the application's transaction.
-        for version, usable, role in self.execute(
+        rows = self.execute(
             "SELECT extversion, has_schema_privilege('cron', 'USAGE'), current_user"
             " FROM pg_extension WHERE extname = 'pg_cron'"
-        ):
-            if not usable:
-                raise CronError(
-                    f"the role {role!r} may not use pg_cron;"
-                    f" as a superuser, run: GRANT USAGE ON SCHEMA cron TO {identifier(role)};"
-                )
-            return str(version)
-        return None
+        )
+        if not rows:
+            return None
+        [(version, is_usable, role)] = rows
+        if not is_usable:
+            raise CronError(
+                f"the role {role!r} may not use pg_cron;"
+                f" as a superuser, run: GRANT USAGE ON SCHEMA cron TO {identifier(role)};"
+            )
+        return str(version)
 
     def check(self, schedule: Sequence[Definition]) -> None:
         findings = self.execute(guards.query(schedule)) if schedule else []
-        if refusals := [message for refuses, message in findings if refuses]:
+        refusals = [message for refuses, message in findings if refuses]
+        if refusals:
             raise CronError("\n".join(refusals))
         for _, warning in findings:
             messages.log.warning(warning)

@@ -37,6 +37,8 @@ class CronJobOp(MigrateOperation):
 
 
 def _register(action: Literal["create", "update", "drop"]) -> None:
+    """Add one operation to `op`. Alembic takes it from the class method of the same name."""
+
     def statement(
         cls: type[CronJobOp],
         operations: Operations,
@@ -51,7 +53,8 @@ def _register(action: Literal["create", "update", "drop"]) -> None:
         operation = cls(Change(action, name, version, sql_definition, revert_to_version))
         return operations.invoke(operation.reverse() if reverse else operation)
 
-    method = statement.__name__ = f"{action}_cron_job"
+    method = f"{action}_cron_job"
+    statement.__name__ = method
     setattr(CronJobOp, method, classmethod(statement))
     Operations.register_operation(method)(CronJobOp)
 

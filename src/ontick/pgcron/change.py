@@ -92,4 +92,5 @@ class Change:
     def arguments(self) -> str:
         """The arguments of the statement, as Python source."""
         given = {key: getattr(self, key) for key in ("version", "sql_definition", "revert_to_version")}
-        return ", ".join([repr(self.name), *(f"{k}={v!r}" for k, v in given.items() if v is not None)])
+        keywords = [f"{key}={value!r}" for key, value in given.items() if value is not None]
+        return ", ".join([repr(self.name), *keywords])

@@ -10,7 +10,7 @@ from ontick.errors import CronError, needs_extra
 
 Rows = list[tuple[Any, ...]]
 
-# Named one by one, so that a mistyped URL or a wrong object is never taken for a database without pg_cron.
+# These are listed so that a mistyped URL or a wrong object is never taken for a database without pg_cron.
 _OTHER_ENGINES = {"sqlite", "duckdb", "mysql", "mariadb", "mssql", "oracle"}
 _OTHER_DRIVERS = {"sqlite3", "duckdb", "_duckdb"}
 
@@ -24,19 +24,23 @@ class Database:
         self._source = source
         self.is_postgres = True
         if isinstance(source, str):
-            url = self._source = DatabaseUrl(source).expand()
-            self.execute, self.is_postgres = self._on_url, url.engine not in _OTHER_ENGINES
+            self._source = DatabaseUrl(source).expand()
+            self.execute = self._on_url
+            self.is_postgres = self._source.engine not in _OTHER_ENGINES
         elif iscoroutinefunction(getattr(source, "close", None)) or hasattr(source, "sync_engine"):
             raise CronError(f"PgCron cannot use an {type(source).__name__}; give it a synchronous connection")
         elif "sqlalchemy" in packages and (hasattr(source, "get_bind") or hasattr(source, "dialect")):
             bind = source.get_bind() if hasattr(source, "get_bind") else source
-            self.execute, self.is_postgres = self._on_sqlalchemy, bind.dialect.name == "postgresql"
+            self.execute = self._on_sqlalchemy
+            self.is_postgres = bind.dialect.name == "postgresql"
         elif "django" in packages and hasattr(source, "vendor"):
-            self.execute, self.is_postgres = self._on_connection, source.vendor == "postgresql"
+            self.execute = self._on_connection
+            self.is_postgres = source.vendor == "postgresql"
         elif "psycopg_pool" in packages:
             self.execute = self._on_pool
         elif packages & {"psycopg", "psycopg2", *_OTHER_DRIVERS} and hasattr(source, "cursor"):
-            self.execute, self.is_postgres = self._on_connection, not packages & _OTHER_DRIVERS
+            self.execute = self._on_connection
+            self.is_postgres = not packages & _OTHER_DRIVERS
         else:
             raise CronError(
                 "the database must be a URL, or a connection from psycopg, SQLAlchemy or Django,"
@@ -52,7 +56,8 @@ class Database:
                 return _fetch(connection, sql)
         except psycopg.Error as error:
             failure = type(error)(str(error))
-        raise failure  # a copy, raised out here, as the original holds the password in its `pgconn`
+        # A copy is raised out here, as the original holds the password in its `pgconn`.
+        raise failure
 
     def _on_connection(self, sql: str) -> Rows:
         return _fetch(self._source, sql)

@@ -59,12 +59,12 @@ class Definition:
     @property
     def source(self) -> str | None:
         """The schedule as `CronTime` takes it, along with `days`. None for `@reboot`."""
-        return schedules.translate(self.schedule)[0]
+        return schedules.translate(self.schedule).source
 
     @property
     def days(self) -> Days:
         """How pg_cron combines this schedule's date and weekday."""
-        return schedules.translate(self.schedule)[1]
+        return schedules.translate(self.schedule).days
 
     def requirements(self) -> list[schedules.Requirement]:
         """What this job uses that older versions of pg_cron lack."""

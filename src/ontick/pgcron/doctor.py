@@ -157,7 +157,7 @@ def _preload(server: Server) -> Check:
 def _database(server: Server) -> Check:
     home = server.cron_database or server.launcher_database
     fix = _configure("cron.database_name", server.database)
-    if home is None:  # so the server is due a restart for the preload, and one may serve for both
+    if home is None:  # The server must be restarted for the preload anyway, so this can be set with it.
         return Check("database", "unknown", f"{server.role} may not read cron.database_name", fix)
     if home == server.database:
         return Check("database", "ok", f"cron.database_name is {home}")
@@ -207,7 +207,8 @@ def _version(server: Server) -> Check:
 
 
 def _zone(server: Server) -> Check:
-    zone, version = server.time_zone, server.available or server.installed  # the library keeps the time
+    zone = server.time_zone
+    version = server.available or server.installed  # The loaded library keeps time, and not the extension.
     ignored = version is not None and parse_version(version) < (1, 5)
     if zone is None and not ignored:
         fix = _as_superuser(f"GRANT pg_read_all_settings TO {identifier(server.role)}")
@@ -234,8 +235,10 @@ def _doubles(database: Database, server: Server) -> Check:
         fix = "Each copy runs. Connect as the role that should not have it, and run:\n" + "\n".join(
             f"  SELECT cron.unschedule({literal(name)});" for name, *_ in rows
         )
-        return Check("doubles", "failed" if any(same for *_, same in rows) else "warning", detail, fix)
-    if database.execute("SELECT row_security_active('cron.job')")[0][0]:
+        runs_twice = any(same_command for *_, same_command in rows)
+        return Check("doubles", "failed" if runs_twice else "warning", detail, fix)
+    [(sees_only_own,)] = database.execute("SELECT row_security_active('cron.job')")
+    if sees_only_own:
         return Check("doubles", "unknown", f"{server.role} sees only its own jobs; a superuser sees all")
     return Check("doubles", "ok", "no job belongs to two roles")
 

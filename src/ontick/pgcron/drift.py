@@ -45,7 +45,9 @@ def compare(definitions: list[Definition], jobs: list[Job]) -> list[Drift]:
     """Every difference. `jobs` includes those of other roles."""
     own = [job for job in jobs if not job.other_role]
     unmatched = {job.name: job for job in own if job.name is not None}
-    drift = [each for wanted in definitions for each in differences(wanted, unmatched.pop(wanted.name, None))]
+    drift: list[Drift] = []
+    for wanted in definitions:
+        drift += differences(wanted, unmatched.pop(wanted.name, None))
     extra = [job for job in own if job.name is None or job.name in unmatched]
     drift += [Drift(job.name or f"job {job.id}", "extra", actual=job.command) for job in extra]
     databases = {job.name: job.database for job in own} | {each.name: each.database for each in definitions}

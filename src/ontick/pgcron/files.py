@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 from urllib.parse import unquote
 
 from ontick.errors import CronError, did_you_mean
@@ -83,7 +83,7 @@ def read_text(path: Path) -> str:
 
 def versions_of(name: str, directory: StrPath) -> dict[int, Path]:
     """The files of one job, by version."""
-    return _scan(directory, only=name)[0].get(name, {})
+    return _scan(directory, only=name).jobs.get(name, {})
 
 
 def find_version(name: str, version: int, directory: StrPath) -> Path:
@@ -91,7 +91,7 @@ def find_version(name: str, version: int, directory: StrPath) -> Path:
     path = versions_of(name, directory).get(version)
     if path:
         return path
-    jobs = _scan(directory)[0]
+    jobs = _scan(directory).jobs
     hint = f"; its highest version is {max(jobs[name])}" if name in jobs else did_you_mean(name, jobs)
     raise CronError(f"there is no file {path_for(name, version, directory)}{hint}")
 
@@ -102,8 +102,13 @@ def path_for(name: str, version: int, directory: StrPath) -> Path:
     return Path(directory, f"{stem}_v{version:02}.sql")
 
 
-def _scan(directory: StrPath, only: str = "") -> tuple[dict[str, dict[int, Path]], list[str]]:
-    """Every job's files, and what is wrong with the names of the other SQL files."""
+class _Scan(NamedTuple):
+    jobs: dict[str, dict[int, Path]]  # These are each job's files, by version.
+    problems: list[str]  # These say what is wrong with the names of the other SQL files.
+
+
+def _scan(directory: StrPath, only: str = "") -> _Scan:
+    """Sort the files of a directory, or `only` those whose names start with that text."""
     try:
         names = sorted(each for each in os.listdir(directory) if unquote(each).startswith(only))  # noqa: PTH208
     except OSError as error:
@@ -123,7 +128,7 @@ def _scan(directory: StrPath, only: str = "") -> tuple[dict[str, dict[int, Path]
         twin = jobs.setdefault(name, {}).setdefault(version, path)
         if twin != path:
             raise CronError(f"{path}: {twin.name} is also version {version} of {name!r}; remove one")
-    return jobs, problems
+    return _Scan(jobs, problems)
 
 
 def _name_and_version(path: Path) -> tuple[str, int]:

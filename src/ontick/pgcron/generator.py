@@ -61,7 +61,8 @@ def generate(
                 "no file matches the server's %r, so the next version is a copy of that", name
             )
         if drop or project.has_migrations:
-            source = last = last + 1
+            last += 1
+            source = last
             files[name, last] = content
     if drop:
         if source != last:
@@ -70,7 +71,8 @@ def generate(
             )
         content = f"SELECT cron.unschedule({literal(name)});\n".encode()
         change = Change("drop", name, revert_to_version=last)
-    else:  # where only the server had the job, other databases will not, so there it is no update
+    else:
+        # If only this server had the job, other databases do not, so the migration must create it.
         before = last if source == last else None
         change = Change("update" if is_applied else "create", name, last + 1, revert_to_version=before)
     files[name, last + 1] = content
@@ -81,6 +83,6 @@ def _marks_a_drop(path: Path) -> bool:
     from ontick.pgcron.reader import read_call
 
     try:
-        return read_call(read_text(path))[1] is None
+        return read_call(read_text(path)).arguments is None
     except CronError:  # a broken version is copied like any other, to be mended
         return False

@@ -46,7 +46,8 @@ def import_jobs(
         django: An app's label, to write that migration for Django.
     """
     project = Project(directory, alembic, django)
-    definitions, problems = [], []
+    definitions = []
+    problems = []
     for job in jobs:
         if job.other_role:
             problems.append(
@@ -98,7 +99,8 @@ def import_sql(
 
 
 def _write(definitions: list[Definition], project: Project) -> list[Path]:
-    files, changes = {}, []
+    files = {}
+    changes = []
     for definition in definitions:
         version = max(project.versions(definition.name), default=0) + 1
         files[definition.name, version] = calls.definition_text(definition).encode()

@@ -147,7 +147,7 @@ class PgCron:
         differences = [each for each in drift.compare(definitions, jobs) if each.kind != "extra"]
         to_mend = {each.name for each in differences if each.kind not in ("inactive", "role")}
         for each in differences:
-            if each.name not in to_mend:  # for the others, the adapter has its say
+            if each.name not in to_mend:  # The adapter itself warns about the jobs that it is given.
                 messages.log.warning(str(each))
         scheduled = {job.name for job in _own(jobs)}
         stale = [definition for definition in definitions if definition.name in to_mend]

@@ -110,7 +110,8 @@ def _statements(sql: str, line: int) -> Iterator[_Statement]:
 
 def _follow_session(statement: _Statement, path: Path, replay: Replay) -> bool:
     """Follow a statement that bears on those around it. False if it is of another kind."""
-    words, place = statement.code.upper(), f"{path}:{statement.line}"
+    words = statement.code.upper()
+    place = f"{path}:{statement.line}"
     if re.match(r"(BEGIN|START\s+TRANSACTION|COMMIT|END)\b", words):
         replay.commit()
     elif re.match(r"ROLLBACK\b.*\bTO\b", words, re.DOTALL):
@@ -177,10 +178,12 @@ def _steer(branches: list[_Branch], control: re.Match[str], text: str, replay: R
         reached = True
     holds: Truth = None
     if word in ("IF", "ELSIF", "ELSEIF"):
-        holds = replay.holds(text[slice(*control.span("condition"))])
+        holds = replay.holds(text[control.start("condition") : control.end("condition")])
     elif word in ("BEGIN", "ELSE"):
         holds = True
     elif control["query"]:
-        holds = replay.loop_over(control["variable"], text[slice(*control.span("query"))])
+        query = text[control.start("query") : control.end("query")]
+        holds = replay.loop_over(control["variable"], query)
     if word not in ("END", "DECLARE"):  # no statement is taken to raise, so no handler is entered
-        branches.append(_Branch(all_hold([reached, holds]), all_hold([reached, opposite(holds)])))
+        entered = all_hold([reached, holds])
+        branches.append(_Branch(entered, all_before_failed=all_hold([reached, opposite(holds)])))

@@ -23,7 +23,8 @@ class DefinitionsProvider(FileProvider):
     def __init__(self, directory: StrPath, database: str, *, time_zone: Zone = "UTC") -> None:
         super().__init__(directory)
         resolve_zone(time_zone)
-        self._database, self._time_zone = database, time_zone
+        self._database = database
+        self._time_zone = time_zone
 
     def _content(self) -> bytes:
         paths = sorted(self._location.glob("[!.]*.[sS][qQ][lL]"))
@@ -43,7 +44,8 @@ class DefinitionsProvider(FileProvider):
         return listing
 
     def _check_ticks(self, listing: Listing) -> None:
-        if listing.configs and (doubt := check_usable(self._database)):
+        doubt = check_usable(self._database) if listing.configs else None
+        if doubt:
             listing.hint(None, doubt)
 
     def _config(self, definition: Definition) -> JobConfig:
@@ -54,7 +56,7 @@ class DefinitionsProvider(FileProvider):
         return JobConfig(on_tick=tick, name=definition.name, time_zone=self._time_zone, **timing)
 
     def _schedule_hints(self, config: JobConfig) -> list[str]:
-        """Without their remedies, which pg_cron would not accept."""
+        """The usual hints without their remedies, which pg_cron would not accept."""
         return [f"job {config.name!r}: {hint.partition(';')[0]}" for hint in super()._schedule_hints(config)]
 
     def _refuse_fragment(self, content: bytes, earlier: bytes) -> None:

@@ -32,8 +32,15 @@ class Call(NamedTuple):
     arguments: dict[str, exp.Expr]
 
 
-def read_call(sql: str) -> tuple[str, dict[str, Any] | None]:
-    """The job that a definition names, and the rest of `Definition`'s arguments: None if it drops the job."""
+class Written(NamedTuple):
+    """What a definition's text says, before it is checked."""
+
+    job: str
+    arguments: dict[str, Any] | None  # These are the rest of `Definition`'s, or None if it drops the job.
+
+
+def read_call(sql: str) -> Written:
+    """Read the one call that a definition holds."""
     match parse(sql.removeprefix("\N{BYTE ORDER MARK}"), select_only=True):
         case exp.Select(expressions=[column]) as select if clauses(select) == {"expressions"}:
             call = as_call(column.unalias())
@@ -42,7 +49,10 @@ def read_call(sql: str) -> tuple[str, dict[str, Any] | None]:
     if call is None or call.function == "alter_job":
         raise CronError(f"no call to cron.schedule was found; write {_FORM}")
     values = constants(call.arguments)
-    return values.pop("job_name"), None if call.function == "unschedule" else values
+    job = values.pop("job_name")
+    if call.function == "unschedule":
+        return Written(job, None)
+    return Written(job, values)
 
 
 def parse(sql: str, *, select_only: bool = False) -> object:

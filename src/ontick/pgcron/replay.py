@@ -20,6 +20,7 @@ Truth: TypeAlias = bool | None
 
 _CATALOGS = ("pg_extension", "pg_available_extensions", "pg_namespace", "schemata")
 _SETTINGS = {"schedule", "command", "database", "username", "active"}
+_CONNECTION_SETTINGS = {"nodename", "nodeport"}  # These say how pg_cron connects, and are not imported.
 _CANNOT_TELL = "only the server can tell which jobs this statement changes"
 
 
@@ -57,7 +58,8 @@ class Replay:
 
     def result(self) -> tuple[list[Definition], list[str]]:
         """The jobs that are known and sound, by name, and a message for everything else."""
-        definitions, problems = [], self.problems[:]
+        definitions = []
+        problems = self.problems.copy()
         for name, row in sorted(self._rows.items()):
             try:
                 if row.doubt:
@@ -111,7 +113,8 @@ class Replay:
         """Let a loop's variable stand for all the jobs that its query finds, and say if there are any."""
         self._variables.pop(variable.lower(), None)
         with suppress(CronError):
-            names = self._variables[variable.lower()] = self._selected(reader.parse(query))
+            names = self._selected(reader.parse(query))
+            self._variables[variable.lower()] = names
             return bool(names)
         return None
 
@@ -121,7 +124,7 @@ class Replay:
                 self._change(self._matching(statement), None, runs, place)
             case exp.Update() if all(isinstance(each, exp.EQ) for each in statement.expressions):
                 settings = {each.this.name.lower(): each.expression for each in statement.expressions}
-                if settings.keys() - {"nodename", "nodeport"}:  # those say how pg_cron connects
+                if settings.keys() - _CONNECTION_SETTINGS:
                     self._change(self._matching(statement), settings, runs, place)
             case exp.Select():
                 self._select(statement, runs, place)
@@ -190,13 +193,14 @@ class Replay:
             if name not in self._rows:
                 continue
             # A row is copied before it is changed, as the committed jobs may share it.
-            row = self._rows[name] = replace(self._rows[name], settings=dict(self._rows[name].settings))
+            row = replace(self._rows[name], settings=dict(self._rows[name].settings))
+            self._rows[name] = row
             try:
                 if not runs:
                     raise CronError("only the server can tell whether this statement runs")
                 if settings is None:
                     del self._rows[name]
-                elif unknown := settings.keys() - _SETTINGS - {"nodename", "nodeport"}:
+                elif unknown := settings.keys() - _SETTINGS - _CONNECTION_SETTINGS:
                     raise CronError(f"a change of {min(unknown)} is not followed")
                 elif not row.doubt:
                     row.settings |= reader.constants(
@@ -204,7 +208,8 @@ class Replay:
                     )
                     row.place = place
             except CronError as error:
-                row.doubt, row.place = str(error), place
+                row.doubt = str(error)
+                row.place = place
 
     def _named_by(self, node: exp.Expr, rows: list[str] | None) -> list[str]:
         """The jobs whose name or id an argument is."""

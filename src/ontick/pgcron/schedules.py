@@ -23,6 +23,11 @@ class Requirement(NamedTuple):
         return f"{self.what} needs pg_cron {self.version[0]}.{self.version[1]} or later; {self.instead}"
 
 
+class Meaning(NamedTuple):
+    source: str | None  # It is None for a job that runs at start-up.
+    days: Days
+
+
 class _Field(NamedTuple):
     name: str
     low: int
@@ -64,12 +69,12 @@ def checked(schedule: str) -> str:
     return text
 
 
-def translate(schedule: str) -> tuple[str | None, Days]:
-    """The source and `days` for a `CronTime` that means what pg_cron does. No source means at start-up."""
+def translate(schedule: str) -> Meaning:
+    """The arguments for a `CronTime` that means what pg_cron does."""
     if schedule in _AT_START:
-        return None, "either"
+        return Meaning(None, "either")
     cron_time = vixie_cron_time(schedule, "UTC")
-    return str(cron_time.source), cron_time.days
+    return Meaning(str(cron_time.source), cron_time.days)
 
 
 def requirements(schedule: str) -> list[Requirement]:
@@ -140,12 +145,14 @@ def _check_fields(fields: list[str]) -> None:
 def _in_five(fields: list[str]) -> str:
     """What to write for a schedule that has too many fields."""
     if _LIKE_A_WEEKDAY.match(fields[5]):
-        lacks, five = "it has no field for seconds", " ".join(fields[1:6]).replace("?", "*")
+        lacks = "it has no field for seconds"
+        five = " ".join(fields[1:6]).replace("?", "*")
         step = re.fullmatch(r"\*(?:/([1-5][0-9]|[1-9]))?", fields[0])
         if step and five == "* * * * *":
             return f"write '{step[1] or 1} seconds' (from pg_cron 1.5)"
     else:
-        lacks, five = "it has no years, comments or time zones", " ".join(fields[:5])
+        lacks = "it has no years, comments or time zones"
+        five = " ".join(fields[:5])
     try:
         _check_fields(five.split())
     except CronError as error:

@@ -103,7 +103,8 @@ class CeleryTask(Tick):
             app = self._app
             task = app.tasks.get(self._task)  # None for a task that only the workers have
         else:
-            app, task = self._task.app, self._task
+            app = self._task.app
+            task = self._task
         send = partial(app.send_task, self._task) if task is None else task.apply_async
         send = partial(send, self._args, self._kwargs, task_id=task_id, **self._options)
         if task is not None and app.conf.task_always_eager:

@@ -64,14 +64,22 @@ def run_isolated(call: Callable[[], object]) -> object:
         call = call.func.given(call.keywords)
     if isinstance(call, Steps):
         return call.wrap_functions(lambda function: partial(run_isolated, function))()
-    name, run = label(call), current_run()
+    name = label(call)
+    run = current_run()
     if run and run.is_cancelled:
         raise IsolatedError(f"{name} was cancelled before it started")
     try:
         pickled = dumps(call)
     except Exception as error:
         raise CronError(f"{name} cannot be sent to another process: {summarise(error)}") from None
-    relay = _Relay(child.Work(pickled, pickle.dumps(run), main_script(), _log_levels(), _django_databases()))
+    work = child.Work(
+        call=pickled,
+        run=pickle.dumps(run),
+        main_script=main_script(),
+        log_levels=_log_levels(),
+        django_databases=_django_databases(),
+    )
+    relay = _Relay(work)
     exit = _supervise(relay)
     if relay.ended:
         return _result_of(name, relay.ended)
@@ -96,7 +104,7 @@ def _result_of(name: str, ended: child.Ended) -> object:
         value = pickle.loads(ended.pickled)
     if ended.traceback is None:
         return value
-    if isinstance(value, KeyboardInterrupt):  # as which Python reports SIGINT
+    if isinstance(value, KeyboardInterrupt):  # This is how Python reports SIGINT.
         value = IsolatedTerminatedError(f"the process of {name} was interrupted by SIGINT")
     if not isinstance(value, BaseException):
         value = IsolatedError(ended.text)
@@ -105,7 +113,8 @@ def _result_of(name: str, ended: child.Ended) -> object:
 
 def _error_for_death(name: str, exit: _Exit, was_ready: bool) -> IsolatedError:
     """The error for a process that ended before its function did."""
-    subject, how = f"the process of {name}", "ended"
+    subject = f"the process of {name}"
+    how = "ended"
     if exit.code != EXIT_CODE_LOST:
         how = describe_exit(exit.code)
     if exit.was_interrupted:
@@ -173,9 +182,9 @@ def _supervise(relay: _Relay) -> _Exit:
     family: Family | None = None
     with on_cancel(lambda: family.interrupt() if family else None), ExitStack() as cleanup:
         WATCHDOG.start()
-        from_parent, to_child, from_child, to_parent, stack_reader, stack_writer = (
-            cleanup.enter_context(end) for _ in range(3) for end in multiprocessing.Pipe(duplex=False)
-        )
+        from_parent, to_child = _pipe(cleanup)
+        from_child, to_parent = _pipe(cleanup)
+        stack_reader, stack_writer = _pipe(cleanup)
         childs_ends = from_parent, to_parent, stack_writer
         process = Process(target=child.main, args=childs_ends, name=PROCESS_NAME, daemon=True)
         process.start()
@@ -212,6 +221,12 @@ def _supervise(relay: _Relay) -> _Exit:
         if sys.platform != "win32" and stack_reader.poll():
             stack = os.read(stack_reader.fileno(), 65536)
         return _Exit(process.exitcode, family.was_interrupted, stack.decode(errors="replace").strip())
+
+
+def _pipe(cleanup: ExitStack) -> tuple[Connection, Connection]:
+    """The reading and the writing end of a new pipe, which `cleanup` closes."""
+    reader, writer = multiprocessing.Pipe(duplex=False)
+    return cleanup.enter_context(reader), cleanup.enter_context(writer)
 
 
 def _see_out(process: Process, family: Family, receive: Callable[[float], bool], cleanup: ExitStack) -> None:

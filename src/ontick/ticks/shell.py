@@ -122,7 +122,8 @@ def _label_and_argv(
     command: str | os.PathLike[str], args: Iterable[Word] | None, shell: bool | str | os.PathLike[str]
 ) -> tuple[str, list[str] | str]:
     """What to call a command, and what to give the system to start it."""
-    text, words = _command_text(command), _arguments(args)
+    text = _command_text(command)
+    words = _arguments(args)
     if shell is False:
         is_command_line = args is None and isinstance(command, str)
         words = command_line.split(text, system.ESCAPE) if is_command_line else [text, *words]

@@ -15,7 +15,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.spawn import import_main_path
 from types import AsyncGeneratorType, GeneratorType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TextIO, TypeAlias
 
 from ontick.errors import CronError, summarise
 from ontick.run import CURRENT
@@ -83,12 +83,8 @@ def main(from_parent: Connection, to_parent: Connection, stacks: Connection) -> 
         work = from_parent.recv()
     except EOFError:  # the parent has died
         return
-    sys.stdout, sys.stderr = (
-        io.TextIOWrapper(
-            _Stream(name, fd, send), "utf-8", "backslashreplace", newline="\n", write_through=True
-        )
-        for fd, name in enumerate(("stdout", "stderr"), 1)
-    )
+    sys.stdout = _text_stream("stdout", 1, send)
+    sys.stderr = _text_stream("stderr", 2, send)
     try:
         call = _load(work)
         _forward_logging(work.log_levels, send)
@@ -143,7 +139,8 @@ def _pickled(value: object) -> bytes:
 
 def _sender(connection: Connection) -> Send:
     """What sends a message from any thread. In a process that the function forks, it returns False."""
-    lock, pid = threading.RLock(), os.getpid()
+    lock = threading.RLock()
+    pid = os.getpid()
 
     def send(message: object) -> bool:
         if os.getpid() != pid:
@@ -159,7 +156,9 @@ class _Stream(io.RawIOBase):
     """Sends what is written to the parent. A program that is given it writes to the real stream."""
 
     def __init__(self, name: str, fd: int, send: Send) -> None:
-        self.name, self._fd, self._send = name, fd, send
+        self.name = name
+        self._fd = fd
+        self._send = send
 
     def writable(self) -> bool:
         return True
@@ -173,8 +172,13 @@ class _Stream(io.RawIOBase):
         return len(data)
 
 
+def _text_stream(name: str, fd: int, send: Send) -> TextIO:
+    stream = _Stream(name, fd, send)
+    return io.TextIOWrapper(stream, "utf-8", "backslashreplace", newline="\n", write_through=True)
+
+
 def _forward_logging(levels: dict[str, int], send: Send) -> None:
-    """Leave records to the parent's handlers, of which importing the program may have made copies here."""
+    """Send log records to the parent's handlers, and remove any copies of those that imports have made."""
     for name, level in levels.items():
         logger = logging.getLogger(name)
         logger.setLevel(level)

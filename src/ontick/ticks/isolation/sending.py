@@ -33,7 +33,9 @@ def check_sendable(function: Callable[..., object], what: str) -> None:
     if isinstance(function, Steps):
         for step in function.functions:
             check_sendable(step.call, what)
-    elif problem := _problem_with(function) or _problem_with_script():
+        return
+    problem = _problem_with(function) or _problem_with_script()
+    if problem:
         raise CronError(f"{what} {label(function)} cannot be isolated: {problem}")
 
 
@@ -48,15 +50,18 @@ def main_script() -> str | None:
     """The path that Python was started with. Python deletes `__file__` once past the script's last line."""
     main = sys.modules["__main__"]
     loader = getattr(main, "__loader__", None)
-    return loader.path if isinstance(loader, SourceFileLoader) and not main.__spec__ else None
+    if isinstance(loader, SourceFileLoader) and not main.__spec__:
+        return loader.path
+    return None
 
 
 def _problem_with(function: Any) -> str | None:
     if isinstance(function, partial):
-        return _problem_with(function.func) or _unpicklable(
-            (function.args, function.keywords), "its arguments", "pass plain data, such as an id or a URL"
-        )
-    if inspect.ismethod(function) or not (inspect.isfunction(function) or hasattr(function, "cache_info")):
+        arguments = (function.args, function.keywords)
+        advice = "pass plain data, such as an id or a URL"
+        return _problem_with(function.func) or _unpicklable(arguments, "its arguments", advice)
+    is_sent_by_name = inspect.isfunction(function) or hasattr(function, "cache_info")
+    if inspect.ismethod(function) or not is_sent_by_name:
         return _unpicklable(function, "its object", _TOP_LEVEL)
     if function.__name__ == "<lambda>":
         return f"it is a lambda; {_TOP_LEVEL}"
@@ -73,8 +78,10 @@ def _is_importable(name: str) -> bool:
     spec = getattr(sys.modules.get(name), "__spec__", None)
     if name != "__main__":
         return spec is not None
+    if spec is None:
+        return main_script() is not None
     # multiprocessing does not import a package's __main__.py, as those seldom have a guard.
-    return spec.name.rpartition(".")[2] != "__main__" if spec else main_script() is not None
+    return not f".{spec.name}".endswith(".__main__")
 
 
 def _problem_with_script() -> str | None:
@@ -91,7 +98,7 @@ def _problem_with_script() -> str | None:
 
 @cache
 def _has_guard(path: str) -> bool:
-    """Whether a script looks at `__name__` in a condition. One that cannot be read is given the benefit."""
+    """Whether a script looks at `__name__` in a condition. One that cannot be read is assumed to."""
     try:
         tree = ast.parse(Path(path).read_bytes())
     except (OSError, SyntaxError, ValueError):
@@ -131,6 +138,9 @@ def _find_layer(name: str, depth: int) -> object:
 
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: object) -> Any:
-        if isinstance(value, FunctionType) and value in (layers := _layers(_named_by(value)))[1:]:
-            return _find_layer, (f"{value.__module__}:{value.__qualname__}", layers.index(value))
+        """A function whose name now belongs to a wrapper is sent as that name, and its depth in there."""
+        if isinstance(value, FunctionType):
+            layers = _layers(_named_by(value))
+            if value in layers[1:]:
+                return _find_layer, (f"{value.__module__}:{value.__qualname__}", layers.index(value))
         return NotImplemented

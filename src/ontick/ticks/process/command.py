@@ -82,7 +82,8 @@ def run(command: Command) -> CommandResult:
 
     if is_cancelled():
         raise CommandError(f"{command.label} was cancelled before it started")
-    stdout, stderr = Tail(output.receiver("stdout", must_end)), Tail(output.receiver("stderr", must_end))
+    stdout = Tail(output.receiver("stdout", must_end))
+    stderr = Tail(output.receiver("stderr", must_end))
     family: Family | None = None
 
     # The hook only asks, and this thread does the waiting, so any number of commands end side by side.
@@ -91,7 +92,8 @@ def run(command: Command) -> CommandResult:
         with WATCHDOG.expecting() as mark:
             child = _start(command, _variables_of(this_run) | mark if this_run else {})
             family = Family(child.pid, child.poll)
-        pipes, has_exited = None, False
+        pipes = None
+        has_exited = False
         try:
             outputs = {pipe: tail for pipe, tail in ((child.stdout, stdout), (child.stderr, stderr)) if pipe}
             pipes = system.Pipes(child, command.input, outputs)
@@ -110,23 +112,33 @@ def run(command: Command) -> CommandResult:
     code = child.poll()
     if code == 0 and not family.was_interrupted:
         return CommandResult(0, stderr.text())
-    kind, how = CommandError, describe_exit(code)
+    kind = CommandError
+    how = describe_exit(code)
     if family.was_interrupted and command.timeout and not is_cancelled():
-        kind, how = CommandTimeoutError, f"timed out after {to_text(command.timeout)} and {how}"
+        kind = CommandTimeoutError
+        how = f"timed out after {to_text(command.timeout)} and {how}"
     elif family.was_interrupted:
         how = f"was cancelled and {how}"
     elif was_terminated(code):
         kind = CommandTerminatedError
-    cause = "\n".join(stderr.last_words() + stdout.last_words())
-    raise kind(f"{command.label} {how}{cause and ': '}{cause}", code, stderr.text())
+    last_words = stderr.last_words() + stdout.last_words()
+    if last_words:
+        how += ": " + "\n".join(last_words)
+    raise kind(f"{command.label} {how}", code, stderr.text())
 
 
 def _start(command: Command, run_variables: dict[str, str]) -> "subprocess.Popen[bytes]":
     cwd = command.cwd
     try:
         WATCHDOG.start()
-        home, inherited, credentials = look_up(command.user) if command.user else (None, os.environ, {})
-        cwd = home if cwd is None else cwd
+        inherited: Mapping[str, str] = os.environ
+        credentials = {}
+        if command.user:
+            account = look_up(command.user)
+            inherited = account.environment
+            credentials = account.credentials
+            if cwd is None:
+                cwd = account.directory
         env = None
         if run_variables or command.env or command.user:
             variables = {**inherited, **run_variables, **command.env}

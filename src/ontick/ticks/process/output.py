@@ -46,7 +46,8 @@ class Lines:
         self._unfinished = ""
 
     def __call__(self, data: bytes) -> None:
-        *lines, rest = (self._unfinished + self._decode(data, not data)).replace("\r\n", "\n").split("\n")
+        text = self._unfinished + self._decode(data, not data)
+        *lines, rest = text.replace("\r\n", "\n").split("\n")
         for line in lines:
             self._sink(self._stream, self._shorten(line) if len(line) > LONGEST_LINE else line)
         # A final CR may be half of a line ending, so it does not count towards the length.
@@ -79,11 +80,13 @@ class _Masking:
         end = len(unsent)
         if data:
             end = max(unsent.rfind(b"\n"), unsent.rfind(b"\r")) + 1
-        ready, self._held = self._masked(unsent[:end]), unsent[end:]
+        ready = self._masked(unsent[:end])
+        self._held = unsent[end:]
         if len(self._held) > 2 * LONGEST_LINE:
             # Its end may be the start of a secret, so that stays, to be masked again with what follows.
             masked = self._masked(self._held)
-            ready, self._held = ready + masked[:-LONGEST_LINE], masked[-LONGEST_LINE:]
+            ready += masked[:-LONGEST_LINE]
+            self._held = masked[-LONGEST_LINE:]
         if ready:
             self._forward(ready)
         if not data:
@@ -101,7 +104,8 @@ def current_secrets() -> Collection[str]:
 
 def receiver(stream: str, give_up: Callable[[], bool]) -> Receiver:
     """What takes a child's "stdout" or "stderr". If nobody reads ours, it waits only until `give_up()`."""
-    sink, keep = SINK.get(), output_writer()
+    sink = SINK.get()
+    keep = output_writer()
     pass_on = _Masking(_to_own_stream(stream, give_up) if sink is None else Lines(stream, sink))
     if keep is None:
         return pass_on

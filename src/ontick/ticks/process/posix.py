@@ -26,7 +26,9 @@ def directly(words: list[str]) -> list[str] | str:
 
 
 def through_shell(script: str, args: list[str], shell: str | None) -> list[str] | str:
-    return [shell or "/bin/sh", "-c", f"{script.rstrip()} {shlex.join(args)}" if args else script]
+    if args:
+        script = f"{script.rstrip()} {shlex.join(args)}"
+    return [shell or "/bin/sh", "-c", script]
 
 
 def variable_name(name: str) -> str:
@@ -59,7 +61,8 @@ class Pipes:
         self._outputs = {pipe.fileno(): (pipe, receive) for pipe, receive in outputs.items()}
         for fd in self._outputs:
             self._selector.register(fd, selectors.EVENT_READ)
-        self._stdin, self._input = child.stdin, memoryview(input)
+        self._stdin = child.stdin
+        self._input = memoryview(input)
         if self._stdin:
             os.set_blocking(self._stdin.fileno(), False)
             self._selector.register(self._stdin.fileno(), selectors.EVENT_WRITE)

@@ -30,7 +30,8 @@ class Tail:
 
     def last_words(self) -> list[str]:
         """The last few lines, leaving out warnings and the indented lines that continue them."""
-        lines, in_warning = [], False
+        lines = []
+        in_warning = False
         for line in self.text().splitlines():
             in_warning = bool(_WARNING.search(line)) or (in_warning and line[:1].isspace())
             if line.strip() and not in_warning:

@@ -81,9 +81,11 @@ class Watchdog:
     @contextmanager
     def expecting(self) -> Iterator[dict[str, str]]:
         """Cover the moment between a child's start and `add`. Gives a variable that marks the child."""
-        name, value = "ONTICK_WATCHDOG", os.urandom(8).hex()
+        name = "ONTICK_WATCHDOG"
+        value = os.urandom(8).hex()
+        mark = f"{name}={value}"
         with self._lock:
-            self._children.add(mark := f"{name}={value}")
+            self._children.add(mark)
             self._tell("add", mark)
         try:
             yield {name: value}
@@ -105,7 +107,8 @@ class Watchdog:
     def reset_after_fork(self) -> None:
         """A forked process's copy of the pipe would hide its parent's death."""
         self._close()
-        self._children, self._lock = set(), threading.Lock()
+        self._children = set()
+        self._lock = threading.Lock()
 
     def _tell(self, change: str, child: int | str) -> None:
         try:

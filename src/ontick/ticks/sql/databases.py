@@ -10,7 +10,7 @@ from contextlib import closing
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ontick.checks import is_a
 from ontick.database_url import DatabaseUrl, ParsedUrl, from_sqlalchemy
@@ -83,13 +83,20 @@ def _run_at(template: DatabaseUrl, directory: Path, script: Script) -> SqlResult
     return result
 
 
+class _Loan(NamedTuple):
+    """A connection that the user keeps, and what runs a script on it."""
+
+    connection: object
+    run: Runner
+
+
 class _FunctionRunner:
     """Closes the connections that a function opens, but not one that it keeps handing out."""
 
     def __init__(self, function: Callable[[], Any]) -> None:
         self._function = function
         self._opens_new: bool | None = None
-        self._lent: tuple[object, Runner] | None = None
+        self._lent: _Loan | None = None
 
     def __call__(self, script: Script) -> SqlResult:
         connection = self._function()
@@ -105,10 +112,11 @@ class _FunctionRunner:
             with closing(connection):
                 result: SqlResult = _module(engine).run_on(connection, script)
             return result
-        lent = self._lent
-        if not lent or lent[0] is not connection:
-            lent = self._lent = connection, _module(engine).Lent(connection)
-        return lent[1](script)
+        loan = self._lent
+        if loan is None or loan.connection is not connection:
+            loan = _Loan(connection, _module(engine).Lent(connection))
+            self._lent = loan
+        return loan.run(script)
 
     def _gives_another(self, connection: object) -> bool:
         """`lambda: connection` looks like any other function, and closing what it returns can lose data."""
@@ -126,9 +134,8 @@ class _SqlAlchemyRunner:
 
     def __init__(self, engine: Any) -> None:
         _check_engine(engine.name)
-        if engine.dialect.is_async or (
-            engine.name == "postgresql" and engine.driver not in ("psycopg", "psycopg2")
-        ):
+        has_other_driver = engine.name == "postgresql" and engine.driver not in ("psycopg", "psycopg2")
+        if engine.dialect.is_async or has_other_driver:
             raise CronError(f"SQL ticks cannot use an engine whose driver is {engine.driver}; give its URL")
         self._engine = engine
 

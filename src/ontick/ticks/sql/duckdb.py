@@ -32,7 +32,7 @@ _OTHER_SETTINGS = "with a different configuration"
 _FILE_IN_USE = f"Could not set lock on file|File is already open|file handle conflict|{_OTHER_SETTINGS}"
 _LOST_A_RACE = "(?i)conflict|other write transactions|constraint violation"
 
-# DuckDB looks for a missing table among the variables of the frame that called it, so that one shows none.
+# DuckDB looks for a missing table among the variables of its caller. This caller has none that it could take.
 _execute = FunctionType((lambda _0, _1, _2: _0.execute(_1, _2)).__code__, {"__builtins__": __builtins__})
 
 

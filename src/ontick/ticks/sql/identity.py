@@ -25,6 +25,9 @@ def identify(database: object, directory: Path) -> str:
 def _address(url: ParsedUrl, directory: Path) -> str:
     if url.engine != "postgresql":
         return f"{url.engine}:///{os.path.normpath(directory / url.path.removeprefix('file:'))}"
-    host, port = url.options.get("host", url.hosts), url.options.get("port")
-    server = (f"{host}:{port}" if port else host).removesuffix(":5432")
+    server = url.options.get("host", url.hosts)
+    port = url.options.get("port")
+    if port:
+        server += f":{port}"
+    server = server.removesuffix(":5432")
     return f"postgresql://{server}/{url.options.get('dbname', url.path)}"

@@ -38,11 +38,12 @@ def commits(sql: str, definitions_of: Callable[[str], Sequence[tuple[Any, ...]]]
         code = blank(source, POSTGRES_TEXT)
         if _COMMITS.search(code):
             return True
-        sources += [unquoted(source[slice(*block.span(1))]) for block in _DO.finditer(code)]
-        for name in {source[slice(*call.span(1))] for call in _CALL.finditer(code)} - seen:
+        sources += [unquoted(source[block.start(1) : block.end(1)]) for block in _DO.finditer(code)]
+        called = {source[call.start(1) : call.end(1)] for call in _CALL.finditer(code)}
+        for name in called - seen:
             seen.add(name)
             for language, body in definitions_of(name):
-                if language == "c":  # it cannot be read, and to commit is why an extension has one
+                if language == "c":  # It cannot be read, but an extension has a procedure in order to commit.
                     return True
                 sources.append(body)
     return False

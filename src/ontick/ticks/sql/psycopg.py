@@ -70,12 +70,15 @@ class PsycopgSession(PostgresSession):
             for reply in self._replies():
                 if reply.status in _ROWS:
                     count += reply.ntuples
-                    if wanted := min(reply.ntuples, SAMPLE_SIZE - len(rows)):
+                    wanted = min(reply.ntuples, SAMPLE_SIZE - len(rows))
+                    if wanted:
                         rows += _load(transformer, reply, wanted)
                     if reply.status == ExecStatus.TUPLES_OK:
                         names = [reply.fname(index) or b"" for index in range(reply.nfields)]
                         columns = tuple([name.decode(transformer.encoding) for name in names])
-                        result, rows, count = SqlResult(count, columns, rows), [], 0
+                        result = SqlResult(count, columns, rows)
+                        rows = []
+                        count = 0
                 elif reply.status == ExecStatus.FATAL_ERROR:
                     failure = failure or psycopg.errors.error_from_result(reply, transformer.encoding)
                 elif reply.command_tuples is not None:

@@ -59,7 +59,8 @@ def run_borrowed(connection: Any, script: Script) -> SqlResult | None:
     if connection.info.transaction_status != _IDLE:
         raise busy_connection()
     session = Psycopg2Session(connection)
-    previous, connection.autocommit = connection.autocommit, True
+    previous = connection.autocommit
+    connection.autocommit = True
     try:
         try:
             session.query("SELECT")
