@@ -564,7 +564,15 @@ class Scheduler:
         """
         return self._ledger().rerun(arguments.run_id(id), once=flag(once, "once"))
 
-    def rerun_all(self, name: str, *, matching: Match = None, since: When = None) -> int:
+    def rerun_all(
+        self,
+        name: str,
+        *,
+        matching: Match = None,
+        since: When = None,
+        before: datetime | str | Run | None = None,
+        of: RunsOf | None = None,
+    ) -> int:
         """Rerun the runs that `given_up` lists, oldest first. Returns how many.
 
         Each is rerun once, whoever else is doing the same. Those of a job that is gone are left.
@@ -573,8 +581,10 @@ class Scheduler:
             name: The job or task.
             matching: As for `history`.
             since: As for `history`.
+            before: As for `history`. It keeps out the reruns of another caller that have failed in turn.
+            of: As for `history`.
         """
-        query = self._given_up(identifier(name, "name"), matching, since)
+        query = self._given_up(identifier(name, "name"), matching, since, before, of)
         return _in_bulk(name, "rerun", partial(self._ledger().rerun_all, query))
 
     # Seeing.
@@ -713,6 +723,7 @@ class Scheduler:
         matching: Match = None,
         since: When = None,
         before: datetime | str | Run | None = None,
+        of: RunsOf | None = None,
     ) -> list[Run]:
         """The runs that failed, timed out or crashed for good, and that nobody has rerun, newest first.
 
@@ -722,22 +733,30 @@ class Scheduler:
             matching: As for `history`.
             since: As for `history`.
             before: As for `history`.
+            of: As for `history`.
         """
-        query = self._given_up(name, matching, since)
-        page = query._replace(
-            limit=whole_number(limit, "limit", 0), before=arguments.before(before, self._zone)
-        )
-        return self._parts.ledger.history(page)
+        query = self._given_up(name, matching, since, before, of)
+        return self._parts.ledger.history(query._replace(limit=whole_number(limit, "limit", 0)))
 
-    def count_given_up(self, name: str | None = None, *, matching: Match = None, since: When = None) -> int:
+    def count_given_up(
+        self,
+        name: str | None = None,
+        *,
+        matching: Match = None,
+        since: When = None,
+        before: datetime | str | Run | None = None,
+        of: RunsOf | None = None,
+    ) -> int:
         """How many runs `given_up` has to list.
 
         Args:
             name: Only those of this job or task.
             matching: As for `history`.
             since: As for `history`.
+            before: As for `history`.
+            of: As for `history`.
         """
-        return self._parts.ledger.count_history(self._given_up(name, matching, since))
+        return self._parts.ledger.count_history(self._given_up(name, matching, since, before, of))
 
     def activity(
         self,
@@ -935,9 +954,22 @@ class Scheduler:
             )
         return name
 
-    def _given_up(self, name: str | None, matching: Match, since: When) -> RunQuery:
-        first = arguments.since(since, self._zone)
-        return RunQuery(name, since=first, matching=arguments.matching(matching), needs_rerun=True)
+    def _given_up(
+        self,
+        name: str | None,
+        matching: Match,
+        since: When,
+        before: datetime | str | Run | None,
+        of: RunsOf | None,
+    ) -> RunQuery:
+        return RunQuery(
+            name=name,
+            since=arguments.since(since, self._zone),
+            before=arguments.before(before, self._zone),
+            matching=arguments.matching(matching),
+            of=arguments.runs_of(of),
+            needs_rerun=True,
+        )
 
 
 def _in_bulk(name: str, what: str, action: Callable[[Callable[[int], object]], None]) -> int:

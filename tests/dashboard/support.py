@@ -31,7 +31,7 @@ def values(response, pattern):
 
 
 def form_of(response):
-    """The fields of the page for editing a job, as a browser would send them."""
+    """The fields of a page's forms, as a browser would send them."""
     fields = re.findall(r'<input [^>]*?name="(\w+)"[^>]*? value="([^"]*)"', response.text)
     payload = {"payload": "".join(values(response, r"<textarea[^>]*>(.*?)</textarea>"))}
     return {name: html.unescape(value) for name, value in fields} | payload

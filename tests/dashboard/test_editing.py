@@ -55,7 +55,7 @@ def test_a_job_is_made_for_a_known_task(scheduler, web, report):
     ("field", "typed", "saying"),
     [
         ("name", "job", "already a job"),
-        ("name", "", "1 to 500"),
+        ("name", "", "give the job a name"),
         ("task", "os:system", "must be one of"),
         ("schedule", "0 25 * * *", "hour"),
         ("zone", "Asia/Tokio", "Asia/Tokyo"),
@@ -64,7 +64,7 @@ def test_a_job_is_made_for_a_known_task(scheduler, web, report):
         ("payload", "[" * 5000, "not JSON"),
         ("payload", "[1]", "must be an object"),
         ("payload", '{"too": 1}', "does not fit"),
-        ("name", " \N{NO-BREAK SPACE} ", "1 to 500"),
+        ("name", " \N{NO-BREAK SPACE} ", "give the job a name"),
         ("name", "job ", "already a job"),
         ("name", "a\tb", "printable"),
         ("schedule", "Mon *-*-1..7 09:30", "Days set to “both”"),

@@ -22,7 +22,7 @@ def test_every_page_has_an_empty_state(web):
     for path, saying in [
         ("/", "No jobs yet"),
         ("/jobs", "No jobs yet"),
-        ("/runs", "No runs yet"),
+        ("/runs", "No runs in history"),
         ("/tasks", "No tasks yet"),
         ("/problems", "No problems"),
         ("/rerun-many", "Nothing to rerun"),
@@ -125,6 +125,8 @@ def test_a_job_has_its_own_history_and_not_a_namesakes(scheduler, web, clock):
     assert listed_ids(web.get("/job?name=job")) == [own.id]
     assert listed_ids(web.get("/task?name=job")) == [enqueued.id]
     assert len(listed_ids(web.get("/runs?name=job"))) == 3
+    assert listed_ids(web.get("/job?name=job&outcome=given_up")) == []
+    assert listed_ids(web.get("/task?name=job&outcome=given_up")) == [enqueued.id]
     assert (len(marks(web.get("/"), "good")), marks(web.get("/"), "bad")) == (1, [])
 
 
@@ -216,7 +218,7 @@ def test_a_backfill_runs_what_was_previewed_and_an_emptied_field_is_an_error(sch
 def test_the_time_before_the_oldest_kept_run_does_not_look_like_an_outage(scheduler, web, clock):
     scheduler.add("* * * * *", nothing, name="job")
     clock.advance("34h")
-    assert "no older runs are kept" in words(web.get("/?span=day"))
+    assert "older runs are not kept" in words(web.get("/?span=day"))
     assert "older runs" not in words(web.get("/?span=hour"))
     scheduler.pause("job")
     clock.advance("2h")

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ontick import RetryLater, current_run
+from ontick import JobConfig, RetryLater, current_run
 from tests.contract.support import NEVER, fail, ignore, in_memory, nothing
-from tests.dashboard.support import client_of, listed_ids, values, words
+from tests.dashboard.support import client_of, form_of, listed_ids, values, words
 from tests.support import wait_until
 
 
@@ -78,6 +78,29 @@ def test_two_people_who_rerun_the_same_runs_rerun_each_once(onlooker, web, order
     assert sum(int(page.url.params["count"]) for page in pages) == 30
 
 
+def test_rerun_all_takes_only_the_runs_that_its_page_counted(scheduler, web, orders, clock):
+    orders.is_mended = False
+    button = form_of(web.get("/rerun-many?name=send&since=1h"))
+    assert "Queued 30 runs." in words(web.post("/rerun-all", data=button))
+    clock.advance("1m")
+    assert scheduler.count_given_up("send") == 30
+    assert "Queued 0 runs. 30 others had already been rerun." in words(web.post("/rerun-all", data=button))
+
+
+def test_the_failures_of_a_deleted_job_are_not_rerun_as_anothers(scheduler, web, clock):
+    scheduler.task(fail, error_handler=ignore)
+    config = JobConfig("* * * * *", name="job", task="fail")
+    scheduler.register(config)
+    clock.advance("150s")
+    scheduler.unregister("job")
+    refusal = web.post("/rerun-all", data=form_of(web.get("/rerun-many?name=job")))
+    assert "Queued 0 runs, but 2 could not be: their job is gone" in words(refusal, 400)
+    scheduler.register(config)
+    clock.advance("1m")
+    [offer] = values(web.get("/job?name=job"), r'href="(rerun-many.*?)"')
+    assert "Queued 1 run." in words(web.post("/rerun-all", data=form_of(web.get(f"/{offer}"))))
+
+
 @in_memory
 def test_a_bulk_rerun_says_what_was_done_when_the_rest_cannot_be(scheduler, web, orders, monkeypatch):
     refusal = words(web.post("/rerun-many", data={"id": ["0", orders.ids[0]]}), 400)
@@ -113,7 +136,7 @@ def test_every_waiting_run_is_reached_and_all_can_be_cancelled(scheduler, web, c
     scheduler.task("send")(lambda number: None)
     ids = scheduler.enqueue_many("send", [{"number": number} for number in range(130)], at="1h")
     clock.advance("1s")
-    assert "All 130 runs in progress" in words(web.get("/task?name=send"))
+    assert "0 running, 130 waiting" in words(web.get("/task?name=send"))
     first = web.get("/in-progress?name=send")
     second = following(web, first)
     assert [*listed_ids(first), *listed_ids(second), *listed_ids(following(web, second))] == ids
@@ -128,9 +151,10 @@ def test_every_waiting_run_is_reached_and_all_can_be_cancelled(scheduler, web, c
 def test_a_long_backlog_is_counted_and_listed_only_on_pages_that_are_about_it(scheduler, web):
     scheduler.task(nothing)
     scheduler.enqueue_many(nothing, [{}] * 50_001, at="1h")
-    assert "50,000+ waiting" in words(web.get("/"))
+    for address in ("/", "/in-progress?name=nothing"):
+        assert "50,000+ waiting" in words(web.get(address))
     assert "List the runs in progress" in words(web.get("/task?name=nothing"))
-    for address in ("/tasks", "/in-progress?name=nothing", "/cancel-all?name=nothing"):
+    for address in ("/tasks", "/cancel-all?name=nothing"):
         assert "50,001" in words(web.get(address))
 
 

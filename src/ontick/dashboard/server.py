@@ -15,7 +15,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ontick.dashboard.app import create_app
 from ontick.dashboard.gate import refuse
-from ontick.dashboard.visit import link
+from ontick.dashboard.links import link
 from ontick.masking import remember
 from ontick.scheduler import Scheduler
 

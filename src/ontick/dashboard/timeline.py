@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from ontick.dashboard.visit import link
+from ontick.dashboard.links import link
 from ontick.dashboard.wording import OUTCOMES, lasting, moment, stretch
 from ontick.errors import CronError
 from ontick.job import CronJob, timeline_of_job

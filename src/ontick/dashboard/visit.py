@@ -6,78 +6,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
 from functools import cached_property
-from typing import Any, Generic, NamedTuple, TypeVar
-from urllib.parse import urlencode
+from typing import Any, Generic, TypeVar, cast, get_args
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.datastructures import QueryParams
-from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.responses import Response
 
-from ontick import clock
-from ontick.dashboard import masked, wording
+from ontick import arguments, clock
+from ontick.dashboard import wording
+from ontick.dashboard.links import link, redirect
+from ontick.dashboard.rendering import render
 from ontick.errors import CronError, UnknownJobError
 from ontick.job import CronJob
 from ontick.masking import mask
+from ontick.runtime.activity import RunsOf
 from ontick.runtime.ledger import ProcessInfo, TaskInfo
 from ontick.scheduler import Scheduler
-from ontick.words import plural
 
 log = logging.getLogger("ontick.dashboard")
 
 Item = TypeVar("Item")
-
-_LONG_BACKLOG = 50_000
-
-
-def link(page: str, /, **parameters: object) -> str:
-    """A relative address. All pages are in one directory, so it holds under any prefix and any proxy."""
-    query = urlencode({key: value for key, value in parameters.items() if value not in (None, "")})
-    page = page or "./"
-    if query:
-        return f"{page}?{query}"
-    return page
-
-
-def redirect(page: str, /, **parameters: object) -> Response:
-    return RedirectResponse(link(page, **parameters), 303)
-
-
-_TEMPLATES = Environment(
-    loader=PackageLoader("ontick.dashboard"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    auto_reload=False,
-)
-_TEMPLATES.globals.update(link=link, OUTCOMES=wording.OUTCOMES)
-_TEMPLATES.filters.update(
-    lasting=wording.lasting,
-    until=wording.until,
-    plural=plural,
-    moment=wording.moment,
-    relative=wording.relative,
-    status=wording.status,
-    explanation=wording.explanation,
-    arguments=wording.arguments,
-    option=wording.option,
-    sentence=wording.sentence,
-    error=masked.error,
-    masked_text=masked.text,
-    masked_json=masked.shown,
-)
-
-
-class Load(NamedTuple):
-    """How many runs are in progress in all."""
-
-    running: int
-    waiting: int  # They are counted only up to a long backlog.
-
-    @property
-    def is_backlogged(self) -> bool:
-        """Whether so many wait that only a page which is about them should read them all."""
-        return self.waiting == _LONG_BACKLOG
 
 
 @dataclass
@@ -108,9 +55,11 @@ class Visit:
     def processes(self) -> list[ProcessInfo]:
         return self.scheduler.processes()
 
-    @cached_property
-    def load(self) -> Load:
-        return Load(*self.scheduler.count_in_progress(up_to=_LONG_BACKLOG))
+    @property
+    def runs_of(self) -> RunsOf | None:
+        """Whether the page is about a job's runs or a task's, as the two can have one name."""
+        kind = self.path if self.path in get_args(RunsOf) else self.text("of")
+        return arguments.runs_of(cast(RunsOf, kind) or None)
 
     def text(self, name: str, default: str = "") -> str:
         return _checked(self.parameters.get(name) or default, name)
@@ -151,13 +100,13 @@ class Visit:
         return Paged(found[:size], previous, self.here(page=page + 1) if len(found) > size else None)
 
     def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
-        notice = wording.notice(self.parameters)
-        return self._rendered(template, status, notice=notice, is_deserted=not self.processes, **values)
+        values |= {"notice": wording.notice(self.parameters), "is_deserted": not self.processes}
+        return render(template, status, visit=self, now=self.now, **values)
 
     def error_page(self, status: int, title: str, message: str, *, retries: bool = False) -> Response:
         """It reads nothing, as the database may be what is wrong. With `retries` it refreshes itself."""
         values = {"title": title, "message": mask(message), "retries": retries}
-        return self._rendered("error.html", status, notice="", is_deserted=False, **values)
+        return render("error.html", status, visit=self, notice="", is_deserted=False, now=self.now, **values)
 
     def record(self, what: str) -> None:
         """Log a change."""
@@ -167,10 +116,6 @@ class Visit:
         """Log a change, and go on to a page."""
         self.record(what)
         return redirect(page, **parameters)
-
-    def _rendered(self, template: str, status: int, /, **values: Any) -> Response:
-        text = _TEMPLATES.get_template(template).render(visit=self, now=self.now, **values)
-        return HTMLResponse(text.encode(errors="replace"), status)
 
 
 def _checked(text: str, name: str) -> str:

@@ -56,7 +56,7 @@ def read(tx: Transaction, query: RunQuery) -> list[Entry]:
 
 def count(tx: Transaction, query: RunQuery) -> int:
     if query.matching is None:
-        terms, parameters = _terms(query, "finished_at")
+        terms, parameters = _terms(query, _mark_of(tx, query.before), by_id=False)
         return int(tx.value(f"SELECT count(*) FROM {{runs}} AS h WHERE {' AND '.join(terms)}", **parameters))
     statement = "SELECT payload, meta FROM {runs} WHERE id {in ids:bigint}"
     return sum(
@@ -68,7 +68,7 @@ def count(tx: Transaction, query: RunQuery) -> int:
 
 def every(tx: Transaction, query: RunQuery) -> list[Found]:
     """The rows that may fit a query, oldest first. It is left to the caller to check `matching` exactly."""
-    terms, parameters = _terms(query, "finished_at")
+    terms, parameters = _terms(query, _mark_of(tx, query.before), by_id=False)
     length = "octet_length" if tx.is_postgres else "length"
     statement = f"""
         SELECT finished_at, id, coalesce({length}(payload), 0) FROM {{runs}} AS h WHERE {" AND ".join(terms)}
@@ -130,9 +130,12 @@ def _mark_of(tx: Transaction, before: float | Run | None) -> _Mark:
     return _Mark(micros(before.finished_at.timestamp()))  # It has been pruned since.
 
 
-def _terms(query: RunQuery, finished_at: str) -> tuple[list[str], dict[str, Any]]:
+def _terms(query: RunQuery, mark: _Mark, *, by_id: bool) -> tuple[list[str], dict[str, Any]]:
+    """With `by_id` they are written so that the database does not choose an index of times."""
+    finished_at = "finished_at + 0" if by_id else "finished_at"
     terms, parameters = clue_terms(query.matching)
     parameters |= {"name": query.name, "since": maybe_micros(query.since)}
+    parameters |= {"mark_at": mark.finished_at, "mark_id": mark.id}
     if query.name is not None:
         terms.append("{of :name}")
     if query.outcome is not None:
@@ -143,6 +146,10 @@ def _terms(query: RunQuery, finished_at: str) -> tuple[list[str], dict[str, Any]
         terms.append(_NEEDS_RERUN)
     if query.since is not None:
         terms.append(f"{finished_at} >= :since")
+    if mark.id is not None:
+        terms.append("id < :mark_id" if by_id else "(finished_at, id) < (:mark_at, :mark_id)")
+    elif mark.finished_at is not None:
+        terms.append(f"{finished_at} < :mark_at")
     terms.append(of_term(query.of, "h.job" if query.name is None else ":name"))
     return terms, parameters
 
@@ -151,13 +158,8 @@ def _page(tx: Transaction, query: RunQuery, mark: _Mark) -> list[Entry]:
     has_own_index = query.needs_rerun or query.outcome not in (None, Outcome.succeeded)
     has_times = query.since is not None or (mark.finished_at is not None and mark.id is None)
     by_id = not has_own_index and (query.name is not None or not has_times)
-    finished_at = "finished_at + 0" if by_id else "finished_at"
-    terms, parameters = _terms(query, finished_at)
-    parameters |= {"limit": query.limit, "mark_at": mark.finished_at, "mark_id": mark.id}
-    if mark.id is not None:
-        terms.append("id < :mark_id" if by_id else "(finished_at, id) < (:mark_at, :mark_id)")
-    elif mark.finished_at is not None:
-        terms.append(f"{finished_at} < :mark_at")
+    terms, parameters = _terms(query, mark, by_id=by_id)
+    parameters["limit"] = query.limit
     if by_id and query.name is not None:
         if query.since is not None:
             parameters["floor"] = _id_beyond(tx, query.name, micros(query.since), is_later=False)

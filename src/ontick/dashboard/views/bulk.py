@@ -1,11 +1,13 @@
 """Rerunning and cancelling many runs at once."""
 
 from datetime import UTC, timedelta
+from typing import NamedTuple
 
 from starlette.responses import Response
 
-from ontick.dashboard.views.runs import GIVEN_UP, history_page, matching
-from ontick.dashboard.visit import Visit, redirect
+from ontick.dashboard.links import redirect
+from ontick.dashboard.run_lists import GIVEN_UP, history_filters, history_page, matching
+from ontick.dashboard.visit import Visit
 from ontick.durations import is_duration, to_seconds
 from ontick.errors import CronError
 from ontick.words import plural
@@ -14,16 +16,22 @@ _MOST_CHOSEN = 500
 _LISTED = 200
 
 
+class Offer(NamedTuple):
+    """What "Rerun all" takes. Its period is fixed, so that the button reruns the runs that were counted."""
+
+    total: int
+    since: str
+    until: str
+
+
 def rerun_form(visit: Visit) -> Response:
-    name, outcome, since = visit.text("name"), visit.text("outcome", GIVEN_UP), visit.text("since")
-    if is_duration(since):  # so that the button's period is the one that was counted
-        since = (visit.now.astimezone(UTC) - timedelta(seconds=to_seconds(since, "since"))).isoformat()
-    total = None
-    if outcome == GIVEN_UP and not visit.text("until"):
-        total = visit.scheduler.count_given_up(name or None, matching=matching(visit), since=since or None)
-    history = history_page(visit, _LISTED, outcome)
+    outcome = visit.text("outcome", GIVEN_UP)
     return visit.page(
-        "rerun_many.html", name=name, outcome=outcome, since=since, total=total, history=history
+        "rerun_many.html",
+        name=visit.text("name"),
+        outcome=outcome,
+        offer=_offer(visit) if outcome == GIVEN_UP else None,
+        history=history_page(visit, _LISTED, outcome),
     )
 
 
@@ -41,7 +49,7 @@ def rerun_chosen(visit: Visit) -> Response:
                 done.append(id)
             except CronError as error:
                 run = scheduler.get_run(id)
-                if not (run and run.rerun_id):  # if someone else has rerun it, nothing is wrong
+                if not (run and run.rerun_id):  # If someone else has rerun it, nothing is wrong.
                     refusals.append(error)
     except OSError as error:
         raise OSError(f"queued {len(done)} of {plural(len(ids), 'run')}, and then: {error}") from error
@@ -56,11 +64,14 @@ def rerun_chosen(visit: Visit) -> Response:
 
 
 def rerun_all(visit: Visit) -> Response:
-    name = visit.text("name")
-    count = visit.scheduler.rerun_all(name, matching=matching(visit), since=visit.text("since") or None)
+    name, filters = visit.text("name"), history_filters(visit)
+    count = visit.scheduler.rerun_all(**filters)
+    visit.record(f"reran {plural(count, 'run')} of {name!r}")
+    refused = visit.scheduler.count_given_up(**filters)
+    if refused:
+        raise CronError(f"queued {plural(count, 'run')}, but {refused} could not be: their job is gone")
     left = max(visit.number("count", 1) - count, 0)
-    what = f"reran {plural(count, 'run')} of {name!r}"
-    return visit.changed(what, "runs", name=name, done="queued", count=count, left=left)
+    return redirect("runs", name=name, done="queued", count=count, left=left)
 
 
 def cancel_form(visit: Visit) -> Response:
@@ -75,3 +86,16 @@ def cancel_all(visit: Visit) -> Response:
     count = visit.scheduler.cancel_all(name, matching=matching(visit))
     what = f"cancelled {plural(count, 'waiting run')} of {name!r}"
     return visit.changed(what, "runs", name=name, done="cancelled", count=count)
+
+
+def _offer(visit: Visit) -> Offer | None:
+    filters = history_filters(visit)
+    since = visit.text("since")
+    if is_duration(since):
+        since = (visit.now.astimezone(UTC) - timedelta(seconds=to_seconds(since, "since"))).isoformat()
+    newest = next(iter(visit.scheduler.given_up(**filters, limit=1)), None)
+    if newest is None or newest.finished_at is None:
+        return None
+    until = (newest.finished_at.astimezone(UTC) + timedelta(microseconds=1)).isoformat()
+    filters.update(since=since or None, before=until)
+    return Offer(visit.scheduler.count_given_up(**filters), since, until)

@@ -88,6 +88,8 @@ def create(visit: Visit) -> Response:
     name = form.values["name"]
     if name or not visit.text("preview"):
         with form.checking("name"):
+            if not name:
+                raise CronError("give the job a name")
             if visit.scheduler.get(identifier(name, "the name")):
                 raise CronError("there is already a job with this name")
     with form.checking("task"):
@@ -125,7 +127,7 @@ def _submit(visit: Visit, form: Form) -> Response:
             visit.scheduler.register(config)
             verb = "edited" if form.saved else "added"
             what = f"{verb} job {config.name!r} ({form.values['schedule']!r}, {form.values['zone']})"
-            return visit.changed(what, "job", name=config.name, done="saved")
+            return visit.changed(what, "job", name=config.name, done=verb)
     return _shown(visit, form, config, 422)
 
 

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple, cast
 
 from starlette.responses import Response
 
+from ontick.dashboard.links import redirect
+from ontick.dashboard.run_lists import history_page, in_progress_page
 from ontick.dashboard.ticks import remarked
 from ontick.dashboard.views.editing import why_fixed
-from ontick.dashboard.views.runs import first_in_progress, history_page
-from ontick.dashboard.visit import Visit, redirect
+from ontick.dashboard.visit import Visit
 from ontick.dashboard.wording import OUTCOMES
 from ontick.errors import CronError
 from ontick.job import timeline_of_job
@@ -20,6 +21,7 @@ from ontick.summary import summary_of
 _JOBS = 30
 _GLANCE = 12
 _BARS = 60
+_IN_PROGRESS = 10
 _HISTORY = 20
 _COMING = 5
 
@@ -78,9 +80,9 @@ def job(visit: Visit) -> Response:
         coming=remarked(found.cron_time, visit.now, found.next_dates(_COMING)),
         problems=[problem for problem in scheduler.problems() if problem.job == name],
         has_namesake=visit.task(name) is not None,
-        in_progress=first_in_progress(visit, "job"),
+        in_progress=in_progress_page(visit, _IN_PROGRESS),
         durations=_durations(scheduler.activity([name], _BARS, of="job")[name]),
-        history=history_page(visit, _HISTORY, visit.text("outcome"), "job"),
+        history=history_page(visit, _HISTORY, visit.text("outcome")),
     )
 
 
@@ -88,7 +90,7 @@ def go(visit: Visit) -> Response:
     """To the page of whatever a run or a problem names: a job, a task, or one of them that is gone."""
     name = visit.text("name")
     is_task = visit.task(name) is not None
-    if is_task and visit.text("of") == "task":
+    if is_task and visit.runs_of == "task":
         return redirect("task", name=name)
     if visit.scheduler.get(name):
         return redirect("job", name=name)
@@ -98,13 +100,13 @@ def go(visit: Visit) -> Response:
 
 
 def pause(visit: Visit) -> Response:
-    name, kind = visit.text("name"), _kind(visit)
+    name, kind = visit.text("name"), visit.runs_of or "job"
     visit.scheduler.pause(name)
     return visit.changed(f"paused {kind} {name!r}", kind, name=name, done=f"paused-{kind}")
 
 
 def resume(visit: Visit) -> Response:
-    name, kind = visit.text("name"), _kind(visit)
+    name, kind = visit.text("name"), visit.runs_of or "job"
     visit.scheduler.resume(name)
     return visit.changed(f"resumed {kind} {name!r}", kind, name=name, done="resumed")
 
@@ -113,13 +115,6 @@ def trigger(visit: Visit) -> Response:
     name = visit.text("name")
     run = visit.scheduler.trigger(name)
     return visit.changed(f"triggered job {name!r}", "run", id=run.id)
-
-
-def _kind(visit: Visit) -> str:
-    """Whether the button was on the page of a job or of a task."""
-    if visit.text("of") == "task":
-        return "task"
-    return "job"
 
 
 def _durations(runs: Sequence[Activity]) -> Durations | None:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from ontick.checks import one_of
+from ontick.dashboard.run_lists import whole_load
 from ontick.dashboard.timeline import SPANS, Mark, Window
 from ontick.dashboard.visit import Visit
 from ontick.dashboard.wording import CUT_OFF, status
@@ -48,7 +49,7 @@ def overview(visit: Visit) -> Response:
     problems = scheduler.problems()[::-1]
     begun = scheduler.in_progress(limit=_RUNNING, begun=True)
     running = [run for run in begun if run.state == "running"]
-    given_up = {name: scheduler.count_given_up(name) for name in scheduler.task_names}
+    given_up = {name: scheduler.count_given_up(name, of="task") for name in scheduler.task_names}
 
     found = scheduler.find_jobs(search or None, offset=visit.offset(_ROWS), limit=_ROWS + 1)
     paged = visit.paged(found, _ROWS)
@@ -66,7 +67,7 @@ def overview(visit: Visit) -> Response:
         cut_off=[run for run in begun if status(run) is CUT_OFF],
         given_up={name: count for name, count in given_up.items() if count},
         paused_tasks=scheduler.paused_tasks,
-        load=visit.load,
+        load=whole_load(visit),
         window=window,
         rows=_rows(visit, window, jobs, running),
         paged=paged,
@@ -132,7 +133,7 @@ def _blank(
         return None
     if len(scheduler.history(job.name, 2, before=start, of="job")) == 2:
         return None
-    return Blank(width, "no older runs are kept")
+    return Blank(width, "it is new, or older runs are not kept")
 
 
 def _counts(past: Sequence[Activity]) -> Counter[Outcome]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from ontick.dashboard.views.editing import why_fixed
-from ontick.dashboard.views.runs import runs_page
+from ontick.dashboard.views.runs import runs
 from ontick.dashboard.visit import Visit
 from ontick.errors import UnknownJobError
 from ontick.run import Run
@@ -40,13 +40,12 @@ def task(visit: Visit) -> Response:
     found = visit.task(name)
     if found is None:
         raise UnknownJobError(f"there is no task named {name!r}")
-    return runs_page(
+    return runs(
         visit,
         "task.html",
-        "task",
         task=found,
         is_served=name in _served(visit),
-        given_up=visit.scheduler.count_given_up(name),
+        given_up=visit.scheduler.count_given_up(name, of="task"),
         can_add=not why_fixed(visit.scheduler),
         has_namesake=visit.scheduler.get(name) is not None,
     )
@@ -56,7 +55,8 @@ def _row(visit: Visit, task: TaskInfo, load: TaskLoad) -> Row:
     oldest = None
     if load.oldest_id:
         oldest = visit.scheduler.get_run(load.oldest_id)
-    return Row(task, load.running, load.waiting, visit.scheduler.count_given_up(task.name), oldest)
+    given_up = visit.scheduler.count_given_up(task.name, of="task")
+    return Row(task, load.running, load.waiting, given_up, oldest)
 
 
 def _served(visit: Visit) -> set[str]:

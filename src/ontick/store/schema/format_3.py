@@ -127,7 +127,7 @@ CREATE INDEX IF NOT EXISTS {name runs_run} ON {runs} (run) WHERE run IS NOT NULL
 CREATE INDEX IF NOT EXISTS {name runs_finished} ON {runs} (finished_at);
 CREATE INDEX {name runs_given_up} ON {runs} (finished_at, id, run)
     WHERE outcome IN ('failed', 'timed_out', 'abandoned') AND coalesce(is_final, true) AND rerun IS NULL;
-CREATE INDEX {name runs_job_given_up} ON {runs} (job, finished_at, id, run)
+CREATE INDEX {name runs_job_given_up} ON {runs} (job, finished_at, id, run, reason)
     WHERE outcome IN ('failed', 'timed_out', 'abandoned') AND coalesce(is_final, true) AND rerun IS NULL;
 CREATE INDEX IF NOT EXISTS {name runs_outcome} ON {runs} (outcome, finished_at, id)
     WHERE outcome <> 'succeeded';
