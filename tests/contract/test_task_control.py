@@ -43,6 +43,15 @@ class TestRetryLaterAndGiveUp:
         assert endings(scheduler) == [(1, "postponed", False), (2, "succeeded", True)]
         assert (starts(scheduler, "sync"), logged(caplog), scheduler.problems()) == ([0, 120], [], [])
 
+    def test_the_log_speaks_of_a_task_and_its_run(self, scheduler, clock, caplog):
+        @scheduler.task(error_handler=ignore)
+        def charge():
+            raise GiveUp("declined")
+
+        run = scheduler.enqueue(charge)
+        clock.advance("1s")
+        assert f"Task 'charge' failed in its run {run.id}, attempt 1 (GiveUp: declined)" in caplog.text
+
     def test_retries_are_all_left_after_a_postponement(self, scheduler, clock):
         @scheduler.task(retries=1, retry_delay="1s", error_handler=ignore)
         async def sync():

@@ -11,7 +11,7 @@ from ontick.errors import summarise
 from ontick.interpreter.lock import LOCK
 from ontick.interpreter.threads import spawn
 from ontick.masking import mask
-from ontick.run import Outcome, Run, record_of
+from ontick.run import Outcome, Reason, Run, record_of
 from ontick.runtime.timer import Alarm, Timer
 from ontick.ticks.function import Call
 
@@ -23,7 +23,7 @@ MOST_JOBS = 100  # how many jobs get a record of their own for one kind of troub
 
 
 class Trouble(NamedTuple):
-    """Logged as "Job 'name' <what>"."""
+    """Logged as "Job 'name' <what>", or for an enqueued run as "Task 'name' <what>"."""
 
     job: str
     what: str
@@ -138,7 +138,8 @@ def write(level: int, trouble: Trouble, repeats: int = 0, scope: str = "") -> No
                 what, error = f"{what}\n{masked.rstrip()}", None
             elif error.__traceback__ is None and run and run.traceback:
                 what, error = f"{what}\n{run.traceback.rstrip()}", None
-        log.log(level, "Job %r %s", job, what, exc_info=error, extra=extra)
+        subject = "Task" if run and run.reason == Reason.enqueue else "Job"
+        log.log(level, f"{subject} %r %s", job, what, exc_info=error, extra=extra)
     except (Exception, SystemExit):  # from the user's own filter or handler
         traceback.print_exc()
 
@@ -157,6 +158,8 @@ def describe_lateness(run: Run, now: float) -> str:
 def describe(run: Run, *, why: str = "", retry_in: float | None = None, schedule: object = None) -> str:
     """How a run ended. `why` is its error's summary, and `schedule` the job's, for a tick that it missed."""
     tick = f"its tick of {run.scheduled_at}"
+    if run.reason == Reason.enqueue:
+        tick = f"its run {run.id}"
     if run.outcome is Outcome.missed:
         first, last = run.scheduled_at.timestamp(), run.last_scheduled_at.timestamp()
         late = _since(first, run.finished_at.timestamp() if run.finished_at else last)
