@@ -243,3 +243,27 @@ class TestWaitingForARun:
         assert scheduler.get_run(run.id).state == "waiting"
         with pytest.raises(UnknownRunError):
             scheduler.wait_for("12345")
+
+
+@pytest.mark.parametrize(
+    ("raised", "outcomes"),
+    [
+        ([RetryLater("1s"), RetryLater("2s")], ["postponed", "succeeded"]),
+        ([RetryLater("1s"), GiveUp("no")], ["failed"]),
+        ([RetryLater("1s"), ValueError()], ["failed", "succeeded"]),
+    ],
+)
+def test_the_parts_of_a_task_group_can_postpone_or_give_up(scheduler, clock, raised, outcomes):
+    async def part(error):
+        if current_run().attempt == 1:
+            raise error
+
+    @scheduler.task(retries=1, error_handler=ignore)
+    async def fetch():
+        async with asyncio.TaskGroup() as group:
+            for error in raised:
+                group.create_task(part(error))
+
+    run = scheduler.enqueue(fetch)
+    clock.advance("1s")
+    assert [attempt.outcome for attempt in scheduler.attempts(run.id)] == outcomes

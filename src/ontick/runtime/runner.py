@@ -323,6 +323,8 @@ class Runner:
         """This calls the `str` of users' objects, so it is done outside the lock."""
         if isinstance(error, TaskCancelled):
             return Ending(True, error)
+        if isinstance(error, BaseExceptionGroup):
+            error = verdict.request_in(error) or error
         if isinstance(error, RetryLater):
             try:
                 wait = verdict.seconds_until(error, self._time(), attempt.work.zone)

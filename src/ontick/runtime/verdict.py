@@ -49,6 +49,16 @@ def seconds_until(request: RetryLater, now: float, zone: tzinfo) -> float:
     return max(to_run_time(at, "RetryLater's time", zone, " or a duration such as '2m'") - now, 0.0)
 
 
+def request_in(group: BaseExceptionGroup[BaseException]) -> BaseException | None:
+    """The `GiveUp`, or else the first `RetryLater`, of a `TaskGroup` that has raised nothing else."""
+    if group.split((GiveUp, RetryLater))[1] is not None:
+        return None
+    request: BaseException = group.subgroup(GiveUp) or group
+    while isinstance(request, BaseExceptionGroup):
+        request = request.exceptions[0]
+    return request
+
+
 def judge(attempt: Attempt, ending: Ending, chance: float) -> Judgement:
     """Judge a tick that raised, or that was asked to end. `chance` is as for `runs.judge`."""
     did_its_work = ending.has_stopped and ending.error is None and not _may_have_left_off(attempt)
