@@ -45,6 +45,8 @@ RFC_DAYS = """
 19970519 YEARLY;BYDAY=20MO  19970519 19980518 19990517
 19970512 YEARLY;BYWEEKNO=20;BYDAY=MO  19970512 19980511 19990517
 19970313 YEARLY;BYMONTH=3;BYDAY=TH  19970313 0320 0327 19980305 0312 0319 0326 19990304
+19970605 YEARLY;BYDAY=TH;BYMONTH=6,7,8  19970605 0612 0619 0626 0703 0710 0717 0724 0731 0807 0814 0821 0828
+    19980604
 19970902 MONTHLY;BYDAY=FR;BYMONTHDAY=13  19980213 0313 1113 19990813 20001013
 19970913 MONTHLY;BYDAY=SA;BYMONTHDAY=7,8,9,10,11,12,13  19970913 1011 1108 1213 19980110 0207 0307
 19961105 YEARLY;INTERVAL=4;BYMONTH=11;BYDAY=TU;BYMONTHDAY=2,3,4,5,6,7,8  19961105 20001107 20041102
@@ -85,6 +87,34 @@ def test_the_examples_of_the_rfc_within_a_day(rule, times):
     """The RFC writes the first one's UNTIL as 17:00 UTC, though its runs go on to 17:00 in New York."""
     runs = runs_of(f"DTSTART;TZID=America/New_York:19970902T090000 RRULE:FREQ={rule}", 9)
     assert " ".join(f"{run:%H:%M}" for run in runs) == times
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "YEARLY;UNTIL=20000131T140000Z;\r\n BYMONTH=1;BYDAY=SU,MO,TU,WE,TH,FR,SA",
+        "DAILY;UNTIL=20000131T140000Z;BYMONTH=1",
+    ],
+)
+def test_the_rfcs_two_ways_to_say_every_day_in_january(rule):
+    runs = runs_of(f"DTSTART;TZID=America/New_York:19980101T090000\r\nRRULE:FREQ={rule}", 100)
+    assert [f"{run:%Y%m%d %H}" for run in runs] == [
+        f"{year}01{day:02} 09" for year in (1998, 1999, 2000) for day in range(1, 32)
+    ]
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "DAILY;BYHOUR=9,10,11,12,13,14,15,16;BYMINUTE=0,20,40",
+        "MINUTELY;INTERVAL=20;BYHOUR=9,10,11,12,13,14,15,16",
+    ],
+)
+def test_the_rfcs_two_ways_to_say_every_twenty_minutes(rule):
+    runs = runs_of(f"DTSTART;TZID=America/New_York:19970902T090000 RRULE:FREQ={rule}", 48)
+    assert [(run.day, run.hour, run.minute) for run in runs] == [
+        (day, hour, minute) for day in (2, 3) for hour in range(9, 17) for minute in (0, 20, 40)
+    ]
 
 
 def some(name, values, most=3):
