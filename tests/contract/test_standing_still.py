@@ -111,6 +111,18 @@ def test_resume_starts_a_job_that_was_added_stopped(place, clock, is_added_first
     assert (ticks, story(scheduler)) == ([30], [(30, "succeeded")])
 
 
+def test_a_pause_leaves_no_hole_between_windows(scheduler, clock, tmp_path):
+    load = SqlCommand("SELECT :previous_scheduled_at", f"sqlite:///{tmp_path}/data.db")
+    scheduler.add("* * * * *", load, name="load")
+    clock.advance("61s")
+    scheduler.pause("load")
+    clock.advance("3m")
+    assert (story(scheduler), scheduler.problems()) == ([(60, "succeeded")], [])
+    scheduler.resume("load")
+    clock.advance("1m")
+    assert story(scheduler) == [(minute * 60, "succeeded") for minute in range(1, 6)]
+
+
 def test_one_run_covers_the_windows_of_a_job_that_is_too_far_behind(scheduler, clock, tmp_path):
     load = SqlCommand("SELECT :previous_scheduled_at", f"sqlite:///{tmp_path}/data.db")
     scheduler.add("* * * * *", load, name="load")

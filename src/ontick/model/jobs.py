@@ -72,8 +72,13 @@ def policy_at_a_halt(job: JobRecord) -> Policy:
 
 
 def resume(job: JobRecord, now: float) -> tuple[JobRecord, float | None]:
-    """The job after a pause, and the one-off date that passed meanwhile, which is to be run now."""
+    """The job after a pause, and the one-off date that passed meanwhile, which is to be run now.
+
+    A job that skips no tick goes on from its last one.
+    """
     job = job._replace(is_paused=False)
+    if job.policy.skips_none and job.last_due is not None and not job.timeline.is_one_off:
+        return job._replace(next_due=_next_tick(job, min(job.last_due, now))), None
     if not job.timeline.is_one_off:
         return job._replace(next_due=_next_tick(job, now)), None
     date = _opening_tick(job, now)

@@ -16,7 +16,7 @@ from ontick.store import due, endings, failures, gates, job_rows, lanes, queue, 
 from ontick.store.change import Change
 from ontick.store.db.sql import Transaction, maybe_micros, maybe_seconds, micros
 from ontick.store.job_rows import JobRow
-from ontick.store.timing import Timing, keeping_zone, read_timing, write_timing
+from ontick.store.timing import Timing, keeping_zone, read_timing, skips_none, write_timing
 
 
 class Definition(NamedTuple):
@@ -97,7 +97,8 @@ def set_paused(change: Change, job: JobRow, paused: bool) -> None:
         return
     passed_date = None
     if paused:
-        [job] = due.settle(change, [job], halts=True)
+        if not skips_none(job.timing):  # Such a job takes up what it owes when it is resumed.
+            [job] = due.settle(change, [job], halts=True)
         # A job can be paused even if its timing cannot be read.
         job = job._replace(paused=True, next_due=None)
     else:

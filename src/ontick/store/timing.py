@@ -133,6 +133,12 @@ def can_be_read(timing: str) -> bool:
     return False
 
 
+def skips_none(timing: str) -> bool:
+    with suppress(CronError):
+        return read_timing(timing).policy.skips_none
+    return False
+
+
 def is_on_every_host(timing: str) -> bool:
     with suppress(CronError):
         return read_timing(timing).policy.every_host

@@ -173,7 +173,10 @@ class Books:
             return
         job.is_paused = False
         timetable = job.definition.timetable
-        if timetable.once is None:
+        if timetable.once is None and job.definition.options.skips_none and job.last_tick > float("-inf"):
+            job.next_tick = timetable.after(job.last_tick)
+            self._catch_up(job)
+        elif timetable.once is None:
             job.next_tick = timetable.after(max(self.now, job.last_tick))
         elif job.next_tick is not None and job.next_tick <= self.now:
             self._hand_out(job, [job.next_tick], is_late=False)
