@@ -64,6 +64,13 @@ def keyed(runs: Enqueued, key: str | None, replace: bool) -> Enqueued:
     return runs
 
 
+def name_filter(wanted: str | None) -> str | None:
+    """`enqueue` takes a task's function, which here would match nothing."""
+    if not isinstance(wanted, str | None):
+        raise CronError(f"name must be text, not {type(wanted).__name__}")
+    return wanted
+
+
 def matching(wanted: Match) -> Matching | None:
     if wanted is None:
         return None

@@ -391,7 +391,8 @@ class Scheduler:
     def pause(self, name: str) -> None:
         """Hold a job and its retries, or a task's enqueued runs, until `resume`.
 
-        A job owes no ticks for that time, except a one-off date. A task's runs can still be enqueued.
+        A job owes no ticks for that time, except a one-off date and those of SQL or a command that names
+        `previous_scheduled_at`. A task's runs can still be enqueued.
 
         Args:
             name: The job or task.
@@ -652,7 +653,7 @@ class Scheduler:
         if not isinstance(after, Run | None):
             raise CronError(f"after must be a Run from the page before, not {type(after).__name__}")
         query = ProgressQuery(
-            name=name,
+            name=arguments.name_filter(name),
             matching=arguments.matching(matching),
             limit=whole_number(limit, "limit", 0),
             after=after,
@@ -673,7 +674,9 @@ class Scheduler:
             up_to: Stop counting those that wait at this many, which is quicker if there are far more.
         """
         limit = whole_number(up_to, "up_to", 0)
-        query = ProgressQuery(name, arguments.matching(matching), limit, of=arguments.runs_of(of))
+        query = ProgressQuery(
+            arguments.name_filter(name), arguments.matching(matching), limit, of=arguments.runs_of(of)
+        )
         return self._parts.ledger.count_in_progress(query)
 
     def task_loads(self) -> dict[str, TaskLoad]:
@@ -705,7 +708,7 @@ class Scheduler:
                 not of one that was removed before it was made.
         """
         query = RunQuery(
-            name=name,
+            name=arguments.name_filter(name),
             limit=whole_number(limit, "limit", 0),
             outcome=None if outcome is None else Outcome(one_of(outcome, "outcome", tuple(Outcome))),
             since=arguments.since(since, self._zone),
@@ -963,7 +966,7 @@ class Scheduler:
         of: RunsOf | None,
     ) -> RunQuery:
         return RunQuery(
-            name=name,
+            name=arguments.name_filter(name),
             since=arguments.since(since, self._zone),
             before=arguments.before(before, self._zone),
             matching=arguments.matching(matching),

@@ -156,3 +156,32 @@ def test_equal_numbers_match_however_they_are_written(scheduler, clock, matching
     assert [run.payload["order"] for run in scheduler.in_progress(matching=matching)] == found
     clock.advance("1s")
     assert [run.payload["order"] for run in scheduler.history(matching=matching)] == found[::-1]
+
+
+@pytest.mark.parametrize(("waiting", "price"), [(None, 30), (40, 40)])
+def test_reruns_with_one_key_merge_and_keep_the_newest_payload(scheduler, clock, waiting, price):
+    published, is_down = [], True
+
+    @scheduler.task(error_handler=ignore)
+    def publish(price):
+        if is_down:
+            raise ConnectionError
+        published.append((price, current_run().meta["price"]))
+
+    for each in (10, 20, 30):
+        scheduler.enqueue(publish, {"price": each}, key="item", meta={"price": each})
+        clock.advance("1s")
+    if waiting:
+        scheduler.enqueue(publish, {"price": waiting}, key="item", meta={"price": waiting}, at="1s")
+    is_down = False
+    assert scheduler.rerun_all("publish") == 3
+    clock.advance("1s")
+    assert (published, scheduler.given_up()) == ([(price, price)], [])
+
+
+@pytest.mark.parametrize(
+    "call", ["in_progress", "count_in_progress", "history", "given_up", "count_given_up"]
+)
+def test_a_function_in_place_of_a_name_is_refused_rather_than_finding_nothing(scheduler, call):
+    with pytest.raises(CronError, match="name must be text, not function"):
+        getattr(scheduler, call)(ignore)

@@ -366,6 +366,8 @@ class MemoryLedger:
         if old.job is None:
             now = self._queue.now()
             new = self._add_or_merge(old.work, old.occasion._replace(original=old.id), now, now)
+            if old.started is not None and reruns.supersedes(old.occasion.scheduled, new.occasion.scheduled):
+                new.occasion = old.occasion._replace(original=new.occasion.original)
         else:
             member, was = self._runnable(old.work.name), old.work
             work = member.spec.work._replace(zone=was.zone, timeline=was.timeline, payload=was.payload)

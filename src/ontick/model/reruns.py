@@ -23,3 +23,11 @@ def check_rerun(latest: RunRecord, *, once: bool) -> None:
         raise CronError(f"run {latest.id} has succeeded")
     if latest.state is State.running:
         raise CronError(f"run {latest.id} was asked to stop, but is still running")
+
+
+def supersedes(scheduled: float, twin_scheduled: float) -> bool:
+    """Whether a rerun gives its payload to the waiting run with its key. Stale data must not win over new.
+
+    It applies only to a run that has begun, since one that was cancelled may have been for a time to come.
+    """
+    return scheduled > twin_scheduled

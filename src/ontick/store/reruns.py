@@ -14,7 +14,7 @@ from ontick.store.change import Change
 from ontick.store.history import Entry
 from ontick.store.job_rows import JobRow
 from ontick.store.processes import machine_of
-from ontick.store.queue import NewRun
+from ontick.store.queue import NewRun, Row
 from ontick.store.timing import read_run, with_schedule_of
 
 
@@ -59,15 +59,32 @@ def _request(change: Change, original: Entry, job: JobRow) -> Request:
 def _rerun_enqueued(change: Change, originals: Sequence[Entry]) -> dict[int, int]:
     new_ids: dict[int, int] = {}
     left = [_new_run(change, entry) for entry in originals]
+    begun = {entry.number for entry in originals if entry.started_at is not None}
     while left:  # Those whose key is taken as they are added go round again, and find their twin.
         series = {run.series for run in left if run.series is not None}
-        twins = queue.lock_twins(change.tx, series, to_change=False) if series else []
+        twins = queue.lock_twins(change.tx, series, to_change=True) if series else []
+        _refresh(change, twins, [run for run in left if run.original in begun])
         twin_ids = {twin.series: twin.id for twin in twins}
         new_ids |= {run.original or 0: twin_ids[run.series] for run in left if run.series in twin_ids}
         added = queue.add(change, [run for run in left if run.series not in twin_ids])
         new_ids |= {original or 0: id for id, original in added}
         left = [run for run in left if run.original not in new_ids]
     return new_ids
+
+
+def _refresh(change: Change, twins: Sequence[Row], merging: Sequence[NewRun]) -> None:
+    """Give each waiting run the contents of the latest rerun that merges with it, if those are newer."""
+    latest: dict[str | None, NewRun] = {}
+    for run in merging if twins else ():
+        if run.series not in latest or reruns.supersedes(run.scheduled_at, latest[run.series].scheduled_at):
+            latest[run.series] = run
+    moves = []
+    for twin in twins:
+        newest = latest.get(twin.series)
+        if newest is not None and reruns.supersedes(newest.scheduled_at, twin.scheduled_at):
+            moves.append((twin, twin._replace(scheduled_at=newest.scheduled_at)))
+            queue.replace_contents(change.tx, twin.id, newest.payload, newest.meta)
+    queue.save(change, moves)
 
 
 def _new_run(change: Change, original: Entry) -> NewRun:

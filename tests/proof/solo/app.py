@@ -523,8 +523,11 @@ class App:
 
     def _rerun_of(self, old, new):
         if twins := self.books.waiting_with_key(old.name, old.key):
-            old.rerun = self._twin(twins, new)
-            return old.rerun
+            twin = old.rerun = self._twin(twins, new)
+            if old.endings[-1].started is not None and old.scheduled > twin.scheduled:
+                twin.scheduled, twin.payload, twin.meta = old.scheduled, old.payload, old.meta
+                twin.was_replaced = True
+            return twin
         return self.books.rerun(old)
 
     def _finished(self):
