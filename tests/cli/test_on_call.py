@@ -15,8 +15,6 @@ from ontick.cli.transcript import overlap
 from tests.cli.support import COMMAND, cli_runner, environment
 from tests.support import wait_until
 
-pytest.importorskip("sqlalchemy")
-
 log = logging.getLogger("app")
 
 

@@ -103,7 +103,6 @@ def talk():
 
 @pytest.mark.parametrize("keep", [True, False])
 def test_a_functions_prints_and_log_records_are_kept_once_and_masked(tmp_path, keep):
-    pytest.importorskip("sqlalchemy")
     (tmp_path / "app.py").write_text(KEPT % keep)
     scheduler = Scheduler(store=f"sqlite:///{tmp_path}/jobs.db")
     with running(tmp_path, "app:scheduler") as run:

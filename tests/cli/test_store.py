@@ -1,12 +1,15 @@
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
 import pytest
 from click.testing import CliRunner
 
 from ontick import JobConfig, Scheduler
 from ontick.cli import main
+from ontick.store import db_version
 from tests.cli.support import data, ontick, running
 from tests.support import wait_until
-
-pytest.importorskip("sqlalchemy")
 
 
 @pytest.fixture
@@ -63,10 +66,10 @@ def test_a_crontab_runs_under_a_store(tmp_path, store):
 def test_migrate_asks_before_it_deletes(store):
     env = {"ONTICK_STORE": store}
     assert "no ontick store" in ontick("jobs", "list", env=env, code=2).stderr
-    assert ontick("migrate", env=env).stdout == "The store went from version 0 to 2.\n"
+    assert ontick("migrate", env=env).stdout == "The store went from version 0 to 3.\n"
     assert "deletes every job" in ontick("migrate", "--version", 0, env=env, code=1).stderr
-    assert ontick("migrate", env=env).stdout == "The store is at version 2.\n"
-    assert ontick("migrate", "--version", 0, "--yes", env=env).stdout.endswith("from version 2 to 0.\n")
+    assert ontick("migrate", env=env).stdout == "The store is at version 3.\n"
+    assert ontick("migrate", "--version", 0, "--yes", env=env).stdout.endswith("from version 3 to 0.\n")
 
 
 def test_a_store_that_cannot_be_reached_has_an_exit_code_of_its_own(tmp_path):
@@ -102,7 +105,7 @@ def test_jobs_are_listed_a_page_at_a_time(store):
     scheduler.pause("a-3")
     at = ("--store", store)
     first = ontick("jobs", "list", "a-", "--limit", 2, *at)
-    assert [line.split()[0] for line in first.stdout.splitlines()] == ["NAME", "A-2", "a-1"]
+    assert [line.split()[0] for line in first.stdout.splitlines()] == ["NAME", "a-1", "A-2"]
     assert first.stderr.endswith("--offset 2\n")
     assert [job["name"] for job in data("jobs", "list", "a-", "--offset", 2, *at)] == ["a-3"]
     assert [job["name"] for job in data("jobs", "list", "--state", "paused", *at)] == ["a-3"]
@@ -127,10 +130,9 @@ def test_a_namespace_keeps_apps_apart(tmp_path, store):
 
 
 @pytest.mark.parametrize("command", ["jobs list", "history", "jobs add a @daily --task report"])
-def test_only_migrate_upgrades_an_older_store(store, command):
-    from ontick.store import db_version, migrate
-
-    migrate(store, 1)
+def test_only_migrate_upgrades_an_older_store(store, tmp_path, command):
+    with closing(sqlite3.connect(tmp_path / "jobs.db")) as connection:
+        connection.executescript((Path(__file__).parents[1] / "store" / "format-1.sqlite.sql").read_text())
     assert "`ontick migrate`" in ontick(*command.split(), "--store", store, code=2).stderr
     assert db_version(store) == 1
 

@@ -249,7 +249,6 @@ def test_an_apprise_url_is_told_retried_and_kept_secret(place, clock, server, ca
 
 def test_the_store_does_not_hold_a_receiver_s_url(tmp_path, server):
     pytest.importorskip("apprise")
-    pytest.importorskip("sqlalchemy")
     with Scheduler(
         store=f"sqlite:///{tmp_path}/jobs.db", alerts=[f"json://{server.address}/s3cret"]
     ) as scheduler:

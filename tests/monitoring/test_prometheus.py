@@ -93,7 +93,6 @@ def test_a_removed_job_loses_its_series(place, clock):
 
 
 def test_a_scrape_works_without_the_store(tmp_path, caplog):
-    pytest.importorskip("sqlalchemy")
     (tmp_path / "jobs.db").write_text("This is no database. " * 100)
     metrics = Metrics(Scheduler(store=f"sqlite:///{tmp_path}/jobs.db"))
     assert (metrics("healthy"), metrics("waiting_runs")) == (0, None)
