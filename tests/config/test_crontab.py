@@ -206,6 +206,12 @@ def test_a_file_as_people_save_it(crontab, save):
         ("# ontick: on_tick=other", "takes no on_tick"),
         ("# ontick: end_at=2030-01-01\n@reboot echo", "@reboot job takes no end_at"),
         ("""# ontick: error_handler='{"function": "os:nothing"}'\n@daily echo""", "cannot be imported"),
+        ("0 9 * * * on US workdays pay", "takes no clauses"),
+        ("0 9 * * * until 2027-06-30 pay", "takes no clauses"),
+        ("0 9 * * * except * * 25 12 * pay", "takes no clauses"),
+        ("0 9 * * * and @weekly pay", "takes no clauses"),
+        ("@every 2 weeks from 2027-01-05T09:00 pay", "takes no clauses"),
+        ("DTSTART:20270105T090000 RRULE:FREQ=DAILY pay", "takes no clauses"),
         ("@daily rm\xa0file", "no-break space"),
         ("# name: a\n@daily b\n# name: a\n@daily c", "already a job named 'a' on line 2"),
         ("@daily echo".encode("utf-16"), "not UTF-8"),
@@ -279,6 +285,8 @@ def test_a_user_column_is_refused_by_name(crontab, name, line):
 
 
 @posix
-@pytest.mark.parametrize("command", ["env sh job", "exec /bin/sh job", "not-installed --flag", "echo root"])
+@pytest.mark.parametrize(
+    "command", ["env sh job", "exec /bin/sh job", "not-installed --flag", "echo root", "until up; do :; done"]
+)
 def test_a_command_is_not_taken_for_a_user(crontab, command):
     assert crontab(f"@daily {command}").get_configs()[0].on_tick["command"] == command

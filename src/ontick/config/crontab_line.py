@@ -23,6 +23,11 @@ _ENTRY = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _ONE_MORE_FIELD = re.compile(r"[\d*?,/-]+(?!\S)")
+_CLAUSE = re.compile(
+    r"on\s+\S+\s+workdays\b|(?:from|until)\s+\d{4}-\d\d-|(?:except|and)\s+[\d*@]"
+    r"|(?:day|week|month|year)s?\s+from\s",
+    re.IGNORECASE,
+)
 _EVERY_FEW_SECONDS = re.compile(r"\*(?:/\d+)?(?:\s+\*){5}")
 _SECONDS_HINT = (
     "the first of six fields is read as seconds, though supercronic reads minutes there; "
@@ -42,6 +47,10 @@ class Parts(NamedTuple):
 def split_entry(line: str, dialect: CrontabDialect | None) -> Parts:
     """Find where the schedule ends. A seventh field, the year, must be `*`."""
     entry = _ENTRY.fullmatch(line)
+    if line.upper().startswith(("DTSTART", "RRULE")) or (entry and _CLAUSE.match(entry["command"])):
+        raise CronError(
+            "a crontab line takes no clauses, 'and' or RRULE; put this job in a TOML or JSON file"
+        )
     if entry is None or line[0].isalpha():
         raise CronError("a line is five time fields and a command, NAME=value, or a # comment")
     schedule, sixth, every_year, command = entry.groups()
