@@ -222,6 +222,11 @@ def test_an_interval_that_only_meets_its_exclusions_is_an_error_and_not_an_end()
         ("@every 1M", "@every 1M", "minutes or months"),
         ("RRULE:FREQ=DAILY", "RRULE:FREQ=DAILY", "no DTSTART"),
         (
+            "DTSTART;TZID=W. Europe Standard Time:20270105T090000 RRULE:FREQ=DAILY",
+            "DTSTART;TZID=W. Europe Standard Time:20270105T090000 RRULE:FREQ=DAILY",
+            "an IANA name",
+        ),
+        (
             "DTSTART:20270105T090000Z FREQ=DAILY and DTSTART;TZID=Japan:20270105 FREQ=DAILY",
             "DTSTART;TZID=Japan:20270105 FREQ=DAILY",
             "the same zone",
@@ -256,6 +261,18 @@ def test_english_gets_an_example(text):
     (fault,) = find_faults(text)
     assert "'0 9 * * *'" in str(fault)
     assert "password" not in str(fault)
+
+
+@pytest.mark.parametrize(
+    "opening",
+    ["", "0 3 * * ", "@daily except ", "@daily on ", "@daily from ", f"{RRULE}DAILY ", "@daily and "],
+)
+@pytest.mark.parametrize("command", ["mysql -p{}", "PGPASSWORD={} psql", "u:{}@db", "pg {}"])
+@pytest.mark.parametrize("password", ["hunter2", "938271"])
+def test_no_error_quotes_the_password_of_a_command(opening, command, password):
+    faults = find_faults(opening + command.format(password))
+    assert faults
+    assert password not in repr(faults).lower()
 
 
 def test_a_capital_m_alone_is_no_duration():

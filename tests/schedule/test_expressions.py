@@ -133,6 +133,7 @@ def test_an_error_points_at_the_fault_and_gives_advice(text, culprit, field, adv
         ("0 9:30 * * *", "30 9 * * *"),
         ("@every 5 minutes", "@every 5m"),
         ("2030-01-01", "2030-01-01T00:00"),
+        ("0 9 * * * or 0 10 * * *", "0 9 * * * and 0 10 * * *"),
     ],
 )
 def test_a_typo_is_refused_with_what_was_meant(text, meant):

@@ -142,3 +142,11 @@ def test_the_command_names_the_holiday_that_moves_a_run():
         {"date": "2027-09-25", "holiday": None, "moved_to": "2027-09-24"},
         {"date": "2027-11-25", "holiday": "Thanksgiving Day", "moved_to": "2027-11-24"},
     ]
+
+
+@pytest.mark.parametrize(
+    ("start", "move", "hints"), [("01-31", "before", 1), ("01-31", "after", 0), ("03-31", "before", 0)]
+)
+def test_a_first_run_that_moves_to_before_the_start_gets_a_hint(start, move, hints):
+    found = CronTime(f"@every 1 month from 2027-{start}T08:00 on US workdays else {move}", "UTC").hints()
+    assert ["first run is left out" in hint for hint in found] == [True] * hints

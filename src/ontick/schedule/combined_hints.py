@@ -1,6 +1,7 @@
 """Remarks on RRULEs and clauses that are valid, but often written by mistake."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from ontick.schedule.combined import Combined
 from ontick.schedule.english import long_moment
@@ -10,6 +11,8 @@ from ontick.schedule.rrule import Rrule
 from ontick.schedule.rules import Rule
 from ontick.schedule.series import Series
 from ontick.schedule.wall_clock import WallClock
+from ontick.schedule.wall_intervals import WallInterval
+from ontick.schedule.workdays import NoHolidayData
 from ontick.schedule.years import day_number, days_between
 
 
@@ -22,6 +25,9 @@ def combined_hints(rule: Combined, clock: WallClock, start_at: float | None) -> 
     for member, all_series in zip(rule.members, rule.series, strict=True):
         if isinstance(member, Rrule):
             yield from _rrule_hints(member, all_series)
+        elif isinstance(member, WallInterval):
+            if _loses_first_run(rule, member):
+                yield "its first run is left out, as it falls on a day off and moves to before 'from'"
         elif isinstance(member, Rule):
             yield from hints(member, clock, start_at)
     for exclusion in rule.clauses.except_patterns:
@@ -30,6 +36,16 @@ def combined_hints(rule: Combined, clock: WallClock, start_at: float | None) -> 
                 "an 'except' leaves nothing out, as no run is at its times; "
                 "for whole days, write * in its minute and hour fields"
             )
+
+
+def _loses_first_run(rule: Combined, interval: WallInterval) -> bool:
+    calendar, first = rule.clauses.calendar, interval.anchor
+    if calendar is None or rule.clauses.move >= 0:
+        return False
+    day = days_between(day_number(first), day_number(first), first.year)
+    with suppress(NoHolidayData):
+        return not calendar.workdays(first.year) & day
+    return False
 
 
 def _rrule_hints(rule: Rrule, all_series: list[Series]) -> Iterator[str]:

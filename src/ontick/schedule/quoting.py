@@ -24,6 +24,7 @@ _BEFORE_WORKDAYS = r"[\w-]{1,40}(?: ?\+ ?[\w-]{1,40}){0,9}(?=\s+work)"
 _LIKE_CODES = r"(?-i:[A-Z]{2,4}(?:[+-][A-Z0-9]{1,4})*)(?!\S)"
 _CALENDAR = rf"(?<=\son)\s+(?:{_BEFORE_WORKDAYS}|{_LIKE_CODES})"
 _ICALENDAR = r"(?<!\S)(?:(?:dtstart|dtend|rrule|exdate|rdate|exrule)[;:]|freq=|begin:v)\S*"
+_WINDOWS_ZONE = r"tzid=\"?(?:[a-z.]+ ){1,5}time\"?:\S*"
 _FOREIGN_OPENING = r"(?:cron_)?tz=[\w/+-]+$|(?:cron|rate|at)\(|oncalendar="
 
 
@@ -47,12 +48,13 @@ def quotable_length(text: str) -> int:
     """Words are shown up to the first that no schedule has, and that one too if it is a mere misspelling."""
     if len(text) > MAX_LENGTH:
         return 0
-    names = [range(*found.span()) for found in re.finditer(f"{_CALENDAR}|{_ICALENDAR}", text, re.IGNORECASE)]
+    kinds = f"{_CALENDAR}|{_ICALENDAR}", _WINDOWS_ZONE
+    names = [range(*found.span()) for kind in kinds for found in re.finditer(kind, text, re.IGNORECASE)]
     for start, end in spans(text):
         if any(start in name for name in names):
             continue
         word = re.sub(f"^(?:{_FOREIGN_OPENING})", "", text[start:end].lower())
-        if "=" in word:
+        if "=" in word or "@" in word[1:]:
             return start
         unknown = [letters for letters in re.findall(r"[^\W\d_]+", word) if letters not in _VOCABULARY]
         if not unknown:

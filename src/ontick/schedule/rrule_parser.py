@@ -131,7 +131,7 @@ def _line(text: str) -> _Line:
 
 
 def _zone(name: str) -> tzinfo:
-    if name in ("LOCAL", "SYSTEM"):
+    if name in ("LOCAL", "SYSTEM") or name.endswith("STANDARDTIME"):  # Outlook writes Windows's names.
         raise RruleError("TZID takes an IANA name, such as Europe/Paris", name)
     try:
         return resolve_zone(name)

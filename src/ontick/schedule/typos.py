@@ -18,6 +18,8 @@ _CORRECTIONS = (
     (r"^@?every other (day|week|month|year)(?= from )", r"@every 2 \1s"),
     (r"^@every ([0-9]+) ?(ms|(?!mo|mil)[smh])[a-z]+ ", r"@every \1\2 "),  # 5 minutes except ...
     (r" (?:ex[cept]{3,4}|excluding) ", " except "),
+    (r",? (?:or|&|\|) ", " and "),
+    (r" except (?:on )?(\S+) holidays\b", r" on \1 workdays"),
     (r" (?:un)?till? ", " until "),
     (r" (?:form|since|starting) ", " from "),
     (r"( on \S+) (?:work|working|business|trading) ?days?\b", r"\1 workdays"),
