@@ -6,7 +6,7 @@
     curl localhost:8000/tenants/acme/report
     curl -X DELETE localhost:8000/tenants/acme/report
 
-Set ONTICK_STORE to a postgresql:// URL to run it on several hosts, or empty for tests on a VirtualClock.
+Set ONTICK_STORE to a postgresql:// URL to run it on several hosts, or empty to keep its jobs in memory.
 """
 
 import os

@@ -40,7 +40,12 @@ class Command(NamedTuple):
 
 
 class CommandResult(NamedTuple):
-    """How a successful command ended. `stderr` is the end of what it wrote there."""
+    """How a successful command ended.
+
+    Attributes:
+        exit_code: Always 0, as any other raises `CommandError`.
+        stderr: The last 2,048 characters that it wrote to that stream, masked.
+    """
 
     exit_code: int
     stderr: str
@@ -62,7 +67,7 @@ class CommandError(TickExitError):
 
 
 class CommandTimeoutError(CommandError, TickTimeoutError):
-    """A command was ended because it ran for longer than its `timeout`."""
+    """A command was ended because it ran for longer than its `timeout`. It has `CommandError`'s fields."""
 
 
 class CommandTerminatedError(CommandError, TickTerminatedError):
