@@ -1,4 +1,4 @@
-"""`Run`, the record of one attempt at one tick, and what a tick can learn of its own run."""
+"""`Run`, the record of one attempt at a run, and what a tick can learn of its own run."""
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -14,7 +14,18 @@ from ontick.timestamps import from_timestamp
 
 
 class Outcome(StrEnum):
-    """How a run ended."""
+    """How an attempt ended. Each member is also that word as text.
+
+    Attributes:
+        succeeded: It returned.
+        failed: It raised an error.
+        timed_out: It ran past its time limit.
+        missed: Its tick was late, and did not run.
+        overlapped: Its tick was skipped, as an earlier run of its job was in progress.
+        cancelled: It was cancelled, or its job stopped before it began.
+        abandoned: A crash or a shutdown cut it short, on a scheduler with a store.
+        postponed: It raised `RetryLater`.
+    """
 
     succeeded = "succeeded"
     failed = "failed"
@@ -87,7 +98,7 @@ class RunRecord(NamedTuple):
 
 
 class Run:
-    """One attempt at one tick, or one stretch of ticks that did not run.
+    """One attempt at a job's tick or at an enqueued run, or one stretch of ticks that did not run.
 
     It is a snapshot that never changes, except for `is_cancelled` and `output` on the one that a tick gets
     from `current_run()`. `Scheduler.get_run(run.id)` gives the latest. Runs are equal if they are of the
@@ -110,7 +121,7 @@ class Run:
 
     @property
     def id(self) -> str:
-        """Names the tick. Its attempts share it."""
+        """Names the run. Its attempts share it, and with a store no other run ever gets it."""
         return str(self._record.id)
 
     @property
@@ -130,7 +141,7 @@ class Run:
 
     @property
     def attempt(self) -> int:
-        """Which attempt at the tick this is, from 1."""
+        """Which attempt at the run this is, from 1."""
         return self._record.attempt
 
     @property
@@ -150,7 +161,7 @@ class Run:
 
     @property
     def scheduled_at(self) -> datetime:
-        """When the tick was due."""
+        """When the run was due."""
         return from_timestamp(self._record.scheduled, self._record.zone)
 
     @property
@@ -165,7 +176,7 @@ class Run:
 
     @property
     def started_at(self) -> datetime | None:
-        """When the tick began; None if it has not."""
+        """When the attempt began; None if it has not."""
         return self._date(self._record.started)
 
     @property
@@ -211,12 +222,12 @@ class Run:
 
     @property
     def result(self) -> object:
-        """What the tick returned."""
+        """What the tick or the task returned."""
         return self._record.result
 
     @property
     def error(self) -> BaseException | None:
-        """What the tick raised. History holds a copy without its frames, and a store a `RecordedError`."""
+        """What it raised. History holds a copy without its frames, and a store a `RecordedError`."""
         return self._record.error
 
     @property
@@ -226,7 +237,7 @@ class Run:
 
     @property
     def output(self) -> str:
-        """The end of what the tick wrote, with secrets masked."""
+        """The end of what the attempt wrote, with secrets masked."""
         return self._control.read() if self._control else self._record.output
 
     @property

@@ -591,7 +591,7 @@ class Scheduler:
     # Seeing.
 
     def get_run(self, id: str) -> Run | None:
-        """The latest attempt at a tick, or None if the id is unknown or has left history.
+        """The latest attempt at a run, or None if the id is unknown or has left history.
 
         Args:
             id: The run's.
@@ -621,7 +621,7 @@ class Scheduler:
         return await waiting.await_for(self.get_run, arguments.run_id(id), timeout)
 
     def attempts(self, id: str) -> list[Run]:
-        """Every attempt at a tick, oldest first.
+        """Every attempt at a run, oldest first.
 
         Args:
             id: The run's.

@@ -86,7 +86,7 @@ class FileProvider(ABC):
         return _in_order(self._parse(self._content()))
 
     def check(self) -> Listing:
-        """Like `read()`, but it also imports the jobs' functions, and adds hints on suspect schedules."""
+        """Read the file and import its jobs' functions. The result's `remarks` are its errors and hints."""
         listing = self.read()
         self._check_ticks(listing)
         for name, config in listing.configs.items():
