@@ -143,7 +143,7 @@ def mark_disagreement(tx: Transaction, names: Collection[str]) -> None:
     statement = """
         UPDATE {declarations} AS d SET disagrees = r.disagrees
         FROM {rows job:text process:text disagrees:boolean}
-        WHERE d.job = r.job AND d.process = r.process
+        WHERE d.job {is r.job} AND d.process || '' = r.process
     """
     tx.run(statement, rows=marks)
 

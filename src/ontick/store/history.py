@@ -123,7 +123,7 @@ def record(tx: Transaction, ended: Sequence[Ended], host: str) -> None:
             coalesce(r.output, q.output), r.error, r.traceback
         FROM {rows id:bigint outcome:text started_at:bigint finished_at:bigint is_final:boolean
             result:text output:text error:text traceback:text}
-        CROSS JOIN {queue} AS q WHERE q.id = r.id + 0
+        CROSS JOIN {queue} AS q WHERE q.id {is r.id}
     """
     if ended:
         ids.reserve(tx, "runs", len(ended))
@@ -153,9 +153,12 @@ def skip(change: Change, skipped: Sequence[Skipped]) -> list[Run]:
 
 def note_reruns(tx: Transaction, new_ids: Sequence[tuple[int, int]]) -> None:
     """Link each run, by its number, to the run that repeats it."""
-    queued = "UPDATE {runs} AS h SET rerun = r.new FROM {rows old:bigint new:bigint} WHERE h.run = r.old"
+    queued = """
+        UPDATE {runs} AS h SET rerun = r.new FROM {rows old:bigint new:bigint}
+        WHERE h.run {is r.old}
+    """
     tx.run(queued, rows=new_ids)
-    skipped = "UPDATE {runs} AS h SET rerun = r.new FROM {rows old:bigint new:bigint} WHERE h.id = -r.old"
+    skipped = "UPDATE {runs} AS h SET rerun = r.new FROM {rows old:bigint new:bigint} WHERE h.id {is -r.old}"
     tx.run(skipped, rows=[pair for pair in new_ids if pair[0] < 0])
 
 

@@ -195,14 +195,14 @@ def add(tx: Transaction, new: Sequence[JobRow]) -> set[str]:
 
 def change(tx: Transaction, changed: Sequence[JobRow]) -> None:
     changes = ", ".join(f"{name} = r.{name}" for name in JobRow._fields if name != "name")
-    statement = f"UPDATE {{jobs}} AS j SET {changes} FROM {{rows {_COLUMNS}}} WHERE j.name = r.name"
+    statement = f"UPDATE {{jobs}} AS j SET {changes} FROM {{rows {_COLUMNS}}} WHERE j.name {{is r.name}}"
     tx.run(statement, rows=changed)
 
 
 def move_on(tx: Transaction, moved: Sequence[Progress]) -> None:
     statement = """
         UPDATE {jobs} AS j SET next_due = r.next_due, last_due = r.last_due, skips = r.skips
-        FROM {rows name:text next_due:bigint last_due:bigint skips:integer} WHERE j.name = r.name
+        FROM {rows name:text next_due:bigint last_due:bigint skips:integer} WHERE j.name {is r.name}
     """
     tx.run(statement, rows=moved)
 

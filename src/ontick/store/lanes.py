@@ -47,6 +47,12 @@ def read_lane(text: str) -> Lane:
     return Lane(queue, need, group, int(limit), kind == "task", bool(locks), host)
 
 
+@lru_cache(maxsize=32768)
+def kind_of(lane: str) -> str:
+    """Lanes of one kind, such as a task's in many queues, share a limit and go at the same pace."""
+    return read_lane(lane).group or lane
+
+
 @lru_cache(maxsize=4096)
 def lane_for(policy: Policy, need: str, group: object, *, is_enqueued: bool, host: str = "") -> str:
     """`group` is that of the run's `Work`, or whatever else tells which runs are limited together."""

@@ -32,7 +32,8 @@ _HEADS = """
             SELECT lane, priority, id, 1 FROM {queue} WHERE WHICH ORDER BY lane, priority, run_at, id LIMIT 1
         ) AS first
         UNION ALL
-        SELECT q.lane, q.priority, q.id, number + 1 FROM heads JOIN {queue} AS q ON q.id = coalesce(
+        SELECT q.lane, q.priority, q.id, number + 1
+        FROM heads JOIN {queue} AS q ON q.id {any} (SELECT coalesce(
             (
                 SELECT id FROM {queue} WHERE WHICH AND lane = heads.lane AND priority > heads.priority
                 ORDER BY priority, run_at, id LIMIT 1
@@ -41,7 +42,7 @@ _HEADS = """
                 SELECT id FROM {queue} WHERE WHICH AND lane > heads.lane
                 ORDER BY lane, priority, run_at, id LIMIT 1
             )
-        ) WHERE number < :limit
+        )) {end} WHERE number < :limit
     )
     SELECT id FROM heads
 """

@@ -16,6 +16,8 @@ IS_READY = "process IS NULL AND (state = 'ready' OR state = 'notifying')"
 IS_UNSERVED = "(state = 'unrouted' OR state = 'unserved')"
 HAS_LOCK = "lock IS NOT NULL AND (state = 'ready' OR state = 'running' OR state = 'lingering')"
 OF_A_JOB = "reason <> 'enqueue'"
+# A condition that rules out NULL would let PostgreSQL read the whole index of held runs.
+IS_MINE = "coalesce(process, '') = :me"
 _GATE_ORDER = "reason = 'backfill', run_at, id"  # This is `order_at_gate`.
 
 MOST_BYTES = 16_000_000  # A batch of payloads ends once it is this large.
@@ -258,7 +260,7 @@ def save(change: Change, moves: Sequence[tuple[Row, Row]]) -> None:
             scheduled_at:bigint run_at:bigint since:bigint leads_since:bigint claimed_at:bigint
             attempt:integer failures:integer crashes:integer postponements:integer process:text cancel:text
             timing:text}}
-        WHERE q.id = r.id
+        WHERE q.id {{is r.id}}
     """
     change.tx.run(statement, rows=changed)
     change.has_moved_runs |= bool(changed)
@@ -271,9 +273,9 @@ def replace_contents(tx: Transaction, id: int, payload: str | None, meta: str | 
 
 def save_output(tx: Transaction, me: str, outputs: Mapping[int, str | None]) -> None:
     """Let other hosts see what ticks have written so far. A row that is locked is passed over."""
-    statement = """
-        UPDATE {queue} AS q SET output = r.output FROM {rows id:bigint output:text}
-        WHERE q.id = (SELECT id FROM {queue} WHERE id = r.id AND process || '' = :me {skip_locked})
+    statement = f"""
+        UPDATE {{queue}} AS q SET output = r.output FROM {{rows id:bigint output:text}}
+        WHERE q.id {{any}} (SELECT id FROM {{queue}} WHERE id = r.id AND {IS_MINE} {{skip_locked}}) {{end}}
     """
     tx.run(statement, rows=list(outputs.items()), me=me)
 
@@ -331,7 +333,7 @@ def lock_of_job(tx: Transaction, name: str) -> list[Row]:
 def lock_mine(tx: Transaction, me: str, some: Collection[int], columns: str = "id") -> Query:
     """Lock those of these runs that a process still holds. One that is locked must not hold up the rest."""
     statement = f"""
-        SELECT {columns} FROM {{queue}} WHERE id {{in ids:bigint}} AND process || '' = :me {{skip_locked}}
+        SELECT {columns} FROM {{queue}} WHERE id {{in ids:bigint}} AND {IS_MINE} {{skip_locked}}
     """
     return tx.ask(statement, ids=some, me=me)
 
@@ -365,7 +367,7 @@ def lock_twins(tx: Transaction, series: Collection[str], *, to_change: bool) -> 
                 (SELECT id FROM {{queue}} WHERE series = r.series AND key IS NOT NULL AND claimed_at IS NULL),
                 (SELECT id FROM {{queue}} WHERE series = r.series AND leads_since IS NOT NULL)
             ) FROM {{rows series:text}}
-        ) {{end}} AND process || '' IS NULL {how}
+        ) {{end}} AND coalesce(process, '') = '' {how}
     """
     return rows(tx.all(statement, rows=list(zip(series))))
 
@@ -430,19 +432,24 @@ def ask_heads(tx: Transaction, which: str, after: str, limit: int) -> Query:
                 ORDER BY {_LANE_ORDER} LIMIT 1
             ) AS first
             UNION ALL
-            SELECT q.priority, q.run_at, q.id, q.lane, number + 1 FROM heads JOIN {{queue}} AS q ON q.id = (
+            SELECT q.priority, q.run_at, q.id, q.lane, number + 1
+            FROM heads JOIN {{queue}} AS q ON q.id {{any}} (
                 SELECT id FROM {{queue}} WHERE {which} AND lane > heads.lane ORDER BY {_LANE_ORDER} LIMIT 1
-            ) WHERE number < :limit
+            ) {{end}} WHERE number < :limit
         )
         SELECT priority, run_at, id, lane FROM heads
     """
     return tx.ask(statement, after=after, limit=limit)
 
 
-def lock_candidates(tx: Transaction, lanes: Sequence[str], limit: int, taker: Taker) -> Query:
-    """Lock the first runs of each of these lanes. SKIP LOCKED keeps two processes from taking the same."""
+def lock_candidates(tx: Transaction, heads: Sequence[Head], limit: int, taker: Taker) -> Query:
+    """Lock the first runs of each of these lanes. SKIP LOCKED keeps two processes from taking the same.
+
+    It starts at each head, as before that the index has only dead rows that vacuum has yet to remove.
+    """
     firsts = f"""
         SELECT %s FROM {{queue}} AS q WHERE {IS_READY} AND lane = r.lane AND {_SUITS_ME}
+            AND (priority, run_at, id) >= (r.priority, r.run_at, r.id)
         ORDER BY priority, run_at, id LIMIT :limit {{skip_locked}}
     """
     columns = ", ".join(f"q.{name}" for name in Candidate._fields)
@@ -450,8 +457,8 @@ def lock_candidates(tx: Transaction, lanes: Sequence[str], limit: int, taker: Ta
         source = f"CROSS JOIN LATERAL ({firsts % columns}) AS q"
     else:
         source = f"CROSS JOIN {{queue}} AS q ON q.id IN ({firsts % 'id'})"
-    statement = f"SELECT {columns} FROM {{rows lane:text}} {source}"
-    return tx.ask(statement, rows=list(zip(lanes)), limit=limit, **taker._asdict())
+    statement = f"SELECT {columns} FROM {{rows priority:integer run_at:bigint id:bigint lane:text}} {source}"
+    return tx.ask(statement, rows=heads, limit=limit, **taker._asdict())
 
 
 def first_for_me(tx: Transaction, lane: str, taker: Taker, since: int) -> int | None:
@@ -500,10 +507,10 @@ def holders(tx: Transaction) -> Query:
     """The processes that hold runs, found by hopping along the index."""
     statement = """
         WITH RECURSIVE holders(process) AS (
-            SELECT min(process) FROM {queue} WHERE process IS NOT NULL
+            SELECT (SELECT process FROM {queue} WHERE process IS NOT NULL ORDER BY 1 LIMIT 1)
             UNION ALL
-            SELECT (SELECT min(process) FROM {queue} WHERE process > holders.process) FROM holders
-            WHERE process IS NOT NULL
+            SELECT (SELECT process FROM {queue} WHERE process > holders.process ORDER BY 1 LIMIT 1)
+            FROM holders WHERE process IS NOT NULL
         )
         SELECT process FROM holders WHERE process IS NOT NULL
     """
@@ -534,7 +541,7 @@ def latest_running(tx: Transaction, name: str, *, other_than: str = "") -> int |
     """The scheduled time of the job's run that a live process claimed last."""
     statement = f"""
         SELECT scheduled_at FROM {{queue}} AS q
-        WHERE {OF_A_JOB} AND job = :name AND state <> 'notifying' AND process || '' <> :me
+        WHERE {OF_A_JOB} AND job = :name AND state <> 'notifying' AND NOT {IS_MINE}
             AND (SELECT expires_at >= {{now}} FROM {{workers}} WHERE id = q.process)
         ORDER BY claimed_at DESC, id DESC LIMIT 1
     """

@@ -102,7 +102,7 @@ class Pruner:
             return
         grown = [self._grown.pop() for _ in range(min(len(self._grown), _NAMES_AT_ONCE))]
         by_count = f"""
-            DELETE FROM {{runs}} WHERE job = :name AND coalesce(reason, '') <> 'enqueue' AND id <= (
+            DELETE FROM {{runs}} WHERE job = :name AND coalesce(reason, '') <> 'enqueue' AND id + 0 <= (
                 SELECT id FROM {{runs}} WHERE {{of :name}} ORDER BY job DESC, id DESC LIMIT 1 OFFSET :keep
             ) AND {_NOT_PINNED}
         """
@@ -114,10 +114,10 @@ class Pruner:
         # Each name with the time of its oldest run, found by hopping along the index.
         next_names = """
             WITH RECURSIVE names(job, number) AS (
-                SELECT (SELECT min(job) FROM {runs} WHERE job > :after), 1
+                SELECT (SELECT job FROM {runs} WHERE job > :after ORDER BY job LIMIT 1), 1
                 UNION ALL
-                SELECT (SELECT min(job) FROM {runs} WHERE job > names.job), number + 1 FROM names
-                WHERE job IS NOT NULL AND number < :limit
+                SELECT (SELECT job FROM {runs} WHERE job > names.job ORDER BY job LIMIT 1), number + 1
+                FROM names WHERE job IS NOT NULL AND number < :limit
             )
             SELECT job, (SELECT finished_at FROM {runs} WHERE {of names.job} ORDER BY job, id LIMIT 1)
             FROM names WHERE job IS NOT NULL
@@ -151,7 +151,7 @@ class Pruner:
         statement = """
             SELECT r.job, t.job IS NULL, t.keep_runs, t.keep_for,
                 (SELECT paused OR next_due IS NOT NULL FROM {jobs} WHERE name = r.job)
-            FROM {rows job:text} LEFT JOIN {retention} AS t ON t.job = r.job
+            FROM {rows job:text} LEFT JOIN {retention} AS t ON t.job {is r.job}
         """
         return [
             (name, DEFAULT if is_default else Retention(keep_runs, keep_for), bool(can_tick))

@@ -4,6 +4,7 @@ A run begins a moment after it is claimed. So a claim books a start for the late
 and its process then corrects that to the true time, or takes it back.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -26,8 +27,8 @@ def usage(tx: Transaction, rates: Mapping[str, Rate]) -> dict[str, Usage]:
     statement = """
         SELECT r.task,
             (SELECT count(*) FROM {starts} WHERE task = r.task AND at > {now} - r.span),
-            (SELECT min(at) FROM {starts} WHERE task = r.task AND at > {now} - r.span) + r.span,
-            (SELECT max(at) FROM {starts} WHERE task = r.task)
+            (SELECT at + r.span FROM {starts} WHERE task = r.task AND at > {now} - r.span ORDER BY at LIMIT 1),
+            (SELECT at FROM {starts} WHERE task = r.task ORDER BY at DESC LIMIT 1)
         FROM {rows task:text span:bigint}
     """
     found = tx.all(statement, rows=[(task, micros(rate.span)) for task, rate in rates.items()])
@@ -62,13 +63,19 @@ def correct(tx: Transaction, begun: Sequence[tuple[int, int, int]]) -> None:
     """Each comes as its run, its attempt and the time at which it began."""
     statement = """
         UPDATE {starts} AS s SET at = r.at FROM {rows run:bigint attempt:integer at:bigint}
-        WHERE s.run = r.run AND s.attempt = r.attempt
+        WHERE s.run {is r.run} AND s.attempt + 0 = r.attempt
     """
     tx.run(statement, rows=begun)
 
 
-def take_back(tx: Transaction, run: int, attempt: int) -> None:
-    tx.run("DELETE FROM {starts} WHERE run = :run AND attempt = :attempt", run=run, attempt=attempt)
+def take_back(tx: Transaction, unused: Sequence[tuple[int, int]]) -> None:
+    """Each comes as its run and its attempt."""
+    runs_by_attempt = defaultdict(list)
+    for run, attempt in unused:
+        runs_by_attempt[attempt].append(run)
+    statement = "DELETE FROM {starts} WHERE run {in runs:bigint} AND attempt + 0 = :attempt"
+    for attempt, runs in runs_by_attempt.items():
+        tx.run(statement, runs=runs, attempt=attempt)
 
 
 def follow_correction(tx: Transaction, ahead: int) -> None:

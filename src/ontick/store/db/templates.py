@@ -6,6 +6,7 @@ A statement names its parameters as `:name`, and puts in braces what differs:
     {in ids:bigint}            is among the list in the parameter `ids`
     {any} (SELECT ...) {end}   is among these, found by index whatever the statistics say
     {rows a:bigint b:text}     the tuples in the parameter `rows`, as a table called `r`
+    {is r.id}                  equals this column of another table, and is found by index in the same way
     {of :name}                 is of this job, in a query that is ordered by `job` and then by `id`
     {now}                      the transaction's time
     {notify}                   NULL; the statement also does what `Transaction.notify` does
@@ -16,7 +17,8 @@ A statement names its parameters as `:name`, and puts in braces what differs:
 So a batch is one statement, whatever its size. Times are whole microseconds since the epoch.
 
 In statements, `column || ''` and `column + 0` keep a planner from using the wrong index, and `WHERE true`
-before `ON CONFLICT` is for SQLite's parser.
+before `ON CONFLICT` is for SQLite's parser. `ORDER BY ... LIMIT 1` stands in for `min`, for which PostgreSQL
+may plan to read every row while a table is small.
 """
 
 import json
@@ -190,6 +192,8 @@ class _Expansion:
             return self._among(*arguments[0].split(":"))
         if word == "rows":
             return self._rows(dict(argument.split(":") for argument in arguments))
+        if word == "is":
+            return self._is(arguments[0])
         if word == "of":
             return self._of_job(arguments[0])
         if word == "name":
@@ -211,6 +215,12 @@ class _Expansion:
             # As a join it would be planned by statistics, which are wrong for a table that fills and empties.
             return f"= ANY (ARRAY(SELECT {_items_of(_marked(name), kind)}))"
         return f"IN (SELECT value FROM json_each({_marked(name)}))"
+
+    def _is(self, column: str) -> str:
+        if self._is_postgres:
+            # Given `=`, PostgreSQL plans to read all of a small table, and keeps that plan as it grows.
+            return f"= ANY (ARRAY[{column}])"
+        return f"= {column}"
 
     def _of_job(self, job: str) -> str:
         if job.startswith(":"):

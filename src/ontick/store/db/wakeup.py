@@ -39,15 +39,19 @@ class Wakeup:
                 with suppress(OSError):
                     self._writer.send(b"!")
 
-    def sleep(self, seconds: float, also: int | None) -> None:
-        """Wait until it is rung, or the socket `also` becomes readable."""
+    def sleep(self, seconds: float, also: int | None, rest: float = 0.0) -> None:
+        """Wait until it is rung, or the socket `also` is readable. That counts only after `rest` seconds."""
         self._is_asleep = True
+        self._wait(min(rest, seconds), None)
+        self._wait(seconds - rest, also)
+        self._is_asleep = self._is_rung = False
+
+    def _wait(self, seconds: float, also: int | None) -> None:
         if seconds > 0 and not self._is_rung:
             own = self._reader.fileno()
             sockets = [own] if also is None else [own, also]
             if own in ready(sockets, seconds):
                 self._reader.recv(1024)
-        self._is_asleep = self._is_rung = False
 
     def close(self) -> None:
         self._reader.close()

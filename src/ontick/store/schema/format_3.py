@@ -63,10 +63,12 @@ CREATE TABLE {queue} (
     payload text,
     meta text,
     output text,  -- so far
-    CHECK (state IN (
-        'unrouted', 'scheduled', 'paused', 'blocked', 'unserved', 'locked_out', 'ready',
-        'running', 'lingering', 'notifying'
-    )),
+    -- For `IN`, SQLite would build a table of these for each row that it writes.
+    CHECK (
+        state = 'ready' OR state = 'running' OR state = 'scheduled' OR state = 'blocked'
+        OR state = 'locked_out' OR state = 'unrouted' OR state = 'unserved' OR state = 'paused'
+        OR state = 'lingering' OR state = 'notifying'
+    ),
     CHECK (state = 'notifying' OR (process IS NOT NULL) = (state = 'running' OR state = 'lingering')),
     CHECK (cancel IS NULL OR process IS NOT NULL),
     CHECK (state <> 'blocked' OR (series IS NOT NULL AND leads_since IS NULL)),

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from ontick.runtime.runner import Runner
-from ontick.store.lanes import SUSPECTS, read_lane
+from ontick.store.lanes import SUSPECTS, kind_of, read_lane
 from ontick.store.queue import MOST_BYTES
 
 MOST_AT_ONCE = 2500
@@ -25,8 +25,8 @@ class Held(NamedTuple):
 class Capacity:
     """There is room for what can start now, and a lane may have some more claimed ahead.
 
-    Short ticks are only quick in batches. So a lane's allowance is twice as many as have just ended quickly,
-    which `quick` counts. A run claimed on the allowance will soon be gone, and counts against no limit.
+    Short ticks are only quick in batches. So each kind of lane has an allowance of twice as many as have just
+    ended quickly, which `quick` counts. A run claimed on that will soon be gone, and counts against no limit.
     """
 
     def __init__(self, runner: Runner, held: Mapping[Held, int], size: int, quick: Mapping[str, int]) -> None:
@@ -36,9 +36,7 @@ class Capacity:
         self._by_group: Counter[str] = Counter()
         self._size = size
         self._allowance = {
-            lane: min(2 * count, _MOST_AHEAD)
-            for lane, count in quick.items()
-            if read_lane(lane).group != SUSPECTS
+            kind: min(2 * count, _MOST_AHEAD) for kind, count in quick.items() if kind != SUSPECTS
         }
         self._parked = {each.lane for each in held if each.is_parked}
         for each, count in held.items():
@@ -48,7 +46,7 @@ class Capacity:
         """How many more runs of this lane and priority may be claimed."""
         if priority > self._ceilings[-1]:
             return 0
-        ahead = self._allowance.get(lane, 0) if self._size < MOST_BYTES else 0
+        ahead = self._allowance.get(kind_of(lane), 0) if self._size < MOST_BYTES else 0
         return min(self.room_to_start(lane, priority) + ahead, MOST_AT_ONCE)
 
     def room_to_start(self, lane: str, priority: int) -> int:
@@ -80,9 +78,9 @@ class Capacity:
         return count
 
     def _count(self, lane: str, priority: int, count: int, *, wants_worker: bool) -> None:
-        ahead = min(count, self._allowance.get(lane, 0)) if self._size < MOST_BYTES else 0
+        ahead = min(count, self._allowance.get(kind_of(lane), 0)) if self._size < MOST_BYTES else 0
         if ahead:
-            self._allowance[lane] -= ahead
+            self._allowance[kind_of(lane)] -= ahead
         self._by_group[read_lane(lane).group] += count - ahead
         level = bisect_left(self._ceilings, priority)
         if wants_worker and level < len(self._taken):

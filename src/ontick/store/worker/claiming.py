@@ -1,6 +1,6 @@
 """Choosing which ready runs to claim: the most urgent that fit, and a fair share of new ones."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from math import ceil
@@ -11,7 +11,7 @@ from ontick.model.tasks import Tasks
 from ontick.store import queue, starts
 from ontick.store.change import Change
 from ontick.store.db.sql import Query, Transaction
-from ontick.store.lanes import DECLARED, read_lane
+from ontick.store.lanes import DECLARED, kind_of, read_lane
 from ontick.store.processes import SILENCE
 from ontick.store.queue import Candidate, Head, Taker
 from ontick.store.starts import Usage
@@ -64,12 +64,12 @@ class Claimer:
 
     def claim(self, change: Change, heads: Sequence[Head], capacity: Capacity) -> Claimed:
         tx = change.tx
-        with_room = [head for head in heads if capacity.room(head.lane, head.priority)]
+        with_room = self._enough_to_fill(heads, capacity)
         rates = self._rates_of(with_room)
         usage = starts.reserve(tx, rates)
         starts_left = {task: usage[task].room if task in usage else 0 for task in rates}
         limits = _limits(with_room, capacity, starts_left)
-        found = self._lock_candidates(tx, limits)
+        found = self._lock_candidates(tx, with_room, limits)
         shares = {lane: self._share_of(candidates, tx.now) for lane, candidates in found.items()}
         chosen = _choose((each for share in shares.values() for each in share), capacity, starts_left)
 
@@ -106,6 +106,21 @@ class Claimer:
                     return id
         return None
 
+    def _enough_to_fill(self, heads: Sequence[Head], capacity: Capacity) -> list[Head]:
+        """The lanes to look in. Room for n runs needs only the first n of the lanes that share that room.
+
+        It allows twice as many, since other processes may be claiming, and counts none that was found empty.
+        """
+        enough = []
+        lanes_before: Counter[str] = Counter()
+        for head in heads:
+            kind = kind_of(head.lane)
+            if lanes_before[kind] < 2 * capacity.room(head.lane, head.priority):
+                enough.append(head)
+            if head.lane not in self._empty_since:
+                lanes_before[kind] += 1
+        return enough
+
     def _rates_of(self, heads: Sequence[Head]) -> dict[str, Rate]:
         rates = {}
         for head in heads:
@@ -114,14 +129,17 @@ class Claimer:
                 rates[task] = read_rate(self._tasks[task].options["rate"])
         return rates
 
-    def _lock_candidates(self, tx: Transaction, limits: Mapping[str, int]) -> dict[str, list[Candidate]]:
+    def _lock_candidates(
+        self, tx: Transaction, heads: Sequence[Head], limits: Mapping[str, int]
+    ) -> dict[str, list[Candidate]]:
         """The lanes that are alike share a statement, and all the statements share a round trip."""
         alike = defaultdict(list)
-        for lane, limit in limits.items():
-            alike[limit, read_lane(lane).need == DECLARED].append(lane)
+        for head in heads:
+            if head.lane in limits:
+                alike[limits[head.lane], read_lane(head.lane).need == DECLARED].append(head)
         queries = [
-            queue.lock_candidates(tx, lanes, limit, self.taker(lanes[0]))
-            for (limit, _), lanes in alike.items()
+            queue.lock_candidates(tx, some, limit, self.taker(some[0].lane))
+            for (limit, _), some in alike.items()
         ]
         found: dict[str, list[Candidate]] = {lane: [] for lane in limits}
         for query in queries:

@@ -17,6 +17,7 @@ from ontick.runtime.backend import Parts
 from ontick.store import ids, starts, texts
 from ontick.store.due import Unreadable
 from ontick.store.history import Entry
+from ontick.store.lanes import kind_of
 from ontick.store.queue import Claim
 from ontick.store.worker.capacity import Capacity, Held
 from ontick.store.worker.lease import ENDLESS, Lease
@@ -164,8 +165,8 @@ class Claims:
         for run in written:
             # A run that may not be repeated is never claimed ahead, as after a crash it would count as begun.
             is_quick = run.started is not None and (run.finished or 0) - run.started < QUICK
-            if is_quick and run.work.policy.on_crash == "rerun" and not run.work.policy.rate:
-                quick[run.claim.lane] += 1
+            if is_quick and run.work.policy.on_crash == "rerun":
+                quick[kind_of(run.claim.lane)] += 1
         if written:
             self._quick.append((self._monotonic(), quick))
 

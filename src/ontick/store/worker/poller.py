@@ -145,7 +145,7 @@ class Poller:
             if outlook is None:
                 return None
             self.is_in_doubt |= outlook.is_in_doubt
-            return Outlook(self._pause_after(outlook))
+            return Outlook(self._pause_after(outlook), rest=outlook.rest)
 
     def _do_state(self) -> Outlook | None:
         self.claims.put_back_stale()

@@ -181,12 +181,13 @@ class Recorder:
 
     def _settle_bookings(self, tx: Transaction, began: float) -> int:
         bookings = self._claims.bookings.copy()
-        begun = []
+        begun, unused = [], []
         for booking in bookings:
             if booking.began is None:
-                starts.take_back(tx, booking.run, booking.attempt)
+                unused.append((booking.run, booking.attempt))
             else:
                 begun.append((booking.run, booking.attempt, tx.now + micros(booking.began - began)))
+        starts.take_back(tx, unused)
         starts.correct(tx, begun)
         return len(bookings)
 

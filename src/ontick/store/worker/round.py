@@ -8,6 +8,7 @@ only once it is committed.
 import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from random import uniform
 from typing import NamedTuple
 
 from ontick.runtime.backend import Parts
@@ -33,6 +34,7 @@ log = logging.getLogger("ontick")
 
 # One statement may take a third of the lease, within these seconds.
 SHORTEST_PATIENCE, LONGEST_PATIENCE = 5.0, 10.0
+_REST_FOR_EACH_RIVAL, _LONGEST_REST = 0.01, 0.2
 _LOST_LEASE = "This process was out of touch with the store for longer than its lease, and lost its claims"
 
 
@@ -42,6 +44,7 @@ class Outlook(NamedTuple):
     pause: float | None  # In this many seconds there is more to do. It is None if nothing is foreseen.
     is_in_doubt: bool = False  # The store may differ from this process about what it holds.
     did_work: bool = True
+    rest: float = 0.0  # For this many seconds it is to pay no heed to notifications.
 
 
 class Rounds:
@@ -68,6 +71,7 @@ class Rounds:
         self._upkeep = Upkeep(lease, self._claimer)
         self._pruner = Pruner(store.retention)
         self._paused_tasks: frozenset[str] | None = None  # These were paused at the last upkeep.
+        self._rivals = 0  # This many other processes run the same queues.
 
     def ask_for_upkeep(self) -> None:
         """Have the next round do it, as what this process can run has changed. Any thread may call it."""
@@ -148,7 +152,9 @@ class Rounds:
             return Outlook(SHORT_PAUSE / 1e6, is_in_doubt=True)
         if pause == 0 and self._claimer.sharers > 1 and not tx.is_postgres:
             pause = SHORT_PAUSE / 4e6  # The others need a gap in which to get the file.
-        return Outlook(pause, did_work=has_moved or bool(written.gone or claimed.claims))
+        if has_moved or written.gone or claimed.claims:
+            return Outlook(pause)
+        return Outlook(pause, did_work=False, rest=self._rest())
 
     def drain(self) -> Outlook:
         """During a shutdown, keep the lease and write what ends, but take nothing new."""
@@ -224,6 +230,9 @@ class Rounds:
         live = self._upkeep.run(change)
         working = [each for each in live if each.seen_at > now - SILENCE and each.profile.queues != []]
         self._claimer.sharers = max(len(working), 1)
+        self._rivals = sum(
+            each.profile.queues == self._lease.queues for each in working if each.id != self._lease.id
+        )
         self._dispatcher.watched_since = min((each.since for each in working), default=now)
 
     def _hand_out(self, change: Change, view: View) -> HandedOut:
@@ -265,6 +274,13 @@ class Rounds:
             is_making_way = has_moved or self._dispatcher.state == "behind"
             next_work = now if is_making_way else now + (10 if self.hindrance else 1) * SHORT_PAUSE
         return _earliest(next_work, claimed.again_at)
+
+    def _rest(self) -> float:
+        """A notification wakes every process, and one gets the run. So those that find nothing take turns.
+
+        Each rests longer the more there are, and between them they still look about every 5 ms.
+        """
+        return uniform(0, min(self._rivals * _REST_FOR_EACH_RIVAL, _LONGEST_REST))
 
     def _accept(self, claimed: Claimed, began: float) -> bool:
         """Returns False if some claims were not wanted after all. `reconcile` then gives those back."""

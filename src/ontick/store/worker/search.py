@@ -24,9 +24,11 @@ _LOOK = f"""
     SELECT * FROM (
         SELECT 'due', name, next_due FROM {{jobs}} AS j WHERE {job_rows.MINE} ORDER BY next_due LIMIT 1
     ) AS due
-    UNION ALL SELECT 'scheduled', '', min(run_at) FROM {{queue}} WHERE state = 'scheduled'
-    UNION ALL SELECT 'opening', '', min(id) FROM {{openings}}
-    UNION ALL SELECT 'cancel', cancel, id FROM {{queue}} WHERE cancel IS NOT NULL AND process || '' = :me
+    UNION ALL SELECT 'scheduled', '', (
+        SELECT run_at FROM {{queue}} WHERE state = 'scheduled' ORDER BY 1 LIMIT 1
+    )
+    UNION ALL SELECT 'opening', '', (SELECT id FROM {{openings}} ORDER BY 1 LIMIT 1)
+    UNION ALL SELECT 'cancel', cancel, id FROM {{queue}} WHERE cancel IS NOT NULL AND {queue.IS_MINE}
     UNION ALL SELECT 'paused', name, 0 FROM {{tasks}} WHERE paused
 """
 

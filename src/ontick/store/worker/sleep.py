@@ -45,7 +45,7 @@ class RealSleep:
             if outlook.is_in_doubt:  # It must not try again for each run that ends meanwhile.
                 time.sleep(POLL_EVERY)
             else:
-                self._wakeup.sleep(min(outlook.pause or 0, POLL_EVERY), self.line.socket)
+                self._wakeup.sleep(min(outlook.pause or 0, POLL_EVERY), self.line.socket, outlook.rest)
 
 
 class VirtualSleep:
