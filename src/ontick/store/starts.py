@@ -27,7 +27,8 @@ def usage(tx: Transaction, rates: Mapping[str, Rate]) -> dict[str, Usage]:
     statement = """
         SELECT r.task,
             (SELECT count(*) FROM {starts} WHERE task = r.task AND at > {now} - r.span),
-            (SELECT at + r.span FROM {starts} WHERE task = r.task AND at > {now} - r.span ORDER BY at LIMIT 1),
+            (SELECT at FROM {starts} WHERE task = r.task AND at > {now} - r.span ORDER BY at LIMIT 1)
+                + r.span,
             (SELECT at FROM {starts} WHERE task = r.task ORDER BY at DESC LIMIT 1)
         FROM {rows task:text span:bigint}
     """
