@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ontick import CronError, current_run
+from ontick.json_data import json_text
+from ontick.model.matching import Matching
 from tests.contract.support import at, fail, ignore, logged, nothing
 
 
@@ -185,3 +187,16 @@ def test_reruns_with_one_key_merge_and_keep_the_newest_payload(scheduler, clock,
 def test_a_function_in_place_of_a_name_is_refused_rather_than_finding_nothing(scheduler, call):
     with pytest.raises(CronError, match="name must be text, not function"):
         getattr(scheduler, call)(ignore)
+
+
+@pytest.mark.parametrize(("text", "candidates"), [("7", 4), ("order", 1), ("true", 1)])
+def test_text_leaves_a_database_few_runs_to_check(text, candidates):
+    """A key, or a part of a longer number, would make nearly every run one."""
+    values = [7, 7.0, "7", [1, 7], 17, 71, 717, "order", True, "untrue"]
+    payloads = [json_text({"order": value}, "payload") for value in values]
+    matching = Matching(text)
+    found = [
+        each for each in payloads if all(any(clue in each for clue in group) for group in matching.clues)
+    ]
+    assert len(found) == candidates
+    assert found == [each for each in payloads if matching.fits(each, None)]

@@ -1,6 +1,7 @@
 """Finding runs by what is in their payload or their meta."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 
 from ontick.errors import CronError
@@ -25,9 +26,7 @@ class Matching:
         self.clues: list[list[str]] = []
         if isinstance(wanted, str) and wanted:
             self._text = wanted
-            escaped = json.dumps(wanted)[1:-1]
-            self.clues.append([escaped])
-            self.clues.append([f'"{escaped}"', *(escaped + end for end in (",", "}", "]", ".0"))])
+            self.clues = _clues_to_text(wanted)
         elif isinstance(wanted, Mapping) and wanted:
             for key, value in _read(json_text(wanted, "matching")).items():
                 self._items[key] = _canonical(value)
@@ -71,6 +70,17 @@ def _clues_to(key: str, value: object) -> list[list[str]]:
     if type(value) is not int:
         return [[item]]
     return [[item], [f"{item},", f"{item}}}", f"{item}.0"]]
+
+
+def _clues_to_text(text: str) -> list[list[str]]:
+    """What stands around a value tells it from a key, and a number from a part of a longer one."""
+    quoted = json.dumps(text)
+    as_string = [quoted + end for end in ",}]"]
+    if not re.fullmatch(r"-?[0-9][0-9.e+-]*|true|false|null", text):
+        return [[quoted], as_string]
+    starts = [start + text for start in ":,["]
+    as_literal = [start + end for start in starts for end in (",", "}", "]", ".0")]
+    return [[text], [quoted, *starts], [*as_string, *as_literal]]
 
 
 def _readings(value: object) -> Iterator[str]:

@@ -5,6 +5,7 @@ recording, as it is written for every run, so there times are first turned into 
 """
 
 from collections.abc import Iterator
+from string import ascii_lowercase
 from typing import Any, NamedTuple
 
 from ontick.model.matching import Matching
@@ -95,7 +96,7 @@ def clue_terms(matching: Matching | None) -> tuple[list[str], dict[str, Any]]:
     terms, parameters = [], {}
     for number, group in enumerate(matching.clues if matching else ()):
         either = []
-        for letter, clue in zip("abcde", group, strict=False):
+        for letter, clue in zip(ascii_lowercase, group, strict=False):
             name = f"clue_{'x' * number}{letter}"
             parameters[name] = like_pattern(clue)
             either += [f"{column} LIKE :{name} ESCAPE '!'" for column in ("payload", "meta")]
