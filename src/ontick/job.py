@@ -13,7 +13,16 @@ from ontick.memory.bare import BARE_JOBS, BareJobs
 from ontick.model.jobs import JobStatus, status
 from ontick.model.options import ErrorHandler, JobOptions, read_options
 from ontick.model.policy import Missed, OnCrash, Policy
-from ontick.model.spec import JobSpec, Schedule, describe_job, has_zone, make_spec, next_dates, to_cron_time
+from ontick.model.spec import (
+    JobSpec,
+    Schedule,
+    check_isolation_here,
+    describe_job,
+    has_zone,
+    make_spec,
+    next_dates,
+    to_cron_time,
+)
 from ontick.run import Outcome, Run, current_run
 from ontick.runtime.attempt import Attempt
 from ontick.runtime.job_set import JobSet
@@ -134,6 +143,8 @@ class CronJob:
         tick = to_callable(on_tick, "on_tick")
         options.setdefault("wait_for_completion", waits_for_completion(tick))
         spec = make_spec(cron_time, tick, self if context is None else context, options)
+        if isolate:
+            check_isolation_here(spec.work.name)
         self._become(None, Member(spec, self), name, context)
         start = flag(start, "start")
         if flag(run_on_init, "run_on_init"):

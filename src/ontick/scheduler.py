@@ -21,7 +21,7 @@ from ontick.interpreter.lock import LOCK
 from ontick.job import CronJob, declare, handle_for
 from ontick.model.backfill import ticks_between
 from ontick.model.options import JobOptions, RunOptions, TaskOptions, read_options
-from ontick.model.spec import Schedule, has_zone, make_spec, to_run_time
+from ontick.model.spec import Schedule, check_isolation_here, has_zone, make_spec, to_run_time
 from ontick.monitoring.problems import Problem
 from ontick.monitoring.receivers import Alert, read_receivers
 from ontick.run import Outcome, Run, current_run
@@ -914,6 +914,10 @@ class Scheduler:
 
     def _start(self) -> Engine:
         self._ledger()
+        isolated = [name for name, member in self._jobs.members.items() if member.spec.work.policy.isolate]
+        isolated += [name for name, task in self._tasks.items() if task.options.get("isolate")]
+        if isolated:
+            check_isolation_here(isolated[0])
         if self._keeping.keep_output:
             capture_log_records()
         return self._jobs.open(self._follow)

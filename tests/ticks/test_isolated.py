@@ -241,8 +241,18 @@ def test_a_function_in_the_main_script(tmp_path, last_line):
     assert stdout.splitlines()[:2] == ["logged once", "True 42"], stderr
 
 
-def test_a_script_without_a_guard_is_refused_when_it_declares(tmp_path):
-    _, stderr = run_script(tmp_path, SCRIPT)
+@pytest.mark.parametrize(
+    "last_line", ["scheduler.start()", "CronJob('@daily', work, isolate=True)", "run_isolated(work)"]
+)
+def test_a_script_without_a_guard_can_enqueue_but_not_run(tmp_path, last_line):
+    source = f"""{SCRIPT}
+    from ontick import Scheduler
+    scheduler = Scheduler()
+    print(scheduler.enqueue(scheduler.task(isolate=True)(work)).state)
+    {last_line}
+    """
+    stdout, stderr = run_script(tmp_path, source)
+    assert stdout == "waiting\n"
     assert "imports script.py, and so would run all of it again" in stderr
 
 

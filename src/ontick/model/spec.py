@@ -141,6 +141,13 @@ def group_of(tick: Callable[..., object]) -> Hashable | None:
     return tick.resource if isinstance(tick, Tick) else source_of(tick)
 
 
+def check_isolation_here(name: str) -> None:
+    """Refuse to run an isolated job or task from a script that its processes would run again."""
+    from ontick.ticks.isolated import check_script
+
+    check_script(repr(name))
+
+
 def check_isolation(function: Callable[..., object], policy: Policy) -> None:
     """Refuse `isolate=True` for what cannot be sent to another process."""
     if policy.isolate:

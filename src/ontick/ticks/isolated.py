@@ -22,14 +22,14 @@ from ontick.ticks.base import TickExitError, TickTerminatedError
 from ontick.ticks.function import label
 from ontick.ticks.isolation import child
 from ontick.ticks.isolation.guard import PROCESS_NAME, is_suspended, refuse_in_isolated_process
-from ontick.ticks.isolation.sending import check_sendable, dumps, main_script
+from ontick.ticks.isolation.sending import check_script, check_sendable, dumps, main_script
 from ontick.ticks.isolation.spawning import EXIT_CODE_LOST, Process
 from ontick.ticks.process import output
 from ontick.ticks.process.family import GLANCE, Family, describe_exit, was_terminated
 from ontick.ticks.process.watchdog import WATCHDOG
 from ontick.ticks.steps import Steps
 
-__all__ = ["IsolatedError", "check_sendable", "run_isolated"]
+__all__ = ["IsolatedError", "check_script", "check_sendable", "run_isolated"]
 
 EXIT_WITHIN = 5.0  # seconds that a process may linger, for its threads or exit functions, after the call
 _EXIT_POLL = 0.002
@@ -65,6 +65,7 @@ def run_isolated(call: Callable[[], object]) -> object:
     if isinstance(call, Steps):
         return call.wrap_functions(lambda function: partial(run_isolated, function))()
     name = label(call)
+    check_script(name)
     run = current_run()
     if run and run.is_cancelled:
         raise IsolatedError(f"{name} was cancelled before it started")

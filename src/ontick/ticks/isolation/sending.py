@@ -34,9 +34,19 @@ def check_sendable(function: Callable[..., object], what: str) -> None:
         for step in function.functions:
             check_sendable(step.call, what)
         return
-    problem = _problem_with(function) or _problem_with_script()
+    problem = _problem_with(function)
     if problem:
         raise CronError(f"{what} {label(function)} cannot be isolated: {problem}")
+
+
+def check_script(name: str) -> None:
+    """Raise `CronError` unless an isolated function's process could import the main script.
+
+    That matters only where the function will run, and not in a script that imports it to enqueue it.
+    """
+    problem = None if in_isolated_process() else _problem_with_script()
+    if problem:
+        raise CronError(f"{name} cannot be isolated: {problem}")
 
 
 def dumps(value: object) -> bytes:
