@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Collection, Sequence
 from functools import partial
-from typing import NamedTuple
+from operator import attrgetter
 from weakref import WeakSet
 
 from ontick import clock
@@ -31,14 +31,20 @@ from ontick.ticks.function import Call, do_nothing
 log = logging.getLogger("ontick")
 
 _IDLE = Load()
+_ADMISSION = attrgetter("admission")
 
 
-class _Decision(NamedTuple):
+class _Decision:
     """What becomes of one tick of all the jobs that are alike."""
 
-    admission: Admission
-    occasion: Occasion
-    takes_turn: bool
+    __slots__ = ("admission", "is_late", "is_overlapped", "occasion", "takes_turn")
+
+    def __init__(self, admission: Admission, policy: Policy, *, is_patient: bool) -> None:
+        self.admission = admission
+        self.is_late = admission.is_late
+        self.is_overlapped = admission.is_overlapped
+        self.occasion = Occasion(admission.instant, is_late=admission.is_late, is_patient=is_patient)
+        self.takes_turn = is_in_series(policy, Reason.schedule, is_owed=admission.is_owed)
 
 
 class MemoryBackend:
@@ -191,7 +197,7 @@ class MemoryBackend:
     ) -> None:
         """The jobs of a group that have the same load share one decision. Most often all are idle."""
         policy, add = group.policy, self.queue.add
-        is_patient = group.timeline.is_one_off
+        is_patient, has_jitter = group.timeline.is_one_off, bool(policy.jitter)
         decisions: dict[Load, list[_Decision]] = {}
         for member in group.members:
             job, work = member.state, member.spec.work
@@ -202,14 +208,14 @@ class MemoryBackend:
             if decision is None:
                 decision = decisions[load] = _decide(policy, due, load, is_patient=is_patient)
             if job.runs or job.skips:
-                job.skips = count_skips(job.skips, load, (each.admission for each in decision))
-            for admission, occasion, takes_turn in decision:
-                if admission.is_overlapped:
-                    overlapped.append(self.queue.skip(job, work, occasion, Outcome.overlapped, now))
+                job.skips = count_skips(job.skips, load, map(_ADMISSION, decision))
+            for tick in decision:
+                if tick.is_overlapped:
+                    overlapped.append(self.queue.skip(job, work, tick.occasion, Outcome.overlapped, now))
                     continue
-                run_at = now + jitter(policy, due, now, _chance()) if policy.jitter else now
-                run = add(job, work, occasion, job if takes_turn else None, now, run_at)
-                if admission.is_late:
+                run_at = now + jitter(policy, due, now, _chance()) if has_jitter else now
+                run = add(job, work, tick.occasion, job if tick.takes_turn else None, now, run_at)
+                if tick.is_late:
                     late.append(run)
 
     def _record_missed(self, group: Group, stretch: tuple[float, float], now: float) -> None:
@@ -240,14 +246,8 @@ class MemoryBackend:
 
 
 def _decide(policy: Policy, due: Due, load: Load, *, is_patient: bool) -> list[_Decision]:
-    return [
-        _Decision(
-            admission=each,
-            occasion=Occasion(each.instant, is_late=each.is_late, is_patient=is_patient),
-            takes_turn=is_in_series(policy, Reason.schedule, is_owed=each.is_owed),
-        )
-        for each in admit(policy, due, load, is_patient=is_patient)
-    ]
+    admissions = admit(policy, due, load, is_patient=is_patient)
+    return [_Decision(each, policy, is_patient=is_patient) for each in admissions]
 
 
 def _load_of(job: JobState) -> Load:

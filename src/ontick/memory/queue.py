@@ -78,7 +78,7 @@ class MemoryQueue:
         run.series = series
         run.leads_since = None
         self.runs[run.id] = run
-        if series is not None and occasion.key is not None:
+        if job is None and series is not None:
             self._untried[series] = run
         self._place(run, now, is_early=run_at > now)
         return run
@@ -203,7 +203,7 @@ class MemoryQueue:
     def begin(self, attempt: Any) -> bool:
         run: MemoryRun = attempt
         run.state = runs.after_claim(run.state)
-        if run.series is not None and run.occasion.key is not None and run.number == 1:
+        if run.job is None and run.series is not None and run.number == 1:
             del self._untried[run.series]
         if run.work.policy.rate:
             self._moved_rate(run).note_start(run, self.now())
@@ -221,9 +221,10 @@ class MemoryQueue:
 
     def release(self, attempt: Any) -> None:
         run: MemoryRun = attempt
-        if self.history is not None and run.state != "lingering":
+        state = run.state
+        if self.history is not None and state != "lingering":
             self.history.add(run)
-        if run.state == "finished":
+        if state == "finished":
             return
         if runs.after_attempt(run.verdict, has_stopped=True) == "finished":
             self._finish(run)
@@ -242,7 +243,8 @@ class MemoryQueue:
 
     def _place(self, run: MemoryRun, now: float, *, is_early: bool) -> None:
         """Have a run wait for the first thing that it lacks."""
-        series, lock = run.series, run.work.policy.lock
+        policy, series = run.work.policy, run.series
+        lock = policy.lock
         is_paused = run.number > 1 and self._is_held_by_pause(run)
         is_served = self.is_served(run)
         is_behind = series is not None and run.leads_since is None
@@ -259,10 +261,11 @@ class MemoryQueue:
         )
         is_new = state != run.state
         self._move(run, state, now)
-        if state == "ready" and is_served and run.work.policy.rate:
-            self._moved_rate(run).add(run)
-        elif state == "ready" and is_served:
-            self._ready.append(run)
+        if state == "ready" and is_served:
+            if policy.rate:
+                self._moved_rate(run).add(run)
+            else:
+                self._ready.append(run)
         elif state == "scheduled" and (self.started_at is not None or run.occasion.is_fired):
             self._set_alarm(run, now)
         elif state == "blocked" and is_new and series is not None:
@@ -274,9 +277,10 @@ class MemoryQueue:
         if state != run.state:
             run.state = runs.check_change(run.state, state)
             run.since = now
-        lock = run.work.policy.lock
-        if lock is not None and state not in HOLDS_LOCK and self.locks.holders.get(lock) is run:
-            self.locks.release(lock)
+        if self.locks.holders and state not in HOLDS_LOCK:
+            lock = run.work.policy.lock
+            if self.locks.holders.get(lock) is run:
+                self.locks.release(lock)
 
     def _open_gates(self) -> None:
         """Series, then locks, then rates, so that each run takes its rightful place in the next line."""

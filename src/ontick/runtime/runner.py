@@ -187,11 +187,12 @@ class Runner:
             self.running[attempt] = None
         CURRENT.set(attempt)
         try:
-            if work.policy.time_limit:
-                self._time_limits.watch(attempt, work.policy.time_limit)
+            policy = work.policy
+            if policy.time_limit:
+                self._time_limits.watch(attempt, policy.time_limit)
             if work.load:
                 work = attempt.work = work.load()
-            policy = work.policy
+                policy = work.policy
             if policy.ping_url:
                 self._reporter.ping(policy.ping_url, attempt.snapshot())
             tick = work.call
@@ -232,7 +233,7 @@ class Runner:
         if limit is None and self._limits_groups and work.group is not None:
             limit = DEFAULT_LIMIT
         group = work.group if limit else None
-        if not (policy.concurrency or policy.wait_for_completion):
+        if not (policy.wait_for_completion or policy.concurrency):
             limit = self._within_share(work, limit)
         if limit is None:
             return True
