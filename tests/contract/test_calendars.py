@@ -106,3 +106,17 @@ def test_a_job_whose_calendar_has_run_out_still_has_its_retries_and_triggers(sch
     run = scheduler.trigger("fail")
     clock.advance("1s")
     assert scheduler.attempts(run.id)[0].outcome == "failed"
+
+
+@pytest.mark.parametrize(("missed", "days"), [("run_once", [31]), ("run_all", [27, 30, 31]), ("skip", [])])
+def test_late_ticks_before_a_calendar_runs_out_follow_missed(scheduler, clock, monkeypatch, missed, days):
+    holidays = pytest.importorskip("holidays")
+    monkeypatch.setattr(holidays.NO.get_entity(), "end_year", 2030)
+    scheduler.add("0 9 * * * on NO workdays from 2030-12-27", nothing, name="job", missed=missed)
+    clock.advance("1s")
+    clock.jump(days=380)
+    clock.advance("1h")
+    assert [run.scheduled_at.day for run in scheduler.history(outcome="succeeded")] == days[::-1]
+    assert len(scheduler.history(outcome="missed")) == (missed != "run_all")
+    [problem] = scheduler.problems()
+    assert (problem.kind, "no data for NO in 2031" in problem.message) == ("invalid", True)

@@ -5,7 +5,7 @@ from functools import partial
 from typing import TypeAlias
 
 from ontick.errors import CronError
-from ontick.model.due import Due, sort_due
+from ontick.model.due import Due, sort_due, sort_known
 from ontick.model.jobs import is_owed
 from ontick.model.policy import Policy
 from ontick.runtime.attempt import Phase
@@ -131,7 +131,7 @@ class Timetable:
             except CronError as error:  # Its calendar has run out of data.
                 for member in group.members:
                     self._on_fault(member, error)
-                due = Due((instant,))
+                due = sort_known(group.timeline, group.policy, instant, until, late_before)
             group.is_held = lags and due.following is not None and due.following <= now
             dues.append((group, due))
         self._admit(dues, now)

@@ -5,6 +5,7 @@ from math import inf
 from typing import NamedTuple
 
 from ontick.durations import LONGEST, to_text
+from ontick.errors import CronError
 from ontick.model.policy import Policy
 from ontick.schedule import CronTime, Timeline, timeline_of
 
@@ -63,6 +64,22 @@ def sort_due(timeline: Timeline, policy: Policy, first: float, now: float, late_
         newest_first.append(instant)
         instant = timeline.before(instant)
     return Due(newest_first[::-1], late, None, following)
+
+
+def sort_known(timeline: Timeline, policy: Policy, first: float, now: float, late_before: float) -> Due:
+    """For when `sort_due` has raised, as a calendar's data has run out. It sorts the ticks up to there."""
+    last = first
+    unknown = now
+    while unknown - last > 1e-4:
+        middle = (last + unknown) / 2
+        try:
+            last = timeline.after(middle) or unknown
+        except CronError:
+            unknown = middle
+    try:
+        return sort_due(timeline.ending_at(last), policy, first, now, late_before)
+    except CronError:
+        return Due((first,))
 
 
 def _oldest_ticks(timeline: Timeline, first: float, now: float, late_before: float) -> Due:

@@ -66,6 +66,8 @@ class Timeline:
         Args:
             instant: Seconds since the epoch.
         """
+        if instant >= self._latest:
+            return None
         if instant < self._earliest:
             instant = nextafter(self._earliest, -inf)
         run = self._rule.beyond(self._clock, instant, 1)
@@ -95,6 +97,14 @@ class Timeline:
             instant: Seconds since the epoch.
         """
         return self._rule.window_start(self._clock, instant)
+
+    def ending_at(self, instant: float) -> "Timeline":
+        """The same runs, up to and including an instant.
+
+        Args:
+            instant: Seconds since the epoch.
+        """
+        return Timeline(self._rule, self._clock, self._start_at, min(instant, self._latest))
 
     def _key(self) -> Hashable:
         if isinstance(self._rule, Once):

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 from ontick.errors import CronError
 from ontick.model import jobs
-from ontick.model.due import Due, sort_due
+from ontick.model.due import Due, sort_due, sort_known
 from ontick.model.jobs import JobRecord
 from ontick.model.policy import Policy
 from ontick.run import Reason
@@ -104,11 +104,9 @@ def _plan(change: Change, job: JobRow, watched: Watched, halts: bool) -> _Plan:
     try:
         due = sort_due(timing.timeline, rule, first, until, late_before)
     except CronError:
-        if first < late_before:
-            raise
-        # Its calendar has no data for the next tick. This one still runs, and the job stays due just after
-        # it, so that the fault is reported until new data mends it.
-        return _Plan(policy, Due((first,)), is_one_off, micros(first + 0.002), micros(first))
+        due = sort_known(timing.timeline, rule, first, until, late_before)
+        # The job stays due just after its last known tick, so that it is reported until new data mends it.
+        due = due._replace(following=due.following or due.latest(first) + 0.002)
     return _Plan(policy, due, is_one_off, maybe_micros(due.following), micros(due.latest(first)))
 
 
