@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from ontick import CronError, JobConfig
+from ontick.config.job_config import checked_timing
 from tests.config.support import output_of, posix
 
 
@@ -41,7 +42,7 @@ def test_a_line_is_a_schedule_and_a_command(crontab, line, schedule, command):
 )
 def test_the_day_rule_is_vixie_crons(crontab, schedule, dates):
     (config,) = crontab(f"{schedule} echo").get_configs()
-    runs = config.timing("UTC")[0].iter_from(datetime(2027, 1, 2, tzinfo=UTC))
+    runs = checked_timing(config, "UTC").cron_time.iter_from(datetime(2027, 1, 2, tzinfo=UTC))
     assert [next(runs).day for _ in dates] == dates
 
 

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from ontick import CronError
+from ontick.config.job_config import checked_timing
 from tests.config.support import output_of, posix
 
 
@@ -74,7 +75,7 @@ def test_settings_that_change_no_command_draw_no_remark(crontab):
 def test_each_dialect_has_its_day_rule(crontab, schedule, cron, supercronic):
     for dialect, dates in {None: cron, "cron": cron, "supercronic": supercronic}.items():
         (config,) = crontab(f"{schedule} echo", dialect=dialect).get_configs()
-        runs = config.timing("UTC")[0].iter_from(datetime(2027, 1, 2, tzinfo=UTC))
+        runs = checked_timing(config, "UTC").cron_time.iter_from(datetime(2027, 1, 2, tzinfo=UTC))
         assert [next(runs).day for _ in dates] == dates
 
 

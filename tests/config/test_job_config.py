@@ -42,7 +42,7 @@ def test_what_it_is_given_becomes_plain_data():
 
 def test_a_one_off_keeps_its_instant():
     date = datetime(2040, 11, 4, 1, 30, fold=1, tzinfo=ZoneInfo("America/New_York"))
-    assert JobConfig(date, task="t").timing(None)[0].send_at().timestamp() == date.timestamp()
+    assert JobConfig(date, task="t").next_dates(1)[0].timestamp() == date.timestamp()
 
 
 def test_it_keeps_its_own_copy_of_the_payload():

@@ -14,7 +14,7 @@ from ontick.durations import Duration, to_text
 from ontick.errors import CronError
 from ontick.json_data import json_text
 from ontick.model.options import ScheduleOptions, read_options
-from ontick.model.policy import Missed, OnCrash, Policy, check_options, to_policy
+from ontick.model.policy import Missed, OnCrash, Policy, check_options
 from ontick.model.spec import Schedule, bounded_timeline, next_dates, to_cron_time
 from ontick.schedule import CronTime, Days, Timeline, timeline_of
 from ontick.schedule.zones import Zone, zone_name
@@ -139,15 +139,6 @@ class JobConfig(_Checked):
         """
         read_options(changes, _DEFAULTS)
         return replace(self, **cast(dict[str, Any], changes))
-
-    def timing(self, default_zone: Zone | None) -> tuple[CronTime, Policy]:
-        """The schedule and the run policy.
-
-        Args:
-            default_zone: Used unless the config names a zone.
-        """
-        timing = checked_timing(self, default_zone)
-        return timing.cron_time, to_policy(timing.options)
 
     def next_dates(self, count: int, time_zone: Zone | None = None) -> list[datetime]:
         """The next times at which the job would be due, within its `start_at` and `end_at`.
