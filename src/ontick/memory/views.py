@@ -91,15 +91,19 @@ class Views:
 
     def suspect_runs(self, now: float) -> list[Standing]:
         """Those that have waited or lingered long enough to be looked at. The oldest stands for its like."""
-        oldest: dict[tuple[str, str, bool], MemoryRun] = {}
+        oldest: dict[tuple[str, str], MemoryRun] = {}
+        postponing = []
         for run in self._queue.runs.values():
             since = run.run_at if run.state == "scheduled" else run.since
-            is_postponing = run.tally.postponements >= POSTPONEMENTS
-            if run.state == "lingering" or is_postponing or since < now - UNSERVED_FOR:
-                like = run.work.name, run.state, is_postponing
+            if run.job is not None and run.tally.postponements >= POSTPONEMENTS:
+                postponing.append(run)
+            if run.state == "lingering" or since < now - UNSERVED_FOR:
+                like = run.work.name, run.state
                 if like not in oldest or run.since < oldest[like].since:
                     oldest[like] = run
-        return [self.standing(run) for run in list(oldest.values())[:MOST_OF_A_KIND]]
+        return [
+            self.standing(run) for run in [*oldest.values()][:MOST_OF_A_KIND] + postponing[:MOST_OF_A_KIND]
+        ]
 
     def skipping(self) -> list[Skipping]:
         jobs = {run.job for run in self._queue.runs.values() if run.job and run.job.skips >= SKIPS}

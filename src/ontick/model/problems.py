@@ -123,7 +123,7 @@ def _stuck(facts: Facts, now: float) -> Iterator[Problem]:
             yield words.overlapping(run.job, run.since, now, run.host)
         elif run.wait.lack != "pause":
             yield words.blocked(run.job, run.scheduled, now, run.wait.words)
-    for run in runs:
+    for run in sorted(runs, key=lambda run: run.scheduled):
         is_paused = run.wait is not None and run.wait.lack == "pause"
         is_late = run.scheduled < now - BEHIND_FOR
         if run.reason != Reason.enqueue and run.postponements >= POSTPONEMENTS and is_late and not is_paused:

@@ -7,11 +7,12 @@ it is ready, running or lingering.
 
 These things move a run:
 
-    `place`          something that a waiting run needs has come or gone
-    `after_claim`    a process takes it
-    `after_attempt`  its attempt has a `Verdict`, from `judge`, or it is given back without having begun
-    `after_death`    its process dies when it already has its final outcome
-    a `Cancel`       someone cancels it or removes its job, which finishes it as soon as it is waiting
+    `place`              something that a waiting run needs has come or gone
+    `after_claim`        a process takes it
+    `after_giving_back`  that process does not begin it
+    `after_attempt`      its attempt has a `Verdict`, from `judge`
+    `after_death`        its process dies when it already has its final outcome
+    a `Cancel`           someone cancels it or removes its job, which finishes it as soon as it is waiting
 """
 
 from typing import Literal, NamedTuple, TypeAlias
@@ -250,7 +251,7 @@ def after_attempt(verdict: Verdict | None, *, has_stopped: bool, is_told: bool =
     afresh. If it is marked with a `Cancel`, it is finished from there.
 
     Args:
-        verdict: None if it is given back without having begun.
+        verdict: None if it has not begun.
         has_stopped: Its function has returned or raised, or its process is gone.
         is_told: The process that gave the verdict can call its `error_handler`.
     """
@@ -261,6 +262,15 @@ def after_attempt(verdict: Verdict | None, *, has_stopped: bool, is_told: bool =
     if verdict.is_given_up and not is_told:
         return "notifying"
     return "finished"
+
+
+def after_giving_back(state: RunState) -> RunState:
+    """The state of a run whose process has not begun it, or after a restore, knows nothing of it."""
+    if state == "notifying":
+        return "notifying"
+    if state == "lingering":
+        return "finished"
+    return "scheduled"
 
 
 def after_death(state: RunState, tally: Tally) -> RunState:

@@ -54,9 +54,7 @@ def write(
 
 def give_back(row: Row) -> Ending:
     """The ending of a claim that its process has not begun."""
-    if row.state == "notifying":
-        return Ending(row, "notifying")
-    return Ending(row, runs.after_attempt(None, has_stopped=True))
+    return Ending(row, runs.after_giving_back(row.state))
 
 
 def recover(change: Change, process: str, host: str) -> None:

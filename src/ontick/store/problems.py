@@ -58,6 +58,8 @@ _SUSPECTS = [
         AND NOT coalesce((SELECT expires_at >= {now} FROM {workers} WHERE id = q.process), false))""",
     f"{OF_A_JOB} AND postponements >= {problems.POSTPONEMENTS}",
 ]
+# With no process alive, nothing lets these through a gate that has opened.
+_AT_GATES = ["state = 'blocked'", "state = 'locked_out'"]
 # Each run that has held a gate for long, with the first that waits there.
 _HELD_UP = """
     SELECT * FROM (
@@ -77,7 +79,7 @@ _HELD_UP = """
 def gather(tx: Transaction, defaults: Defaults, own_faults: Iterable[Fault]) -> Facts:
     everyone = processes.every(tx)
     live = [process for process in everyone if process.is_alive(tx.now)]
-    suspects = _suspects(tx)
+    suspects = _suspects(tx, _SUSPECTS if live else [*_SUSPECTS, *_AT_GATES])
     skips = job_rows.skipping(tx, MOST_OF_A_KIND)
     of_skipping = queue.of_jobs(tx, skips)
     gates = tx.all(_HELD_UP, long_ago=tx.now - micros(problems.BEHIND_FOR), limit=MOST_OF_A_KIND)
@@ -108,11 +110,11 @@ def gather(tx: Transaction, defaults: Defaults, own_faults: Iterable[Fault]) -> 
     )
 
 
-def _suspects(tx: Transaction) -> list[Row]:
+def _suspects(tx: Transaction, conditions: Iterable[str]) -> list[Row]:
     long_ago = tx.now - micros(problems.UNSERVED_FOR)
     queries = [
         tx.ask(f"{SELECT} WHERE {condition} LIMIT :limit", long_ago=long_ago, limit=MOST_OF_A_KIND)
-        for condition in _SUSPECTS
+        for condition in conditions
     ]
     return [row for query in queries for row in queue.rows(query.rows)]
 
