@@ -1,6 +1,6 @@
 """How many runs of one function may be under way in this process, and the runs that are parked for that."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from heapq import heappop, heappush
 from itertools import count
 from typing import NamedTuple
@@ -55,6 +55,10 @@ class Concurrency:
         if group in self._parked:
             return self._unpark(group)
         return ()
+
+    def crowded_groups(self) -> Collection[Hashable]:
+        """The groups in which runs are parked."""
+        return self._parked
 
     def parked(self) -> Iterator[Attempt]:
         for entries in self._parked.values():

@@ -91,6 +91,11 @@ class Runner:
         """Have workers run these, which were aside."""
         for attempt in attempts:
             attempt.move("in line")
+        if crowded := self._concurrency.crowded_groups():
+            # A run joins those of its group that are parked, so that the most urgent of them all goes next.
+            attempts = [
+                each for each in attempts if each.work.group not in crowded or self._enter_group(each)
+            ]
         for _, alike in groupby(attempts, key=_URGENCY):
             self._submit(list(alike))
 
@@ -111,6 +116,12 @@ class Runner:
         lined_up = chain(self.workers.waiting(), self._bridges.in_line())
         yield from (each for each in lined_up if isinstance(each, Attempt) and each.phase == "in line")
         yield from self._concurrency.parked()
+
+    def within_share(self, priority: int, limit: int) -> int:
+        """A job that overlaps itself and hangs must leave workers for the others."""
+        if self.worker_count:
+            return min(limit, (self.workers.size(priority) + 1) // 2)
+        return limit
 
     def oldest_waiting(self) -> Run | None:
         oldest = min(self.waiting(), key=lambda attempt: attempt.occasion.scheduled, default=None)
@@ -234,7 +245,8 @@ class Runner:
             limit = DEFAULT_LIMIT
         group = work.group if limit else None
         if not (policy.wait_for_completion or policy.concurrency):
-            limit = self._within_share(work, limit)
+            is_boundless = limit is None and work.is_coroutine and not self.worker_count  # It has no thread.
+            limit = None if is_boundless else self.within_share(policy.priority, limit or MOST_FOR_A_JOB)
         if limit is None:
             return True
         group = group or attempt.job or work.name
@@ -242,15 +254,6 @@ class Runner:
             return True
         self._concurrency.park(group, limit, attempt)
         return False
-
-    def _within_share(self, work: Work, limit: int | None) -> int | None:
-        """A job that overlaps itself and hangs must leave workers for the others."""
-        if self.worker_count:
-            half = (self.workers.size(work.policy.priority) + 1) // 2
-            return min(limit or MOST_FOR_A_JOB, half)
-        if work.is_coroutine:
-            return limit
-        return limit or MOST_FOR_A_JOB
 
     def _leave_group(self, attempt: Attempt) -> None:
         for follower in self._concurrency.leave(attempt):
@@ -379,10 +382,10 @@ class Runner:
         del self.running[attempt]
         if attempt.alarms:
             attempt.cancel_timers()
+        attempt.task = None
+        attempt.end()  # This comes first, as a run that it lets through a gate may be next in its group.
         if attempt.group is not None:
             self._leave_group(attempt)
-        attempt.task = None
-        attempt.end()
 
 
 _RETURNED = Ending(has_stopped=True)

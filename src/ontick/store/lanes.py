@@ -25,7 +25,7 @@ class Lane(NamedTuple):
     queue: str  # It is empty for runs that are unrouted.
     need: str
     group: str  # The runs of a group share a limit. It is empty if they have none.
-    limit: int
+    limit: int  # It is 0 for a job that overlaps itself, whose limit each process sets by its workers.
     is_enqueued: bool  # A pause of their task holds these runs back.
     has_locks: bool
     host: str  # Only this host or process may take them. It is empty if any may.
@@ -59,7 +59,8 @@ def lane_for(policy: Policy, need: str, group: object, *, is_enqueued: bool, hos
     lane = Lane(policy.queue, need, "", 0, is_enqueued, policy.lock is not None, host)
     if group is not None or policy.concurrency:
         name = f"{crc32(str(group).encode()):x}"
-        lane = lane._replace(group=name, limit=policy.concurrency or DEFAULT_LIMIT)
+        default_limit = DEFAULT_LIMIT if policy.wait_for_completion else 0
+        lane = lane._replace(group=name, limit=policy.concurrency or default_limit)
     return lane.text
 
 

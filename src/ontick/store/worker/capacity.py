@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from ontick.runtime.concurrency import DEFAULT_LIMIT
 from ontick.runtime.runner import Runner
 from ontick.store.lanes import SUSPECTS, kind_of, read_lane
 from ontick.store.queue import MOST_BYTES
@@ -31,6 +32,7 @@ class Capacity:
 
     def __init__(self, runner: Runner, held: Mapping[Held, int], size: int, quick: Mapping[str, int]) -> None:
         self._ceilings = runner.ceilings
+        self._within_share = runner.within_share
         self._workers = [runner.workers.size(ceiling) for ceiling in runner.ceilings]
         self._taken = [0] * len(self._ceilings)  # This counts runs by the lowest ceiling that admits them.
         self._by_group: Counter[str] = Counter()
@@ -55,7 +57,8 @@ class Capacity:
             return 0
         read, room = read_lane(lane), self.free_workers(priority)
         if read.group:
-            room = min(room, read.limit - self._by_group[read.group])
+            limit = read.limit or self._within_share(priority, DEFAULT_LIMIT)
+            room = min(room, limit - self._by_group[read.group])
         return max(room, 0)
 
     def free_workers(self, priority: int) -> int:

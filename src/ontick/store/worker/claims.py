@@ -39,15 +39,17 @@ class ClaimedRun(Attempt):
         claim: Its row, as it was claimed.
         claimed_at: When that was asked for, by the monotonic clock.
         result_text: What it returned, as it is to be stored.
+        is_by_hand: `fire_on_tick` runs it in its caller's thread, so it takes up no room.
         is_recorded: Its final outcome is in history, and users have been told.
         saved_writes: How many of its writes to its output the store has.
     """
 
-    __slots__ = ("claim", "claimed_at", "is_recorded", "result_text", "saved_writes")
+    __slots__ = ("claim", "claimed_at", "is_by_hand", "is_recorded", "result_text", "saved_writes")
 
     claim: Claim
     claimed_at: float
     result_text: str | None
+    is_by_hand: bool
     is_recorded: bool
     saved_writes: int
 
@@ -139,7 +141,9 @@ class Claims:
     def accept_here(self, claim: Claim, work: Work, job: JobState) -> Call:
         """Take a claim for `fire_on_tick`. Returns the call that runs it."""
         with LOCK:
-            return self._parts.runner.take_here(self._hold(claim, work, job, self._monotonic()))
+            run = self._hold(claim, work, job, self._monotonic())
+            run.is_by_hand = True
+            return self._parts.runner.take_here(run)
 
     def tell_of(self, recorded: Iterable[ClaimedRun]) -> None:
         """These attempts are now in history, so users may hear of them."""
@@ -184,7 +188,7 @@ class Claims:
         held: Counter[tuple[str, int, bool, bool]] = Counter()
         size = 0
         for run in self.held.values():
-            if run in gone:
+            if run in gone or run.is_by_hand:
                 continue
             # A suspect counts until its end is written, or a crash by the next would be charged to it too.
             if run.phase != "over" or is_suspect(run.tally):
@@ -241,7 +245,7 @@ class Claims:
         run.run_at = claim.run_at / 1e6
         run.claimed_at = claimed_at
         run.result_text = None
-        run.is_recorded = False
+        run.is_by_hand = run.is_recorded = False
         run.saved_writes = 0
         return run
 
