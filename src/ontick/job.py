@@ -460,7 +460,7 @@ class CronJob:
     def _latest(self, own: Attempt | None, outcome: Outcome | None) -> Run | None:
         """This process's own run has the real result and error, so it is preferred to its stored copy."""
         run = own.snapshot() if own else None
-        for stored in self._store.history(RunQuery(self._key, 1, outcome)) if self._store else ():
+        for stored in self._store.history(RunQuery(self._key, 1, outcome, of="job")) if self._store else ():
             if run is None or (stored != run and _finished(stored) > _finished(run)):
                 return stored
         return run

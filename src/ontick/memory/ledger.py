@@ -297,7 +297,9 @@ class MemoryLedger:
 
     def _info(self, member: Member) -> JobInfo:
         spec, is_stopped = member.spec, self._job_set.is_stopped(member)
-        if member.name in self._backend.faults:
+        is_started = self._queue.started_at is not None
+        is_retired = is_started and self._job_set.runs_here(member) and not member.is_active
+        if is_retired or member.name in self._backend.faults:
             has_ticks = False
         else:
             has_ticks = jobs.has_ticks(self._backend.record_of(member), self._queue.now())
@@ -310,7 +312,7 @@ class MemoryLedger:
             is_paused=member.state.is_paused or is_stopped,
             has_ticks=has_ticks or jobs.is_manual(spec.cron_time),
             has_runs=bool(member.state.runs),
-            is_served=self._queue.started_at is None or self._job_set.runs_here(member),
+            is_served=not is_started or self._job_set.runs_here(member),
         )
 
     def _next_due(self, member: Member) -> float:

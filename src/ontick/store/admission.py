@@ -188,7 +188,10 @@ class Admitter:
             hosts = self._hosts[key] = {}
             for process in Fleet(self._change.tx, [run]).able_to_take(run):
                 name = machine_of(process.host)
-                hosts[name] = min(process.since, hosts.get(name, process.since))
+                since = (
+                    process.since if process.since <= self._now else 0
+                )  # The clock may have been set back.
+                hosts[name] = min(since, hosts.get(name, since))
         return dict(sorted(self._hosts[key].items()))
 
     def _skip(

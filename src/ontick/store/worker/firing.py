@@ -6,9 +6,11 @@ from ontick.store import due, gates, job_rows, jobs, queue
 from ontick.store.change import Change
 from ontick.store.db.sql import Query, StoreError
 from ontick.store.jobs import Definition
+from ontick.store.processes import machine_of
 from ontick.store.queue import Claim
 from ontick.store.store import Store
 from ontick.store.timing import write_spec
+from ontick.store.worker.lease import Lease
 from ontick.store.worker.poller import Poller
 from ontick.ticks.function import Call, do_nothing
 
@@ -18,7 +20,7 @@ def claim_here(store: Store, poller: Poller, member: Member) -> Call:
     with poller.mutex:
         try:
             with store.changing() as change:
-                claimed = _add_and_claim(change, poller.lease.id, member)
+                claimed = _add_and_claim(change, poller.lease, member)
         except StoreError:
             poller.is_in_doubt = True  # It may have been committed all the same.
             raise
@@ -28,7 +30,7 @@ def claim_here(store: Store, poller: Poller, member: Member) -> Call:
         return poller.claims.accept_here(claim, member.spec.work, member.state)
 
 
-def _add_and_claim(change: Change, me: str, member: Member) -> Query | None:
+def _add_and_claim(change: Change, lease: Lease, member: Member) -> Query | None:
     tx = change.tx
     definition = Definition.of_code(member.name, write_spec(member.spec))
     job = jobs.new_row(definition, tx.now)
@@ -36,11 +38,11 @@ def _add_and_claim(change: Change, me: str, member: Member) -> Query | None:
     tx.take_mutex("declarations")
     for stored in job_rows.lock(tx, [member.name]):
         job = stored._replace(need=job.need, task=None, timing=job.timing, config=None)
-    request = due.request_for(change, job, None, Reason.trigger)._replace(host=me)
+    request = due.request_for(change, job, None, Reason.trigger)._replace(host=machine_of(lease.host))
     ids = [id for id, _ in due.add_by_hand(change, [request]).queued]
     if change.opened_series or change.opened_locks:
         tx.take_mutex("gates")
         gates.advance(change)
     if member.spec.work.policy.rate or not any(row.state == "ready" for row in queue.read(tx, ids)):
         return None
-    return queue.claim(change, me, ids)
+    return queue.claim(change, lease.id, ids)
