@@ -8,9 +8,10 @@ import random
 import sys
 import time
 from contextlib import ExitStack, closing
+from itertools import chain, zip_longest
 
 from tests.postgres import Cluster
-from tests.proof.search import FLEET, SOLO
+from tests.proof.search import FIXED_SEEDS, FLEET, SOLO
 from tests.proof.stores import PostgresStores, SqliteStores
 
 # How many seeds each search has by default, on SQLite and on PostgreSQL.
@@ -24,7 +25,10 @@ def main():
     parser.add_argument("--sqlite", type=int, metavar="SEEDS", help="how many seeds to play on SQLite")
     parser.add_argument("--postgresql", type=int, metavar="SEEDS", help="and on PostgreSQL")
     parser.add_argument("--first", type=int, default=random.randrange(10**9), help="the first seed")
+    parser.add_argument("--fixed", action="store_true", help="only name the first fixed seed that fails")
     given = parser.parse_args()
+    if given.fixed:
+        return has_failing_fixed_seed()
 
     finds = 0
     first = given.first
@@ -39,6 +43,19 @@ def main():
                 with ExitStack() as stack:
                     finds += play(search, seeds, open_stores(stack))
     return bool(finds)
+
+
+def has_failing_fixed_seed():
+    """The two searches take turns, as either may be the one that finds a fault at once."""
+    for open_stores in (sqlite_stores, postgres_stores):
+        with ExitStack() as stack:
+            stores = open_stores(stack)
+            plans = [[(search, seed) for seed in seeds] for search, seeds in FIXED_SEEDS[stores.name].items()]
+            for search, seed in filter(None, chain(*zip_longest(*plans))):
+                if fault := search.fault_in(search.make_up(seed), stores):
+                    print(f"{search.name} seed {seed} on {stores.name}: {fault!r:.100}")
+                    return True
+    return False
 
 
 def sqlite_stores(stack):

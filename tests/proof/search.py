@@ -50,6 +50,10 @@ class Search(NamedTuple):
 
 SOLO = Search("solo", solo_stories.make_up, agreement.check)
 FLEET = Search("fleet", fleet_stories.make_up, machine.check)
+FIXED_SEEDS = {
+    "sqlite": {SOLO: range(300), FLEET: range(100)},
+    "postgresql": {SOLO: range(1000, 1020), FLEET: range(1000, 1020)},
+}
 
 
 def place_of(fault):

@@ -9,6 +9,7 @@ Times are whole milliseconds from `START`.
 import logging
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from unittest.mock import patch
 
 from greenlet import getcurrent, greenlet
 
@@ -18,6 +19,7 @@ START = datetime(2030, 1, 1, tzinfo=UTC)
 SECOND = 1000
 MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
+CHANCE = 0.5  # It stands in for the random number that sets a jitter.
 _MILLISECOND = timedelta(milliseconds=1)
 
 
@@ -97,6 +99,11 @@ class Stage:
     def raise_fault(self):
         if self.faults:
             raise self.faults[0]
+
+    @contextmanager
+    def without_chance(self):
+        with patch("random.random", lambda: CHANCE), patch("ontick.store.admission.random", lambda: CHANCE):
+            yield
 
     @contextmanager
     def watching_the_log(self, expected=()):

@@ -10,15 +10,8 @@ import pytest
 
 pytest.importorskip("greenlet")
 
-from tests.proof.search import FLEET, SOLO
+from tests.proof.search import FIXED_SEEDS, FLEET, SOLO
 from tests.proof.stores import PostgresStores, SqliteStores
-
-SEEDS = {
-    (SOLO, "sqlite"): range(200),
-    (SOLO, "postgresql"): range(1000, 1020),
-    (FLEET, "sqlite"): range(60),
-    (FLEET, "postgresql"): range(1000, 1020),
-}
 
 searches = pytest.mark.parametrize("search", [SOLO, FLEET], ids=lambda search: search.name)
 
@@ -36,7 +29,7 @@ def stores(request):
 @searches
 @pytest.mark.timeout(600)
 def test_the_fixed_seeds(search, stores):
-    for seed in SEEDS[search, stores.name]:
+    for seed in FIXED_SEEDS[stores.name][search]:
         if report := search.try_seed(seed, stores):
             pytest.fail(f"Seed {seed} shrinks to this script:\n{report}", pytrace=False)
 

@@ -44,7 +44,8 @@ class Fleet:
         end = self.stage.now + length
         while True:
             self._note_lapses()
-            part = LEASE // 4 if self._out_of_touch else length
+            may_lapse = self._out_of_touch or any(each.database.is_armed for each in self.serving())
+            part = LEASE // 4 if may_lapse else length
             self.stage.advance(min(part, end - self.stage.now))
             if self.stage.now >= end:
                 break

@@ -101,7 +101,7 @@ class Machine:
             self.fleet.start(version, queues)
 
     def redeclare(self, which=0, version=2):
-        if process := pick([each for each in self.fleet.sound() if not _is_armed(each)], which):
+        if process := pick([each for each in self.fleet.sound() if not each.database.is_armed], which):
             self.fleet.declare(process, version)
 
     def kill(self, which=0):
@@ -192,6 +192,7 @@ class Machine:
         wishes, ended = self._backup
         self.wishes = deepcopy(wishes)
         self.ledger.restored_at = self.stage.now
+        self.ledger.handled.clear()
         for process in self.fleet.processes:
             self.fleet.note_mishap(process, "restore")
             self.fleet.disturb(process)
@@ -328,9 +329,9 @@ class Machine:
         if not fleet.serving():
             for name in set(self.jobs) - {"rotate"}:
                 period = app.PERIODS[name] * SECOND
-                is_overdue = (
-                    now > fleet.disturbed_at + period + 10 * MINUTE and name not in self.wishes.pauses
-                )
+                edited_at = self.wishes.editions[-1][0] if name == "report" else -inf
+                since = max(fleet.disturbed_at, edited_at)
+                is_overdue = now > since + period + 10 * MINUTE and name not in self.wishes.pauses
                 assert name in told or not is_overdue, f"no process runs {name}, and nothing says so"
 
     def _check_wait(self, run, runs, told):
@@ -469,11 +470,6 @@ class Machine:
         if "rotate" in self.jobs:
             hosts = sorted(self.ledger.accounts[run.id].series[1] for run in runs if run.job == "rotate")
             assert hosts == sorted(each.host for each in serving), f"rotate ran on {hosts}"
-
-
-def _is_armed(process):
-    database = process.database
-    return database.commit_fault or database.after_commit or database.interruption
 
 
 def _covers(run, at):

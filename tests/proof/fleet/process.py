@@ -1,6 +1,6 @@
 """A scheduler that stands for one process, and the faults that it can be given.
 
-All that the random tests know of ontick's private names is in this file.
+All that the fleet's tests know of ontick's private names is in this file.
 """
 
 from contextlib import contextmanager
@@ -40,6 +40,10 @@ class FaultyDatabase(Database):
     interruption = None  # a number of statements, and what to call after that many, in the open transaction
     is_impatient = False  # it works within another's transaction, so a wait for a lock would never end
     on_fault = None
+
+    @property
+    def is_armed(self):
+        return bool(self.commit_fault or self.after_commit or self.interruption)
 
     @contextmanager
     def transaction(self, mode="write", *args, **kwargs):

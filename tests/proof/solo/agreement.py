@@ -21,7 +21,7 @@ def check(script, stores):
 def play(script, store):
     """Returns what could be seen after each step, and at the end."""
     stage = Stage(VirtualClock(START))
-    with stage.watching_the_log(), stage.clock, closing(App(stage, store)) as app:
+    with stage.watching_the_log(), stage.without_chance(), stage.clock, closing(App(stage, store)) as app:
         try:
             return [*map(app.perform, script), app.wind_up()]
         except Exception as error:

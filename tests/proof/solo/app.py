@@ -1,16 +1,16 @@
 """An app with one scheduler. Its public methods are the steps of a script, and each is entered in the books.
 
 It has the jobs "report", "backup" and "digest", and the tasks "mail", "sync" and "ping", the last of which is
-a coroutine. In a script, `retry_delay`, `time_limit` and a rate's span are milliseconds, and a job's dates
+a coroutine. In a script, the lengths of time among the options are milliseconds, and a job's dates
 are minutes from the start. Any step takes `by="tick"`, `by="handler"` or `by="listener"`, which makes the
 call from there if a tick is being held.
 """
 
 import asyncio
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import fields
-from functools import partial
+from functools import partial, wraps
 from math import inf
 
 from greenlet import getcurrent
@@ -18,7 +18,7 @@ from greenlet import getcurrent
 from ontick import CronError, JobConfig, Scheduler, ShellCommand, current_run
 from tests.proof.script import pick
 from tests.proof.solo import audit, gates, queries
-from tests.proof.solo.books import POSTPONEMENT, STUCK_AFTER, Books
+from tests.proof.solo.books import MOST_WORKERS, POSTPONEMENT, STUCK_AFTER, Books
 from tests.proof.solo.records import GIVEN_UP, TICK_SECOND, Definition, Options, Timetable
 from tests.proof.stage import MINUTE, SECOND, to_date, to_length, to_time
 from tests.proof.stores import connect
@@ -42,6 +42,7 @@ class App:
         self._steps = 0
         self._held = {}  # the greenlet of each tick that is being held
         self._orders = {}  # what is to be done in a run's handler or listener
+        self._entered = set()  # the attempts that `around` has been entered for
         self._calls = []
         self._handled = Counter()
         self._heard = Counter()
@@ -108,7 +109,7 @@ class App:
         """`tasks` gives the options of each."""
         self.books = Books({name: Options(**tasks.get(name, {})) for name in TASKS}, worker_count)
         self.scheduler = Scheduler(
-            store=self.store, time_zone="UTC", worker_count=worker_count, queues=queues
+            store=self.store, time_zone="UTC", worker_count=worker_count, queues=queues, around=[self._around]
         )
 
         # A limit on concurrency is a function's, so each job and task has a function of its own.
@@ -197,7 +198,8 @@ class App:
         # Memory refuses to declare the name of a registered job, while a store lets the code replace it.
         if self._is_unspecified(name, definition) or (job and job.definition.task):
             return
-        run_on_init = run_on_init and not job
+        # Nothing says whether the run at the start goes before a tick that is due at once.
+        run_on_init = run_on_init and not job and not given.keys() & {"once", "start_at"}
         self._ask(
             self.scheduler.add,
             _cron_time(definition.timetable),
@@ -212,6 +214,11 @@ class App:
         self.books.define(name, definition, run_on_init)
 
     def register(self, name="digest", task="mail", does="return", replace=True, tenant=None, **given):
+        register = self._call("register", given.pop("via", None))
+        # In memory, a run that its rate has let through keeps that start while it is over its share of the
+        # workers. In a store it does not.
+        if self.books.tasks[task].rate and self.books.worker_count < MOST_WORKERS:
+            given.pop("wait_for_completion", None)
         payload = self._payload(tenant)
         definition = _define(name, given, self.books.tasks[task], does, task, payload)
         options = _job_options(definition.timetable, given)
@@ -219,12 +226,12 @@ class App:
         job = self.books.jobs.get(name)
         if job and not replace:
             if job.definition.task and not self.books.refuses(name, definition):
-                self.scheduler.register(config, replace=False)
+                register(config, replace=False)
             return
         if self._is_unspecified(name, definition):
             return
         is_refused = bool(job and not job.definition.task) or self.books.refuses(name, definition)
-        self._ask(self.scheduler.register, config, replace=replace, is_refused=is_refused)
+        self._ask(register, config, replace=replace, is_refused=is_refused)
         self.books.define(name, definition)
 
     def set_time(self, name="report", every=None, once=None):
@@ -243,11 +250,12 @@ class App:
         self._ask(self.scheduler.remove, name, is_refused=name not in self.books.jobs)
         self.books.remove(name)
 
-    def unregister(self, name="digest", missing_ok=False):
+    def unregister(self, name="digest", missing_ok=False, via=None):
+        unregister = self._call("unregister", via)
         job = self.books.jobs.get(name)
         if job and not job.definition.task:
-            self._ask(self.scheduler.unregister, name, is_refused=True)
-        self._ask(self.scheduler.unregister, name, missing_ok=missing_ok, is_refused=not (job or missing_ok))
+            self._ask(unregister, name, is_refused=True)
+        self._ask(unregister, name, missing_ok=missing_ok, is_refused=not (job or missing_ok))
         if job:
             self.books.remove(name)
 
@@ -269,8 +277,10 @@ class App:
     def fire_on_tick(self, name="report"):
         if name not in self.books.jobs:
             return
-        self.books.trigger(name).is_by_hand = True
+        run = self.books.trigger(name)
+        run.is_by_hand = True
         self.stage.start(self.scheduler.get(name).fire_on_tick)
+        run.is_by_hand = run.is_running  # One that must wait is left to the workers.
 
     def backfill(self, name="report", minutes=5, rerun=False, dry_run=False):
         if name not in self.books.jobs:
@@ -300,10 +310,7 @@ class App:
         tenant=None,
         **given,
     ):
-        """`seconds` is how long from now. With `dated`, that is given as a datetime.
-
-        It goes `via` "async", or via a caller's transaction that ends in "commit" or "rollback".
-        """
+        """`seconds` is how long from now. With `dated`, that is given as a datetime."""
         via = given.pop("via", None)
         books = self.books
         payload = self._payload(tenant)
@@ -311,9 +318,8 @@ class App:
         due = books.now + max(seconds, 0) * SECOND
         at = to_date(books.now + seconds * SECOND) if dated else to_length(due - books.now)
         replace = replace and key is not None
-        run = self._enqueue(
-            via, task, payload, at=at, key=key, replace=replace, meta=meta, **_for_ontick(given)
-        )
+        enqueue = self._call("enqueue", via)
+        run = enqueue(task, payload, at=at, key=key, replace=replace, meta=meta, **_for_ontick(given))
         if via == "rollback":
             return None
         if twins := books.waiting_with_key(task, key):
@@ -329,7 +335,10 @@ class App:
         books = self.books
         payloads = [self._payload(tenant) | {"part": part} for part in range(count)]
         at = to_length(seconds * SECOND)
-        ids = self.scheduler.enqueue_many(task, payloads, at=at, meta=meta, **_for_ontick(given))
+        via = given.pop("via", None)
+        ids = self._call("enqueue_many", via)(task, payloads, at=at, meta=meta, **_for_ontick(given))
+        if via == "rollback":
+            return
         options = books.tasks[task].but(**given)
         for id, payload in zip(ids, payloads, strict=True):
             due = books.now + seconds * SECOND
@@ -350,13 +359,15 @@ class App:
         for run in waiting:
             self.books.cancel(run)
 
-    def rerun(self, run=0, finished=True):
+    def rerun(self, run=0, finished=True, once=False):
         books = self.books
         old = pick(self._finished() if finished else books.open, run)
         if not old or (old.is_open and old.has_last_word) or self._payload_cannot_fit(old):
             return None
         is_refused = old.is_open or not (old.is_enqueued or old.name in books.jobs)
-        new = self._ask(self.scheduler.rerun, old.id, is_refused=is_refused)
+        if once and not is_refused:
+            is_refused = old.rerun is not None or old.endings[-1].outcome == "succeeded"
+        new = self._ask(self.scheduler.rerun, old.id, once=once, is_refused=is_refused)
         assert self.scheduler.get_run(old.id).rerun_id == new.id, f"{old} does not name its rerun"
         return self._enter(self._rerun_of(old, new), new)
 
@@ -394,6 +405,7 @@ class App:
             assert (run.attempt, payload) == (account.attempt, account.payload), (
                 f"{account} is run as {run!r}"
             )
+            self._entered.remove((run.id, run.attempt))
             self.books.began(account)
             self._calls.append((self.books.now, account.number, run.attempt))
         if self.stage.faults:
@@ -412,6 +424,11 @@ class App:
             self.books.ended(account, "return" if ending == "hold" else ending)
         self.stage.finish(ending, POSTPONEMENT)
         return account.number
+
+    @contextmanager
+    def _around(self, run):
+        self._entered.add((run.id, run.attempt))
+        yield
 
     def _handler(self, error):
         self._be_told("handler", current_run(), self._handled)
@@ -440,7 +457,8 @@ class App:
         self.books.pass_to(moment)
 
     def _moment_after(self, time):
-        return time - time % 100 + 100 + self._steps % 100
+        """It is even, so that half of a length is whole milliseconds too."""
+        return time - time % 100 + 100 + 2 * self._steps % 100
 
     def _act_from(self, role, act):
         account = min(self._held, key=_number)
@@ -486,18 +504,25 @@ class App:
         assert not is_refused, f"{call.__name__} should have been refused"
         return answer
 
-    def _enqueue(self, via, *arguments, **options):
-        if via == "async":
-            return asyncio.run(self.scheduler.aenqueue(*arguments, **options))
-        if via and self.store:
-            with closing(connect(self.store)) as connection:
-                connection.execute("BEGIN")
-                run = self.scheduler.enqueue(*arguments, connection=connection, **options)
-                connection.execute(via)
-            return run
-        if via == "rollback":
-            return None
-        return self.scheduler.enqueue(*arguments, **options)
+    def _call(self, name, via):
+        """A method that goes `via` "async", or a caller's transaction that ends in "commit" or "rollback"."""
+        method = getattr(self.scheduler, name)
+
+        @wraps(method)
+        def call(*arguments, **options):
+            if via == "async":
+                return asyncio.run(getattr(self.scheduler, f"a{name}")(*arguments, **options))
+            if via and self.store:
+                with closing(connect(self.store)) as connection:
+                    connection.execute("BEGIN")
+                    answer = method(*arguments, connection=connection, **options)
+                    connection.execute(via)
+                return answer
+            if via == "rollback":
+                return None
+            return method(*arguments, **options)
+
+        return call
 
     def _is_unspecified(self, name, definition):
         """After a step back, a job that is given its own schedule again may count from either time."""
@@ -505,9 +530,9 @@ class App:
         return self.books.has_gone_back and job and job.definition.timetable == definition.timetable
 
     def _payload_cannot_fit(self, run):
-        """A run of a registered job cannot be repeated by a declared one that has taken its name."""
+        """A declared job and a registered one cannot repeat each other's runs."""
         job = self.books.jobs.get(run.name)
-        return job and run.payload and not job.definition.task
+        return job and bool(run.payload) != bool(job.definition.task)
 
     def _enter(self, account, run):
         self.books.bind(account, run.id)
@@ -546,6 +571,8 @@ def _number(account):
 def _define(name, given, defaults, does, task=None, payload=None):
     dates = {key: value for key, value in given.items() if key not in _OPTIONS}
     options = {key: value for key, value in given.items() if key in _OPTIONS}
+    if "threshold" in options:
+        options.setdefault("missed", "skip")
     return Definition(Timetable(TICK_SECOND[name], **dates), defaults.but(**options), does, task, payload)
 
 
@@ -567,7 +594,7 @@ def _job_options(timetable, given):
 
 def _for_ontick(options):
     options = dict(options)
-    for key in options.keys() & {"retry_delay", "time_limit"}:
+    for key in options.keys() & {"retry_delay", "time_limit", "jitter"}:
         options[key] = to_length(options[key])
     if "rate" in options:
         options["rate"] = "{}/{}ms".format(*options["rate"])

@@ -1,5 +1,7 @@
 """Holding what a scheduler shows against the books. Each check returns what it saw, with no ids in it."""
 
+import re
+
 from tests.proof.solo import gates
 from tests.proof.solo.books import STUCK_AFTER
 from tests.proof.solo.records import Ending
@@ -87,7 +89,8 @@ def check_jobs(books, jobs):
         timetable = mine.definition.timetable
         awaits_resume = mine.is_paused and timetable.once is not None and mine.next_tick is not None
         is_manual = not timetable.every and timetable.once is None
-        has_ticks = is_manual or awaits_resume or timetable.after(max(books.now, mine.last_tick)) is not None
+        next_tick = timetable.after(max(books.now, mine.last_tick)) if mine.is_paused else mine.next_tick
+        has_ticks = is_manual or awaits_resume or next_tick is not None
         is_finished = not has_ticks and not books.runs_of(job.name)
         is_active = has_ticks and not (mine.is_paused and not mine.definition.options.start)
         state = "finished" if is_finished else "active"
@@ -108,11 +111,18 @@ def check_problems(books, problems):
             since = to_time(found["failing", name].since)
             assert since == job.failing_since, f"{name} has been failing since {since}"
     standing = {name for kind, name in found if kind != "failing"}
-    for name in _must_be_told(books):
-        assert name in standing, f"{name} stands still, and the problems are {problems}"
+    for names in _must_be_told(books):
+        assert names & standing, f"{names} stands still, and the problems are {problems}"
     for name in standing:
         assert _may_be_told(books, name), f"nothing is wrong with {name}, and the problems are {problems}"
-    return sorted((each.kind, each.job, to_time(each.since), each.message) for each in problems)
+    return sorted(
+        (each.kind, each.job, to_time(each.since), _without_host(each.message)) for each in problems
+    )
+
+
+def _without_host(message):
+    """Only a store says on which hosts a job with `every_host` is failing."""
+    return re.sub(r"is failing on \S+:", "is failing:", message)
 
 
 def _failing(books):
@@ -132,19 +142,31 @@ def _failing(books):
 
 
 def _must_be_told(books):
+    """Sets of names, of each of which one must have a problem. One stands for all that wait at a lock."""
     for run in books.open:
         if _keeps_postponing(books, run) and not gates.is_paused(books, run.name):
-            yield run.name
+            yield {run.name}
         if run.is_running:
             if run.timed_out_at and books.now > run.timed_out_at + STUCK_AFTER:
-                yield run.name
-            continue
-        lacks_a_worker = run.ready_since is not None and books.now > run.ready_since + BACKLOG_AFTER
-        if lacks_a_worker or _has_waited_behind_one_run(books, run):
-            yield run.name
+                yield {run.name}
+        elif _has_long_lacked_a_worker(books, run):
+            yield {run.name}
+        elif _has_waited_behind_one_run(books, run):
+            lock = run.options.lock
+            yield {run.name} | {
+                other.name for other in books.waiting() if lock and other.options.lock == lock
+            }
     for name, job in books.jobs.items():
         if not job.is_paused and job.skips >= SKIPS_UNTIL_STUCK and _has_made_its_job_skip(books, job):
-            yield name
+            yield {name}
+
+
+def _has_long_lacked_a_worker(books, run):
+    """A line with a rate is no problem while it moves."""
+    if run.ready_since is None:
+        return False
+    starts = books.starts[run.function] if run.options.rate else []
+    return books.now > max([run.ready_since, *starts]) + BACKLOG_AFTER
 
 
 def _has_waited_behind_one_run(books, run):

@@ -4,10 +4,11 @@ They are written from the manual, and share no code with ontick's model.
 """
 
 from collections import defaultdict
+from math import inf
 
 from tests.proof.solo import gates
 from tests.proof.solo.records import Account, Ending, Job
-from tests.proof.stage import HOUR, MINUTE, SECOND, show, to_time
+from tests.proof.stage import CHANCE, HOUR, MINUTE, SECOND, show, to_time
 
 STUCK_AFTER = 3 * SECOND  # past a time limit
 POSTPONEMENT = 95_700
@@ -70,7 +71,7 @@ class Books:
                 self._keep_time_limit(run)
             for job in self.jobs.values():
                 if job.next_tick == self.now and not job.is_paused:
-                    self._hand_out(job, [self.now], is_late=False)
+                    self._hand_out(job, [self.now])
 
     def jump(self, length):
         """The wall clock steps forward, as after a suspend. Time limits go by elapsed time."""
@@ -109,6 +110,8 @@ class Books:
         if self.now == run.deadline:
             run.is_asked_to_end = True
             run.timed_out_at = self.now
+            if run.failures >= run.options.retries:  # Otherwise how it ends decides whether it is retried.
+                self._record(run, "timed_out", is_final=True)
         elif self.now == run.deadline + STUCK_AFTER:
             self._record(run, "timed_out", is_final=True)
 
@@ -131,7 +134,7 @@ class Books:
             return False
         if job and timetable.time_of(timetable.once) <= job.last_tick:
             return True
-        leeway = 0 if definition.options.missed == "skip" else MINUTE
+        leeway = max(definition.options.threshold or 0, 0 if definition.options.missed == "skip" else MINUTE)
         return timetable.time_of(timetable.once) < self.now - leeway
 
     def define(self, name, definition, run_on_init=False):
@@ -179,7 +182,7 @@ class Books:
         elif timetable.once is None:
             job.next_tick = timetable.after(max(self.now, job.last_tick))
         elif job.next_tick is not None and job.next_tick <= self.now:
-            self._hand_out(job, [job.next_tick], is_late=False)
+            self._hand_out(job, [job.next_tick], is_resumed=True)
 
     def remove(self, name):
         del self.jobs[name]
@@ -190,24 +193,31 @@ class Books:
 
     def _catch_up(self, job):
         if job.next_tick is not None and job.next_tick <= self.now and not job.is_paused:
-            self._hand_out(job, job.definition.timetable.between(job.next_tick, self.now), is_late=True)
+            self._hand_out(job, job.definition.timetable.between(job.next_tick, self.now))
 
-    def _hand_out(self, job, ticks, *, is_late):
-        definition = job.definition
+    def _hand_out(self, job, ticks, *, is_resumed=False):
+        """Ticks that come due together do not overlap each other. A date that a pause held is not late."""
+        options, timetable = job.definition.options, job.definition.timetable
         job.last_tick = ticks[-1]
-        job.next_tick = definition.timetable.after(ticks[-1])
-        missed = definition.options.missed if is_late else None
-        to_run = {"skip": [], "run_once": ticks[-1:]}.get(missed, ticks)
-        skipped = ticks[: len(ticks) - len(to_run)]
+        job.next_tick = timetable.after(ticks[-1])
+        late = [tick for tick in ticks if tick < self.now - (options.threshold or 0) and not is_resumed]
+        skipped = {"skip": late, "run_once": late[:-1], "run_all": []}[options.missed]
         if skipped:
             self._close(self.add_run_of(job, "schedule", skipped[0], last_scheduled=skipped[-1]), "missed")
-        for tick in to_run:
-            is_patient = definition.timetable.once is not None
-            overlaps = self._overlaps(job) and missed != "run_all" and not is_patient
-            run = self.add_run_of(job, "schedule", tick, is_late=is_late, is_patient=is_patient)
+        is_patient = timetable.once is not None
+        was_idle = not self._overlaps(job)
+        for tick in ticks[len(skipped) :]:
+            is_owed = tick in late and options.missed == "run_all"
+            overlaps = self._overlaps(job) and not (was_idle or is_owed or is_patient)
+            due = self.now if overlaps or is_resumed else self.now + self._jitter(job)
+            run = self.add_run_of(job, "schedule", tick, due=due, is_late=tick in late, is_patient=is_patient)
             job.skips = job.skips + 1 if overlaps else 0
             if overlaps:
                 self._close(run, "overlapped")
+
+    def _jitter(self, job):
+        room = inf if job.next_tick is None else job.next_tick - self.now
+        return round(CHANCE * min(job.definition.options.jitter, room))
 
     def _overlaps(self, job):
         """A backfill's runs do not count, and a tick that meets owed ones takes its turn after them."""

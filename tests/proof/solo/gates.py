@@ -33,11 +33,15 @@ def _own_reasons(books, run):
         reasons.add("pause")
     if _rate_is_used_up(books, run):
         reasons.add("rate")
-    running = books.running()
+    running = _on_workers(books)
     alike = [other for other in running if other.function == run.function]
     if len(running) >= books.worker_count or len(alike) >= _limit_of(books, run):
         reasons.add("worker")
     return reasons
+
+
+def _on_workers(books):
+    return [run for run in books.running() if not run.is_by_hand]
 
 
 def _limit_of(books, run):
@@ -129,8 +133,8 @@ def check_beginning(books, run):
     if run.options.lock:
         assert run.options.lock not in [other.options.lock for other in running], f"{story}, without its lock"
     if not run.is_by_hand:
-        assert len(running) < books.worker_count, f"{story}, with no worker free"
-        alike = [other for other in running if not other.is_by_hand if _share_a_limit(books, run, other)]
+        assert len(_on_workers(books)) < books.worker_count, f"{story}, with no worker free"
+        alike = [other for other in _on_workers(books) if _share_a_limit(books, run, other)]
         assert len(alike) < _limit_of(books, run), f"{story}, beyond its concurrency"
     for other in books.waiting():
         if other is not run:
@@ -144,14 +148,14 @@ def _line_jumped(books, run, other):
     # A run keeps its turn once that has come, so a tick goes ahead only of a backfill's later runs.
     if is_first_of_series and _place(other) < _place(run) and other.due < min(books.now, run.turn_came):
         return "its series"
-    if other.in_line_since is None or other.reason == "backfill":
+    if other.in_line_since is None or other.reason == "backfill" or is_held_by_pause(books, other):
         return None
     came_first = (other.in_line_since, other.number) < (run.due, run.number)
     if run.options.lock and run.options.lock == other.options.lock and came_first:
         return "its lock"
     if other.ready_since is None or run.is_by_hand or reasons_to_wait(books, other):
         return None
-    if not (_share_a_limit(books, run, other) or len(books.running()) + 1 == books.worker_count):
+    if not (_share_a_limit(books, run, other) or len(_on_workers(books)) + 1 == books.worker_count):
         return None
     if (other.options.priority, other.ready_since, other.number) < (
         run.options.priority,

@@ -1,5 +1,7 @@
 """The queries that a script can make. Each is checked against the books, and returns what it was told."""
 
+import asyncio
+
 from tests.proof.script import pick
 from tests.proof.solo.audit import ending_of
 from tests.proof.stage import MINUTE, to_date, to_time
@@ -7,16 +9,19 @@ from tests.proof.stage import MINUTE, to_date, to_time
 _ALL = 100_000
 
 
-def history(scheduler, books, name=None, matching=None, outcome=None, minutes=None, page=_ALL):
+def history(scheduler, books, name=None, matching=None, outcome=None, minutes=None, page=_ALL, of=None):
+    if of == "job" and books.has_gone_back:
+        return None
     since = None if minutes is None else books.now - minutes * MINUTE
-    filters = {"matching": matching, "outcome": outcome, "since": to_date(since)}
+    filters = {"matching": matching, "outcome": outcome, "since": to_date(since), "of": of}
     runs = _read_pages(lambda last: scheduler.history(name, page, before=last, **filters), page)
     found = [(books.account_of(run).number, ending_of(run)) for run in runs]
     expected = [
         (run.number, ending)
         for run in books.accounts
         for ending in run.endings
-        if name in (None, run.name) and run.matches(matching)
+        if name in (None, run.name) and run.matches(matching) and run.is_of(of)
+        if of != "job" or (run.name in books.jobs and ending.finished >= books.jobs[run.name].made)
         if outcome in (None, ending.outcome) and (since is None or ending.finished >= since)
     ]
     if matching is None or not any(run.was_replaced for run in books.accounts):
@@ -26,14 +31,50 @@ def history(scheduler, books, name=None, matching=None, outcome=None, minutes=No
     return sorted(found)
 
 
-def in_progress(scheduler, books, name=None, matching=None, page=_ALL):
-    runs = _read_pages(lambda last: scheduler.in_progress(name, page, matching=matching, after=last), page)
+def in_progress(scheduler, books, name=None, matching=None, page=_ALL, of=None, begun=False):
+    filters = {"matching": matching, "of": of}
+    runs = _read_pages(
+        lambda last: scheduler.in_progress(name, page, after=last, begun=begun, **filters), page
+    )
     found = [books.account_of(run).number for run in runs]
-    expected = [run.number for run in books.open if name in (None, run.name) and run.matches(matching)]
+    chosen = [
+        run for run in books.open if name in (None, run.name) and run.matches(matching) and run.is_of(of)
+    ]
+    expected = [run.number for run in chosen if run.is_running or not begun]
     assert sorted(found) == expected, f"in progress are {found}, not {expected}"
-    counts = scheduler.count_in_progress()
-    assert counts == (len(books.running()), len(books.waiting())), f"the counts are {counts}"
+    running = sum(run.is_running for run in chosen)
+    counts = scheduler.count_in_progress(name, up_to=page, **filters)
+    assert counts == (running, min(len(chosen) - running, page)), f"the counts are {counts}"
     return sorted(found)
+
+
+def given_up(scheduler, books, name=None, matching=None, minutes=None, page=_ALL):
+    since = None if minutes is None else books.now - minutes * MINUTE
+    filters = {"matching": matching, "since": to_date(since)}
+    runs = _read_pages(lambda last: scheduler.given_up(name, page, before=last, **filters), page)
+    found = sorted(books.account_of(run).number for run in runs)
+    expected = [
+        run.number
+        for run in books.accounts
+        if name in (None, run.name) and run.matches(matching) and run.is_given_up
+        if not (run.rerun or run.is_open) and (since is None or run.endings[-1].finished >= since)
+    ]
+    assert found == expected, f"given up are {found}, not {expected}"
+    assert scheduler.count_given_up(name, **filters) == len(found)
+    return found
+
+
+def tasks(scheduler, books):
+    loads = {}
+    for name in books.tasks:
+        if runs := books.runs_of(name):
+            waiting = books.waiting(name)
+            loads[name] = len(runs) - len(waiting), len(waiting), waiting[0].id if waiting else None
+    assert scheduler.task_loads() == loads, f"the loads are {scheduler.task_loads()}, not {loads}"
+    assert set(scheduler.paused_tasks) == books.paused_tasks
+    assert set(scheduler.task_names) == set(books.tasks)
+    assert scheduler.status().healthy
+    return [(each.name, each.options, each.is_paused) for each in scheduler.tasks()]
 
 
 def _read_pages(read_after, size):
@@ -50,11 +91,15 @@ def attempts(scheduler, books, run=0):
         return None
     found = scheduler.attempts(account.id)
     ended = [ending_of(each) for each in found if each.outcome]
-    assert ended == account.endings, f"{account} has the attempts {found}"
+    expected = list(account.endings)
+    if account.is_running and account.has_last_word:  # It shows as running for as long as its function is.
+        expected[-1] = expected[-1]._replace(finished=None)
+    assert ended == expected, f"{account} has the attempts {found}"
     assert [each.attempt for each in found] == list(range(1, account.attempt + 1)), f"{account} has {found}"
     assert scheduler.get_run(account.id) == found[-1]
     if not account.is_open:
         assert ending_of(scheduler.wait_for(account.id)) == account.endings[-1]
+        assert asyncio.run(scheduler.await_for(account.id)) == found[-1]
         assert found[-1].rerun_id == (account.rerun and account.rerun.id), f"{account} names another rerun"
     return [(each.state, each.outcome, each.waits_for, to_time(each.previous_scheduled_at)) for each in found]
 
@@ -71,14 +116,26 @@ def job(scheduler, books, name="report"):
     is_running = any(run.is_running for run in books.runs_of(name))
     assert found.is_callback_running == is_running, f"is_callback_running is wrong for {name}"
     last = [run and ending_of(run).finished for run in (found.last_run, found.last_success)]
-    return last, found.options, found.is_orphaned, found.run_once
+    if books.has_gone_back:  # A store tells a job's runs from those of a removed namesake by their times.
+        return None
+    return last, found.last_date(), found.next_dates(2), found.options, found.is_orphaned, found.run_once
 
 
-def jobs(scheduler, books, state=None, order="name"):
-    assert scheduler.count_jobs() == len(books.jobs)
-    found = [each.name for each in scheduler.find_jobs(state=state, order=order)]
-    expected = [each.name for each in scheduler.jobs if state in (None, each.state)]
+def jobs(scheduler, books, search=None, state=None, queue=None, order="name"):
+    filters = {"search": search, "state": state, "queue": queue}
+    found = [each.name for each in scheduler.find_jobs(order=order, **filters)]
+    states = {each.name: each.state for each in scheduler.jobs}
+    expected = [
+        name
+        for name, job in books.jobs.items()
+        if (search or "").lower() in name and queue in (None, job.definition.options.queue)
+        if state in (None, states[name]) or (state == "failing" and job.failing_since is not None)
+    ]
     assert sorted(found) == sorted(expected), f"find_jobs gives {found}, not {expected}"
+    assert scheduler.count_jobs(**filters) == len(found)
+    assert [each.name for each in scheduler.find_jobs(order=order, offset=1, limit=1, **filters)] == found[
+        1:2
+    ]
     return found
 
 

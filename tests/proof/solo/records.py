@@ -17,6 +17,8 @@ class Options:
     retries: int = 0
     retry_delay: int = SECOND
     time_limit: int | None = None
+    jitter: int = 0
+    threshold: int | None = None
     priority: int = 100
     queue: str = "default"
     concurrency: int | None = None
@@ -177,7 +179,12 @@ class Account:
             return self.name
         return None
 
+    def is_of(self, kind):
+        return kind is None or (kind == "task") == self.is_enqueued
+
     def matches(self, matching):
         if matching is None:
             return True
+        if isinstance(matching, str):
+            return any(matching in map(str, (data or {}).values()) for data in (self.payload, self.meta))
         return any(matching.items() <= (data or {}).items() for data in (self.payload, self.meta))

@@ -10,6 +10,8 @@ from tests.proof.script import step
 
 LENGTH = 18
 RETRY_DELAYS = (70_100, 70_100, 250_300, 2_400_100)
+JITTERS = (50_600, 170_600)
+THRESHOLD = 200_500
 TIME_LIMIT = 210_300
 RATES = ((1, 150_900), (2, 150_900), (3, 400_900), (1, 1_500_900))
 ENDINGS = ("return", "return", "heed", "fail", "fail", "give_up", "postpone", "postpone_until")
@@ -39,6 +41,8 @@ _THEMES = (
         "long waits",
         "restart",
         "clock",
+        "jitter",
+        "questions",
     ),
 )
 
@@ -55,6 +59,7 @@ class _Author:
         self.jobs = self.random.sample(["report", "backup", "digest"], self.random.choice([0, 1, 1, 2, 3]))
         self.tasks = self.one_of(["mail"], ["mail"], ["mail", "sync"], ["mail", "sync"], ["mail", "ping"])
         self.has_enqueues = not self.jobs or self.random.random() < 0.6
+        self.on_every_host = [name for name in self.jobs if self.themed("queues", True, odds=0.4)]
         self.undefined = list(self.jobs)
         self.minute = 0
 
@@ -92,7 +97,7 @@ class _Author:
             self.enqueue: 6 * self.has_enqueues,
             self.define: 2 * has_jobs,
             self.trigger: 2 * has_jobs,
-            self.ask: 1,
+            self.ask: 1 + 2 * self.weight("questions"),
             self.jump: self.weight("missed"),
             self.set_back: self.weight("clock") * (not self.has_enqueues),
             self.restart: self.weight("restart"),
@@ -129,7 +134,10 @@ class _Author:
         return self.one_of(*self.jobs, *(self.tasks if self.has_enqueues else ()))
 
     def matching(self):
-        return self.themed("tenants", {"tenant": "a"}, {"tenant": "b"}, {"trace": 1})
+        return self.themed("tenants", {"tenant": "a"}, {"tenant": "b"}, {"trace": 1}, "a", "2")
+
+    def via(self, *ways):
+        return self.themed("inside", *ways, odds=0.15)
 
     def when(self):
         if once := self.themed("dates", -3, -1, 1, 2, 6, odds=0.4):
@@ -141,7 +149,7 @@ class _Author:
     def define(self, name=None):
         is_edit = name is None
         name = name or self.one_of(*self.jobs)
-        if is_edit and self.random.random() < 0.2:
+        if is_edit and name not in self.on_every_host and self.random.random() < 0.2:
             return step("set_time", name=name, **self.when())
         start_at = self.themed("dates", -4, 0, 1, 4, odds=0.3)
         end_at = self.themed("dates", 4, 5, 10, odds=0.4)
@@ -152,7 +160,11 @@ class _Author:
             "end_at": end_at and self.minute + end_at,
             "missed": self.themed("missed", "run_all", "run_all", "skip"),
             "wait_for_completion": self.themed("overlap", False),
+            "threshold": self.themed("missed", THRESHOLD, odds=0.2),
+            "jitter": self.themed("jitter", *JITTERS),
         }
+        if name in self.on_every_host:  # A host owes no tick from before it came, so none has a past date.
+            options |= {"every_host": True, "once": None, "start_at": None}
         if (name == "digest") != (self.random.random() < 0.1):
             options["start"] = self.themed("pause", False, odds=0.2)
             replace = self.one_of(None, None, None, False)
@@ -163,12 +175,13 @@ class _Author:
                 task=self.one_of(*self.tasks),
                 replace=replace,
                 tenant=tenant,
+                via=self.via("async", "commit"),
                 **options,
             )
         options |= {
             "concurrency": self.themed("workers", 1, 2, odds=0.3),
             "steps": self.one_of(None, None, True),
-            "run_on_init": self.themed("restart", True, odds=0.3),
+            "run_on_init": None if name in self.on_every_host else self.themed("restart", True, odds=0.3),
             "uses_window": self.themed("missed", True, odds=0.15),
         }
         return step("add", name=name, **options)
@@ -181,11 +194,13 @@ class _Author:
             "tenant": self.themed("tenants", "a", "b"),
             "meta": self.themed("tenants", {"trace": 1}, {"tenant": "a", "trace": 2}),
         }
-        via = self.themed("inside", "async", "commit", "rollback", odds=0.15)
+        via = self.via("async", "commit", "rollback")
         if key := self.themed("key", "k", "k", "k", "j", odds=0.8):
             return step("enqueue", key=key, replace=self.one_of(None, True), via=via, **options)
         if self.random.random() < 0.3:
-            return step("enqueue_many", count=self.one_of(2, 3, 5), **options)
+            return step(
+                "enqueue_many", count=self.one_of(2, 3, 5), via=self.via("commit", "rollback"), **options
+            )
         if self.random.random() < 0.2:
             options |= {"dated": True, "seconds": self.one_of(-30, 30)}
         return step("enqueue", via=via, **options)
@@ -232,7 +247,9 @@ class _Author:
         if self.random.random() < 0.5:
             self.undefined.append(name)
         if name == "digest" and self.random.random() < 0.7:
-            return step("unregister", name=name, missing_ok=self.one_of(None, True))
+            return step(
+                "unregister", name=name, missing_ok=self.one_of(None, True), via=self.via("async", "commit")
+            )
         return step("remove", name=name)
 
     def cancel(self):
@@ -244,22 +261,28 @@ class _Author:
         if self.random.random() < 0.4:
             minutes = self.one_of(None, None, 3)
             return step("rerun_all", name=self.name(), matching=self.matching(), minutes=minutes)
-        return step("rerun", run=self.one_of(None, None, 1, 2), finished=self.one_of(*[None] * 7, False))
+        flags = {"finished": self.one_of(*[None] * 7, False), "once": self.one_of(None, True)}
+        return step("rerun", run=self.one_of(None, None, 1, 2), **flags)
 
     def ask(self):
         name = self.one_of(None, self.name())
         page = self.one_of(None, 2, 5)
         outcome = self.one_of(None, None, "failed", "succeeded", "cancelled")
         minutes = self.one_of(None, 4)
-        state = self.one_of(None, "active", "paused", "finished", "orphaned")
+        state = self.one_of(None, "active", "paused", "finished", "orphaned", "failing")
+        which = {"name": name, "matching": self.matching(), "page": page}
+        of = self.one_of(None, None, "job", "task")
         questions = [
-            step("history", name=name, matching=self.matching(), outcome=outcome, minutes=minutes, page=page),
-            step("in_progress", name=name, matching=self.matching(), page=page),
+            step("history", **which, outcome=outcome, minutes=minutes, of=of),
+            step("in_progress", **which, of=of, begun=self.one_of(None, None, True)),
+            step("given_up", **which, minutes=minutes),
+            step("tasks"),
             step("attempts", run=self.random.randrange(5)),
             step("activity", name=self.name()),
         ]
         if self.jobs:
             questions.append(step("job", name=self.one_of(*self.jobs)))
-            questions.append(step("jobs", state=state, order=self.one_of(None, "next_run")))
+            filters = {"search": self.one_of(None, None, "P"), "queue": self.themed("queues", "mail")}
+            questions.append(step("jobs", state=state, order=self.one_of(None, "next_run"), **filters))
         question = self.one_of(*questions)
         return step("ask", about=question.name, **question.arguments)
