@@ -29,7 +29,7 @@ def send(order_id):
         fail()
 
 
-def report(tenant):
+def report(tenant, hosts=()):
     if tenant == "broken" or current_run().scheduled_at.hour == 3:
         fail()
 

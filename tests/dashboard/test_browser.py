@@ -14,7 +14,9 @@ import pytest
 
 from ontick import JobConfig, Scheduler
 from tests.cli.support import EXAMPLES
+from tests.contract.support import on_stores
 from tests.dashboard.support import SAME_ORIGIN, need_dashboard
+from tests.support import wait_until
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -185,6 +187,7 @@ def test_a_page_stays_and_says_so_while_the_database_is_away(page, host):
     expect(page.locator("#stale")).to_be_hidden()
 
 
+@on_both_stores
 def test_the_timeline_is_used_by_keyboard(page):
     page.goto(f"{page.url}?span=week&q=aged")
     page.keyboard.press("Tab")
@@ -241,6 +244,7 @@ def test_nothing_typed_is_lost_while_the_database_is_away(page, host):
     expect(page.get_by_role("status")).to_have_text("Deleted.")
 
 
+@on_both_stores
 def test_a_backfill_cannot_be_run_until_its_fields_are_previewed(page):
     page.goto(f"{page.url}backfill?name=chatty/../one&start=2015-01-01T00:00&end=2025-01-01T00:00")
     held = []
@@ -339,6 +343,7 @@ def test_a_band_of_the_week_leads_to_its_runs_and_a_gap_is_backfilled(page):
     refreshed(page, page.locator(".row a"), "Backfilled or rerun later")
 
 
+@on_both_stores
 def test_the_focus_stays_on_its_job_when_a_problem_begins(page, host):
     scheduler = Scheduler(store=host.url)
     page.get_by_role("link", name="chatty/../one", exact=True).focus()
@@ -350,3 +355,81 @@ def test_the_focus_stays_on_its_job_when_a_problem_begins(page, host):
         expect(page.locator("h1")).to_contain_text("chatty/../one")
     finally:
         scheduler.unregister("zebra")
+
+
+@on_both_stores
+def test_a_job_is_found_in_another_letter_case_and_its_secrets_follow_their_hosts(page, host):
+    scheduler = Scheduler(store=host.url)
+    hosts = [{"host": "a", "password": "the first secret"}, {"host": "b", "password": "the second secret"}]
+    payload = {"tenant": "acme", "hosts": hosts}
+    scheduler.register(JobConfig("@never", name="Отчёт März", task="report", payload=payload))
+    try:
+        press(page, "Jobs", "link")
+        page.get_by_label("Search by name").fill("отчёт MÄRZ ")
+        expect(page.locator("tbody tr")).to_have_count(1)
+        press(page, "Отчёт März", "link")
+        press(page, "Edit", "link")
+        shown = json.loads(page.get_by_label("Payload").input_value())
+        assert [each["password"] for each in shown["hosts"]] == ["***", "***"]
+        page.get_by_label("Payload").fill(json.dumps(shown | {"hosts": shown["hosts"][::-1]}))
+        press(page, "Save")
+        expect(page.get_by_role("status")).to_contain_text("Saved")
+        assert scheduler.get("Отчёт März").config.payload["hosts"] == hosts[::-1]
+    finally:
+        scheduler.unregister("Отчёт März")
+
+
+@on_both_stores
+def test_the_last_waiting_run_is_reached_and_all_are_cancelled(page, host):
+    ids = Scheduler(store=host.url).enqueue_many("report", [{"tenant": "acme"}] * 130, at="1h")
+    page.goto(f"{page.url}task?name=report")
+    press(page, "All the runs in progress →", "link")
+    for first in (50, 100):
+        press(page, "Next →", "link")
+        expect(page.locator(".id").first).to_have_text(ids[first])
+    expect(page.locator(".id").last).to_have_text(ids[-1])
+    press(page, "Cancel those that wait…", "link")
+    expect(page.locator("h1")).to_have_text("Cancel 130 waiting runs of report?")
+    press(page, "Cancel them")
+    expect(page.get_by_role("status")).to_have_text("Cancelled 130 runs.")
+
+
+WORKER = """
+import sys, time
+from ontick import Scheduler
+
+scheduler = Scheduler(store=sys.argv[1], lease="3s")
+scheduler.task("slow")(lambda: time.sleep(600))
+scheduler.enqueue_many("slow", [{}, {}])
+scheduler.run()
+"""
+
+
+@on_stores
+def test_a_run_that_will_not_stop_and_then_a_killed_scheduler_look_like_what_they_are(browser, place):
+    need_dashboard()
+    from ontick.dashboard.server import Server
+
+    scheduler = place.scheduler()
+    server = Server(scheduler, "127.0.0.1", 0)
+    with server.in_background(), closing(browser.new_context()) as context:
+        page = context.new_page()
+        page.clock.install()
+        with subprocess.Popen([sys.executable, "-c", WORKER, place.url]) as worker:
+            try:
+                wait_until(lambda: scheduler.count_in_progress() == (2, 0), 60)
+                page.goto(server.link)
+                page.locator("#running a").first.click()
+                press(page, "Cancel run")
+                refreshed(page, page.locator("#explanation"), "asked to stop, but it is still running")
+                expect(page.locator("#heading button")).to_have_count(0)
+                wait_until(lambda: scheduler.history())
+                press(page, "Overview", "link")
+            finally:
+                worker.kill()
+
+        refreshed(page, page.locator("h1"), "No scheduler is running")
+        refreshed(page, page.locator("#running"), "Nothing")
+        page.locator("#cut-off a").click()
+        press(page, "Cancel run")
+        expect(page.locator("#explanation")).to_contain_text("A cancel is pending")

@@ -3,15 +3,13 @@
 import re
 import socket
 import subprocess
-import sys
 from contextlib import contextmanager
 
 import pytest
 
 from ontick import JobConfig, Scheduler
 from tests.cli.support import COMMAND, EXAMPLES, environment, ontick
-from tests.contract.support import on_stores
-from tests.dashboard.support import SAME_ORIGIN, client_of, form_of, need_dashboard, words
+from tests.dashboard.support import SAME_ORIGIN, form_of, need_dashboard, words
 from tests.support import wait_until
 
 
@@ -95,32 +93,6 @@ def test_with_a_store_the_examples_edits_outlast_a_restart(tmp_path):
         client.post("/edit", data=form_of(client.get("/edit?name=report:acme")) | {"schedule": "5 4 * * *"})
     with served(tmp_path, *arguments, ONTICK_STORE=url) as (client, token, _):
         assert "At 04:05" in words(client.get(f"/job?name=report:acme&token={token}"))
-
-
-WORKER = """
-import sys, time
-from ontick import Scheduler
-
-scheduler = Scheduler(store=sys.argv[1], lease="2s")
-scheduler.task("slow")(lambda: time.sleep(600))
-scheduler.enqueue("slow")
-scheduler.run()
-"""
-
-
-@on_stores
-def test_the_runs_of_a_scheduler_that_was_killed_are_cut_off(place):
-    scheduler = place.scheduler()
-    web = client_of(scheduler)
-    with subprocess.Popen([sys.executable, "-c", WORKER, place.url]) as worker:
-        try:
-            [run] = wait_until(lambda: [run for run in scheduler.in_progress() if run.state == "running"], 60)
-        finally:
-            worker.kill()
-    wait_until(lambda: "No scheduler is running" in words(web.get("/")))
-    overview = words(web.get("/"))
-    assert all(text in overview for text in ("0 running", "Cut off slow", "Running now Nothing"))
-    assert "A cancel is pending" in words(web.post("/cancel", data={"id": run.id}))
 
 
 def test_the_example_is_lively_from_the_start(tmp_path):

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 Verdict: TypeAlias = bool | str | None
 Authorize: TypeAlias = Callable[[Request], Verdict | Awaitable[Verdict]]
 
-USER = "ontick.user"  # in the scope: the name that `authorize` gave, or None
+USER = "ontick.user"  # Under this key, the scope has the name that `authorize` gave, or None.
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -49,7 +49,7 @@ class Gate:
         verdict = await run_in_threadpool(self._authorize, request)
         if inspect.isawaitable(verdict):
             verdict = await verdict
-        if not isinstance(verdict, Verdict):  # an anonymous user or a redirect would count as true
+        if not isinstance(verdict, Verdict):  # An anonymous user or a redirect would count as true.
             raise TypeError(f"authorize must return a bool, a name or None, not {type(verdict).__name__}")
         if not verdict:
             return refuse("You are not signed in, or not allowed to see this dashboard.")

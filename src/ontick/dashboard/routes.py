@@ -114,5 +114,5 @@ def _answer(view: View, visit: Visit, *, is_change: bool) -> Response:
         return visit.error_page(404, "Not found", str(error))
     except CronError as error:
         return visit.error_page(400, "That cannot be done", str(error))
-    except OSError as error:  # a `StoreError`, whose module needs the store's extra
+    except OSError as error:  # It is a `StoreError`, whose module may need an extra.
         return visit.error_page(503, "The database is away", str(error), retries=not is_change)

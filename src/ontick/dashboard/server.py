@@ -29,7 +29,8 @@ class TokenLogin:
         self._app, self._cookie, self._proof = app, cookie, _digest(token)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await (self._interception(Request(scope)) or self._app)(scope, receive, send)
+        answer = self._interception(Request(scope)) or self._app
+        await answer(scope, receive, send)
 
     def _interception(self, request: Request) -> Response | None:
         query = dict(request.query_params)
@@ -55,14 +56,17 @@ class Server:
         except OSError as error:
             raise OSError(f"the dashboard cannot listen on {host}, port {port}: {error.strerror}") from None
         port = self._socket.getsockname()[1]
-        if fixed := os.environ.get(TOKEN_VARIABLE, "").strip():
+        fixed = os.environ.get(TOKEN_VARIABLE, "").strip()
+        if fixed:
             remember(fixed, TOKEN_VARIABLE)
         token = fixed or secrets.token_urlsafe(24)
         # A token that outlives the process is not printed, as output is often kept in a log.
         printed = f"${TOKEN_VARIABLE}" if fixed else token
-        self.link = f"http://{f'[{host}]' if is_ipv6 else host}:{port}/?token={printed}"
+        shown_host = f"[{host}]" if is_ipv6 else host
+        self.link = f"http://{shown_host}:{port}/?token={printed}"
         app = create_app(scheduler, authorize=lambda request: True, read_only=read_only)
-        login = TokenLogin(app, token, f"ontick-{port}")  # a browser shares a host's cookies among its ports
+        # A browser shares a host's cookies among its ports, so the cookie's name has the port.
+        login = TokenLogin(app, token, f"ontick-{port}")
         self._server = uvicorn.Server(
             uvicorn.Config(
                 login,

@@ -17,10 +17,10 @@ from ontick.words import plural
 SPANS = {"hour": 3600, "day": 86400, "week": 7 * 86400}
 
 _LABEL_EVERY = {"hour": timedelta(minutes=10), "day": timedelta(hours=4), "week": timedelta(days=1)}
-_PAST_STEPS, _COMING_STEPS = 120, 30  # what is closer together than a step is drawn as one band
+_PAST_STEPS, _COMING_STEPS = 120, 30  # What is closer together than a step is drawn as one band.
 _THINNEST = 0.5
 _ROUNDING = timedelta(microseconds=1)
-_LAYERS = ["made-up", "skipped", "good", "bad"]  # so that a failure is never painted over
+_LAYERS = ["made-up", "skipped", "good", "bad"]  # In this order, a failure is never painted over.
 
 
 class Mark(NamedTuple):
@@ -29,7 +29,7 @@ class Mark(NamedTuple):
     tone: str
     title: str
     link: str
-    key: str  # it stays the same as a band grows, so that the band keeps the focus
+    key: str  # It stays the same as a band grows, so that the band keeps the focus.
 
 
 @dataclass
@@ -41,7 +41,7 @@ class Window:
 
     def __post_init__(self) -> None:
         self.step = SPANS[self.span] / _PAST_STEPS
-        self._gap = self.step * 1.1  # so that a job whose period is exactly a step is joined evenly
+        self._gap = self.step * 1.1  # A job whose period is exactly a step is then joined evenly.
         self.start = self.now.timestamp() - SPANS[self.span]
         self.end = self.now.timestamp() + self.step * _COMING_STEPS
 
@@ -51,7 +51,7 @@ class Window:
     def axis(self) -> list[tuple[float, str]]:
         """Round times on the clock of the page's zone, with their labels."""
         at = datetime.fromtimestamp(self.start, self.now.tzinfo).replace(hour=0, minute=0, second=0)
-        if self.span == "hour":  # counted in elapsed time, as a clock change may repeat the hour
+        if self.span == "hour":  # This counts elapsed time, as a clock change may repeat the hour.
             at = at.astimezone(UTC)
         labels = []
         while at.timestamp() < self.end:
@@ -67,11 +67,11 @@ class Window:
     def ended(self, name: str, past: Sequence[Activity]) -> list[Mark]:
         """In the order in which they are painted."""
         marks = []
-        for band in self._joined(past):
-            mark = self._ended(name, band)
+        for band in self._bands(past):
+            mark = self._band_mark(name, band)
             marks.append(mark)
             if band.made_up and band.made_up.last.timestamp() >= self.start:
-                marks.append(self._made_up(band, band.made_up, mark))
+                marks.append(self._made_up_mark(band, band.made_up, mark))
         return sorted(marks, key=lambda mark: _LAYERS.index(mark.tone))
 
     def running(self, runs: Sequence[Run]) -> list[Mark]:
@@ -84,7 +84,7 @@ class Window:
 
     def coming(self, job: CronJob) -> list[Mark]:
         bands: list[list[datetime]] = []
-        for tick in self._ticks(job):
+        for tick in self._coming_ticks(job):
             if bands and tick.timestamp() - bands[-1][1].timestamp() < self._gap:
                 bands[-1][1] = tick
             else:
@@ -97,13 +97,13 @@ class Window:
             marks.append(self._mark(first, last, "coming", title))
         return marks
 
-    def _joined(self, past: Sequence[Activity]) -> list[Activity]:
+    def _bands(self, past: Sequence[Activity]) -> list[Activity]:
         """Runs of one kind with no room to be told apart become one."""
         bands: dict[tuple[Outcome, bool], list[Activity]] = {}
         for each in past:
             alike = bands.setdefault((each.outcome, each.made_up is None), [])
             if alike and self._is_near(alike[-1], each):
-                alike[-1] = _joined(alike[-1], each)
+                alike[-1] = _merged(alike[-1], each)
             else:
                 alike.append(each)
         return [band for alike in bands.values() for band in alike if band.end.timestamp() >= self.start]
@@ -111,7 +111,7 @@ class Window:
     def _is_near(self, band: Activity, later: Activity) -> bool:
         return (later.start - band.end).total_seconds() < self._gap
 
-    def _ended(self, name: str, band: Activity) -> Mark:
+    def _band_mark(self, name: str, band: Activity) -> Mark:
         label, tone = OUTCOMES[band.outcome]
         if band.runs > 1:
             title = f"{label}: {plural(band.runs, 'run')}, {stretch(band.start, band.end, self.now)}"
@@ -126,11 +126,11 @@ class Window:
         if band.made_up:
             title += f", for {self._ticks_in(band.made_up)}"
         key = f"run {band.run_id}"
-        if band.start.timestamp() < self.start + self._gap:  # its first runs keep leaving the timeline
+        if band.start.timestamp() < self.start + self._gap:  # Its first runs keep leaving the timeline.
             key = f"first {name} {band.outcome}"
         return self._mark(band.start, band.end, tone, title, address, key)
 
-    def _made_up(self, band: Activity, ticks: Period, own: Mark) -> Mark:
+    def _made_up_mark(self, band: Activity, ticks: Period, own: Mark) -> Mark:
         """Backfills and reruns are drawn when they ran, and again at the ticks that they were for."""
         title = f"Backfilled or rerun later: {self._ticks_in(ticks)} ({OUTCOMES[band.outcome].label.lower()})"
         return self._mark(ticks.first, ticks.last, "made-up", title, own.link, f"made up {own.key}")
@@ -140,8 +140,8 @@ class Window:
             return f"the tick of {self._time(ticks.first)}"
         return f"ticks from {stretch(ticks.first, ticks.last, self.now)}"
 
-    def _ticks(self, job: CronJob) -> Iterator[datetime]:
-        """The coming ticks. Of a job that has more than can be told apart, only some."""
+    def _coming_ticks(self, job: CronJob) -> Iterator[datetime]:
+        """Of a job that has more ticks than can be told apart, this gives only some."""
         timeline = timeline_of_job(job)
         with suppress(CronError):  # Its calendar has no more data.
             tick = timeline.after(self.now.timestamp())
@@ -160,7 +160,7 @@ class Window:
         return moment(when.astimezone(self.now.tzinfo), self.now)
 
 
-def _joined(band: Activity, later: Activity) -> Activity:
+def _merged(band: Activity, later: Activity) -> Activity:
     return band._replace(
         runs=band.runs + later.runs,
         end=max(band.end, later.end),

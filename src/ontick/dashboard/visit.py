@@ -42,7 +42,7 @@ class Visit:
     read_only: bool
     user: str | None
     path: str
-    parameters: QueryParams  # of the address; for a POST, of the form
+    parameters: QueryParams  # These are the address's, or for a POST the form's.
 
     def __post_init__(self) -> None:
         self.now = datetime.fromtimestamp(clock.now(), self.zone)
@@ -58,7 +58,9 @@ class Visit:
     @property
     def runs_of(self) -> RunsOf | None:
         """Whether the page is about a job's runs or a task's, as the two can have one name."""
-        kind = self.path if self.path in get_args(RunsOf) else self.text("of")
+        kind = self.text("of")
+        if self.path in get_args(RunsOf):
+            kind = self.path
         return arguments.runs_of(cast(RunsOf, kind) or None)
 
     def text(self, name: str, default: str = "") -> str:
@@ -96,8 +98,12 @@ class Visit:
     def paged(self, found: Sequence[Item], size: int) -> Paged[Item]:
         """`found` starts at `offset(size)`, and goes on past the page if there is another."""
         page = self.number("page", 1)
-        previous = self.here(page=page - 1) if page > 1 else None
-        return Paged(found[:size], previous, self.here(page=page + 1) if len(found) > size else None)
+        previous = following = None
+        if page > 1:
+            previous = self.here(page=page - 1)
+        if len(found) > size:
+            following = self.here(page=page + 1)
+        return Paged(found[:size], previous, following)
 
     def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
         values |= {"notice": wording.notice(self.parameters), "is_deserted": not self.processes}

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 from inspect import Signature
+from itertools import pairwise
 from typing import NamedTuple
 
 from ontick.model.waits import DEAD_PROCESS
@@ -154,8 +155,10 @@ def option(value: object) -> str:
 def lasting(length: timedelta) -> str:
     """In its two largest units."""
     seconds = max(length.total_seconds(), 0)
+    if seconds < 0.0005:
+        return "<1ms"
     if seconds < 0.9995:
-        return "<1ms" if seconds < 0.0005 else f"{seconds * 1000:.0f}ms"
+        return f"{seconds * 1000:.0f}ms"
     if seconds < 59.95:
         return f"{seconds:.1f}".removesuffix(".0") + "s"
     return _in_units(round(seconds))
@@ -168,7 +171,10 @@ def until(start: datetime, end: datetime) -> str:
 
 def relative(moment: datetime, now: datetime) -> str:
     seconds = round(moment.timestamp() - now.timestamp())
-    text = _in_units(abs(seconds) if abs(seconds) < 600 else abs(seconds) // 60 * 60)
+    distance = abs(seconds)
+    if distance >= 600:
+        distance -= distance % 60
+    text = _in_units(distance)
     if seconds > 0:
         return f"in {text}"
     if seconds < 0:
@@ -199,9 +205,11 @@ def _count(text: str) -> int:
 
 
 def _in_units(seconds: int) -> str:
-    parts: list[str] = []
-    for unit, size in _UNITS:
-        amount, seconds = divmod(seconds, size)
-        if amount or parts:
-            parts.append(f"{amount}{unit}" if amount else "")
-    return " ".join(parts[:2]).strip()
+    """The largest unit that fits, and the next one unless there is none of it."""
+    for (unit, size), (lesser_unit, lesser_size) in pairwise(_UNITS):
+        amount, rest = divmod(seconds, size)
+        if amount and rest >= lesser_size:
+            return f"{amount}{unit} {rest // lesser_size}{lesser_unit}"
+        if amount:
+            return f"{amount}{unit}"
+    return f"{seconds}s"

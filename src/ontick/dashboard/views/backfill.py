@@ -20,8 +20,8 @@ _FIRST_SHOWN, _LAST_SHOWN = 9, 2
 
 class Preview(NamedTuple):
     ticks: list[datetime]
-    succeeded: int = 0  # how many of the range's ticks are left out because they have
-    pending: int = 0  # and how many because they are in progress, or a scheduler has yet to come to them
+    succeeded: int = 0  # These ticks of the range are left out, as they have succeeded.
+    pending: int = 0  # These are left out as they are in progress, or a scheduler has yet to come to them.
     error: str = ""
 
 
@@ -76,7 +76,9 @@ def _preview(visit: Visit, job: CronJob, start: str, end: str, *, rerun: bool) -
     chosen = possible
     if not rerun:
         chosen = visit.scheduler.backfill(name, start, end, dry_run=True)
-    return Preview(chosen, max(len(possible) - len(chosen), 0), max(len(in_range) - len(possible), 0))
+    succeeded = max(len(possible) - len(chosen), 0)
+    pending = max(len(in_range) - len(possible), 0)
+    return Preview(chosen, succeeded, pending)
 
 
 def _shown(job: CronJob, ticks: list[datetime]) -> list[Tick | None]:
@@ -94,5 +96,5 @@ def _range_of(ticks: list[datetime]) -> dict[str, str]:
     """The range to run, which leaves out any tick that comes due after the preview."""
     if not ticks:
         return {}
-    end = ticks[-1].astimezone(UTC) + timedelta(microseconds=1)  # a datetime rounds the tick's time
+    end = ticks[-1].astimezone(UTC) + timedelta(microseconds=1)  # A datetime rounds the tick's time.
     return {"start": ticks[0].isoformat(), "end": end.isoformat()}

@@ -49,6 +49,12 @@ class Form:
             self.errors.setdefault(name, wording.for_a_form(mask(str(error))))
 
     @property
+    def saved_payload(self) -> Mapping[str, Any]:
+        if self.saved is None:
+            return {}
+        return self.saved.payload or {}
+
+    @property
     def has_payload(self) -> bool:
         """Only a task's can be edited. The arguments of an import path could be a command."""
         return self.saved is None or self.saved.task is not None
@@ -71,7 +77,7 @@ def new_form(visit: Visit) -> Response:
     values |= {"schedule": "0 9 * * *", "zone": zone_label(visit.zone)}
     form = Form(values, None)
     config = _config_from(visit, form)
-    form.errors.pop("payload", None)  # it has not been typed yet
+    form.errors.pop("payload", None)  # It has not been typed yet.
     return _shown(visit, form, config)
 
 
@@ -108,8 +114,7 @@ def edit(visit: Visit) -> Response:
 
 
 def delete_form(visit: Visit) -> Response:
-    config = _config_of(visit, visit.job())
-    return visit.page("delete.html", name=config.name)
+    return visit.page("delete.html", name=_config_of(visit, visit.job()).name)
 
 
 def delete(visit: Visit) -> Response:
@@ -150,7 +155,7 @@ def _config_from(visit: Visit, form: Form) -> JobConfig | None:
     work = {}
     if form.has_payload:
         with form.checking("payload"):
-            work["payload"] = _payload(values["payload"], (form.saved and form.saved.payload) or {})
+            work["payload"] = _payload(values["payload"], form.saved_payload)
             task = visit.task(values["task"])
             if task:
                 check_fit(task.signature, work["payload"], f"task {task.name!r}")
@@ -194,7 +199,7 @@ def _shown(visit: Visit, form: Form, config: JobConfig | None, status: int = 200
         tasks=_tasks(visit.scheduler),
         zones=_zones(),
         days=get_args(Days),
-        is_in_memory=_is_in_memory(visit.scheduler),
+        is_in_memory=isinstance(visit.scheduler.config_provider, MemoryConfigProvider),
     )
 
 
@@ -229,10 +234,6 @@ def _refuse_fixed(scheduler: Scheduler, job: CronJob | None = None) -> None:
     reason = why_fixed(scheduler, job)
     if reason:
         raise CronError(reason)
-
-
-def _is_in_memory(scheduler: Scheduler) -> bool:
-    return isinstance(scheduler.config_provider, MemoryConfigProvider)
 
 
 @cache

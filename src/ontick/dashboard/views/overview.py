@@ -21,7 +21,7 @@ from ontick.runtime.activity import Activity
 from ontick.scheduler import Scheduler
 
 _ROWS = 20
-_RUNS_DRAWN = 20_000  # shared among the rows
+_RUNS_DRAWN = 20_000  # The rows share these.
 _FIRST_PROBLEMS, _PROBLEMS = 5, 100
 _RUNNING = 200
 _WIDE_BLANK = 5  # percent of the timeline's width
@@ -54,7 +54,7 @@ def overview(visit: Visit) -> Response:
     found = scheduler.find_jobs(search or None, offset=visit.offset(_ROWS), limit=_ROWS + 1)
     paged = visit.paged(found, _ROWS)
     jobs = {job.name or "": job for job in paged.items}
-    if paged.next and not (paged.previous or search):  # a job in trouble is not left for a later page
+    if paged.next and not (paged.previous or search):  # A job in trouble is not left for a later page.
         jobs = _troubled(scheduler, problems[:_FIRST_PROBLEMS]) | jobs
     return visit.page(
         "overview.html",
@@ -146,7 +146,7 @@ def _counts(past: Sequence[Activity]) -> Counter[Outcome]:
 def _troubled(scheduler: Scheduler, problems: Sequence[Problem]) -> dict[str, CronJob]:
     jobs = {}
     for problem in problems:
-        with suppress(CronError):  # a stored job that this version cannot read
+        with suppress(CronError):  # It is a stored job that this version cannot read.
             job = scheduler.get(problem.job)
             if job:
                 jobs[problem.job] = job
