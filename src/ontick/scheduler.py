@@ -990,5 +990,5 @@ def _in_bulk(name: str, what: str, action: Callable[[Callable[[int], object]], N
         raise type(error)(f"{error} (by then, {plural(sum(batches), 'run')} had been {what})") from None
     finally:
         if sum(batches):
-            log.warning("Job %r had %s %s", name, plural(sum(batches), "run"), what, extra={"job": name})
+            log.warning("%r had %s %s", name, plural(sum(batches), "run"), what, extra={"job": name})
     return sum(batches)

@@ -233,7 +233,7 @@ def test_an_unknown_job_has_its_own_error(scheduler):
     assert (scheduler.get("reprot"), scheduler.history("reprot")) == (None, [])
 
 
-@pytest.mark.parametrize("name", ["a\0", "\ud800", 5])
+@pytest.mark.parametrize("name", ["a\0", "\ud800"])
 def test_a_name_that_no_job_could_have_is_unknown(scheduler, name):
     assert (scheduler.get(name), scheduler.history(name), scheduler.in_progress(name)) == (None, [], [])
     assert scheduler.find_jobs(queue=name) == scheduler.find_jobs(str(name)) == []

@@ -178,6 +178,7 @@ def test_a_run_that_no_process_can_take_is_overdue(place, clock):
     clock.advance("61s")
     [problem] = scheduler.problems()
     assert (problem.kind, "has the task 'mail'" in problem.message) == ("overdue", True)
+    assert problem.message.startswith("Task 'mail' is overdue")
 
 
 def test_a_run_that_waits_ten_minutes_for_its_limit_is_overdue(place, clock):

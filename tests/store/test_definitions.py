@@ -105,7 +105,7 @@ def test_a_job_that_nobody_declares_is_an_orphan_and_accrues_no_rows(store, capl
     before = store.count("runs"), store.count("queue"), store.next_due("report")
     with store.scheduler(lease="2s") as other:
         assert [(job.name, job.is_orphaned, job.config) for job in other.jobs] == [("report", True, None)]
-        wait_until(lambda: "Job 'report' is not running, as it needs a process" in caplog.text)
+        wait_until(lambda: "'report' is not running, as it needs a process" in caplog.text)
     assert (store.count("runs"), store.count("queue"), store.next_due("report")) == before
 
 

@@ -104,7 +104,8 @@ class Console(logging.Handler):
         fields: dict[str, object] = {"level": record.levelname.lower()}
         if record.name == "ontick" and hasattr(record, "job"):
             job = record.job
-            message = message.removeprefix(f"Job {job!r} ").removeprefix(f"Task {job!r} ")
+            for noun in ("Job ", "Task ", ""):
+                message = message.removeprefix(f"{noun}{job!r} ")
             fields |= {field: getattr(record, field) for field in _RECORD_FIELDS if hasattr(record, field)}
         if record.exc_info:
             fields |= _error_fields(record.exc_info[1])

@@ -33,6 +33,10 @@ class Standing(NamedTuple):
     timed_out_at: float | None = None
     postponements: int = 0
 
+    @property
+    def is_task(self) -> bool:
+        return self.reason == Reason.enqueue
+
 
 class Skipping(NamedTuple):
     """A job whose latest ticks were overlapped."""
@@ -113,7 +117,7 @@ def _stuck(facts: Facts, now: float) -> Iterator[Problem]:
     runs = sorted(facts.runs, key=_longest_first)
     for run in runs:
         if run.timed_out_at is not None and run.timed_out_at < now - PAST_LIMIT:
-            yield words.past_limit(run.job, run.since, now, run.host)
+            yield words.past_limit(run.job, run.since, now, run.host, is_task=run.is_task)
     for job in facts.skipping:
         counted = [run for run in job.runs if run.reason != Reason.backfill]
         if job.skips < SKIPS or not counted:
@@ -126,7 +130,7 @@ def _stuck(facts: Facts, now: float) -> Iterator[Problem]:
     for run in sorted(runs, key=lambda run: run.scheduled):
         is_paused = run.wait is not None and run.wait.lack == "pause"
         is_late = run.scheduled < now - BEHIND_FOR
-        if run.reason != Reason.enqueue and run.postponements >= POSTPONEMENTS and is_late and not is_paused:
+        if not run.is_task and run.postponements >= POSTPONEMENTS and is_late and not is_paused:
             yield words.postponing(run.job, run.scheduled, run.postponements)
 
 
@@ -142,16 +146,16 @@ def _overdue(facts: Facts, now: float) -> Iterator[Problem]:
         if run.wait is None:
             continue
         if run.wait.lack == "process" and run.since < now - UNSERVED_FOR:
-            yield words.overdue(run.job, run.since, now, f"it needs {run.wait.words}")
+            yield words.overdue(run.job, run.since, now, f"it needs {run.wait.words}", is_task=run.is_task)
         elif run.wait.lack == "worker" and run.since < now - WORKER_WAIT:
-            yield words.overdue(run.job, run.since, now, "it is waiting for a worker")
+            yield words.overdue(run.job, run.since, now, "it is waiting for a worker", is_task=run.is_task)
     for waiter, holder, since in sorted(facts.held_up, key=lambda each: each.waiter.since):
         since = max(since, waiter.since)
         is_paused = any(run.wait is not None and run.wait.lack == "pause" for run in (waiter, holder))
         if waiter.wait is not None and since < now - BEHIND_FOR and not is_paused:
             holder_waits_for = None if holder.wait is None else holder.wait.words
             why = words.behind(waiter.wait.words, holder.job, holder.host, holder_waits_for)
-            yield words.overdue(waiter.job, since, now, why)
+            yield words.overdue(waiter.job, since, now, why, is_task=waiter.is_task)
 
 
 def _others(facts: Facts, now: float) -> Iterator[Problem]:

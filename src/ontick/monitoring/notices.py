@@ -43,8 +43,8 @@ def ended(kind: Kind, job: str, since: float, at: float, given_up: int) -> Probl
     after = f"after {length_of(max(at - since, 0))}"
     if kind == "crashing":
         message = f"Processes have stopped dying, {after}"
-    elif kind == "invalid":
-        message = f"{job!r} is no longer invalid, {after}"
+    elif kind in ("invalid", "overdue", "stuck"):  # These are not only of jobs.
+        message = f"{job!r} is no longer {kind}, {after}"
     elif given_up:
         message = (
             f"Task {job!r} is no longer failing, {after}, with {plural(given_up, 'run')} given up in all"

@@ -17,8 +17,8 @@ class Problem(NamedTuple):
     """Something that is wrong with a job, from `Scheduler.problems()` or in an alert.
 
     Attributes:
-        kind: `failing`: its last tick was given up. `stuck`: a run is past its time limit, or has made it
-            skip three ticks in a row. `overdue`: it was due a while ago, and nothing has taken it.
+        kind: `failing`: runs have been given up. `stuck`: a run is past its time limit, makes its job skip
+            ticks, or keeps postponing itself. `overdue`: work has long been due, and is not being done.
             `conflict`: live processes declare it differently. `crashing`: processes keep dying.
             `invalid`: a job or a file of jobs cannot be loaded.
         job: The name of the job, task or file. It is empty for `crashing`, and in an alert that sums up
@@ -51,8 +51,9 @@ def failing_task(task: str, since: float, summary: str, given_up: int) -> Proble
     return _in_words("failing", task, since, message)._replace(count=given_up)
 
 
-def past_limit(job: str, started: float, now: float, host: str) -> Problem:
-    return _problem("stuck", job, started, f"is stuck past its time limit: {_running(started, now, host)}")
+def past_limit(job: str, started: float, now: float, host: str, *, is_task: bool) -> Problem:
+    what = f"is stuck past its time limit: {_running(started, now, host)}"
+    return _problem("stuck", job, started, what, is_task=is_task)
 
 
 def overlapping(job: str, started: float, now: float, host: str) -> Problem:
@@ -78,8 +79,8 @@ def behind(waits_for: str, holder: str, host: str, holder_waits_for: str | None)
     return f"it waits for {waits_for}, behind a run of {holder!r} that {doing}"
 
 
-def overdue(job: str, due: float, now: float, why: str) -> Problem:
-    return _problem("overdue", job, due, f"is overdue by {length_of(now - due)}: {why}")
+def overdue(job: str, due: float, now: float, why: str, *, is_task: bool = False) -> Problem:
+    return _problem("overdue", job, due, f"is overdue by {length_of(now - due)}: {why}", is_task=is_task)
 
 
 def conflict(job: str, since: float, host: str, theirs: str, in_force: str) -> Problem:
@@ -97,8 +98,9 @@ def invalid(source: str, since: float, message: str) -> Problem:
     return _in_words("invalid", source, since, f"{message:.1000}")
 
 
-def _problem(kind: Kind, job: str, since: float, what: str) -> Problem:
-    return _in_words(kind, job, since, f"Job {job!r} {what}")
+def _problem(kind: Kind, job: str, since: float, what: str, *, is_task: bool = False) -> Problem:
+    noun = "Task" if is_task else "Job"
+    return _in_words(kind, job, since, f"{noun} {job!r} {what}")
 
 
 def _in_words(kind: Kind, job: str, since: float, message: str) -> Problem:

@@ -123,7 +123,7 @@ class Upkeep:
                 orphans.append((head.job, missing))
         for name, missing in orphans[:MOST_WARNINGS]:
             if self._is_news((name, missing)):
-                log.warning("Job %r is not running, as it needs %s", name, missing, extra={"job": name})
+                log.warning("%r is not running, as it needs %s", name, missing, extra={"job": name})
 
     def _point_out_conflicts(self, tx: Transaction, live: list[Process]) -> None:
         hosts = {process.id: process.host for process in live}
