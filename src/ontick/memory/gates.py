@@ -53,6 +53,12 @@ class Gates:
         self._waiting.pop(gate, None)
         return None
 
+    def first_of_another(self, gate: Hashable, name: str) -> MemoryRun | None:
+        """The first run at a gate that is not of this job or task. It reads the whole line."""
+        waiting = (entry.run for entry in self._waiting.get(gate, ()))
+        others = [run for run in waiting if run.state == self._state and run.work.name != name]
+        return min(others, key=_order_of, default=None)
+
     def let_next_through(self, gate: Hashable) -> MemoryRun | None:
         """Give a gate that is free to the run that is next."""
         run = self.first_at(gate)

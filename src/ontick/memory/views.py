@@ -6,6 +6,7 @@ from ontick.memory.queue import MemoryQueue
 from ontick.memory.run import MemoryRun
 from ontick.model import waits
 from ontick.model.problems import (
+    BEHIND_FOR,
     POSTPONEMENTS,
     SKIPS,
     UNSERVED_FOR,
@@ -118,6 +119,10 @@ class Views:
             waiter = self._queue.locks.first_at(lock)
             if waiter is not None and holder.started is not None:
                 yield HeldUp(self.standing(waiter), self.standing(holder), holder.started)
+            elif waiter is not None and holder.since < self._queue.now() - BEHIND_FOR:
+                other = self._queue.locks.first_of_another(lock, holder.work.name)
+                if other is not None:
+                    yield HeldUp(self.standing(other), self.standing(holder), holder.since)
 
 
 def position_of(run: MemoryRun) -> float:

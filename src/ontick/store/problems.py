@@ -60,7 +60,8 @@ _SUSPECTS = [
 ]
 # With no process alive, nothing lets these through a gate that has opened.
 _AT_GATES = ["state = 'blocked'", "state = 'locked_out'"]
-# Each run that has held a gate for long, with the first that waits there.
+# Each run that has held a gate for long, with the first that waits there. For a holder that is itself
+# waiting, as for its rate, that is the first of another job or task.
 _HELD_UP = """
     SELECT * FROM (
         SELECT id, leads_since, (
@@ -72,6 +73,13 @@ _HELD_UP = """
             SELECT id FROM {queue} WHERE state = 'locked_out' AND lock = q.lock
             ORDER BY reason = 'backfill', run_at, id LIMIT 1
         ) FROM {queue} AS q WHERE process IS NOT NULL AND lock IS NOT NULL AND claimed_at < :long_ago
+        UNION ALL
+        SELECT id, since, (
+            SELECT id FROM {queue} WHERE state = 'locked_out' AND lock = q.lock AND job <> q.job
+            ORDER BY reason = 'backfill', run_at, id LIMIT 1
+        ) FROM {queue} AS q
+        WHERE lock IS NOT NULL AND (state = 'ready' OR state = 'running' OR state = 'lingering')
+            AND state || '' = 'ready' AND since < :long_ago
     ) AS holders WHERE waiter IS NOT NULL LIMIT :limit
 """
 
