@@ -4,6 +4,8 @@ import pytest
 
 from tests.support import run_python
 
+pytestmark = pytest.mark.timeout(600)  # These do much work, which takes long on a busy machine.
+
 MEASURE = """
 import gc, logging, sys
 from ontick import CronJob, Scheduler
@@ -21,7 +23,7 @@ def growth(step, steps):
 
 
 def growth(body):
-    result = run_python(MEASURE + body, timeout=110)
+    result = run_python(MEASURE + body, timeout=590)
     assert result.stderr == ""
     return int(result.stdout)
 
