@@ -221,7 +221,8 @@ def _terms(query: JobQuery, live: Sequence[Process]) -> tuple[str, dict[str, Any
     if query.search is not None:
         terms.append("folded LIKE :pattern ESCAPE '!'")
     if query.state == "failing":
-        terms.append(f"name IN (SELECT job FROM {{failures}} AS f WHERE NOT is_task AND {HAS_NOT_LEFT})")
+        failing = f"SELECT job FROM {{failures}} AS f WHERE NOT is_task AND {HAS_NOT_LEFT}"
+        terms.append(f"name {{any}} ({failing}) {{end}}")
     elif query.state is not None:
         terms.append(_has_status(query.state))
     pattern = like_pattern((query.search or "").casefold())

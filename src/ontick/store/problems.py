@@ -58,8 +58,14 @@ _SUSPECTS = [
         AND NOT coalesce((SELECT expires_at >= {now} FROM {workers} WHERE id = q.process), false))""",
     f"{OF_A_JOB} AND postponements >= {problems.POSTPONEMENTS}",
 ]
-# With no process alive, nothing lets these through a gate that has opened.
-_AT_GATES = ["state = 'blocked'", "state = 'locked_out'"]
+# With no process alive, nothing lets these through a gate that has opened. One of a job's stands for all.
+_AT_GATES = [
+    f"""id {{any}} (
+        SELECT min(id) FROM (SELECT id, job, lane FROM {{queue}} WHERE state = '{state}' LIMIT :limit) AS few
+        GROUP BY job, lane
+    ) {{end}}"""
+    for state in ("blocked", "locked_out")
+]
 # Each run that has held a gate for long, with the first that waits there. For a holder that is itself
 # waiting, as for its rate, that is the first of another job or task.
 _HELD_UP = """
