@@ -26,6 +26,13 @@ chance = random.Random(7)
 past = None  # the virtual clock, while the history is being made
 
 
+def live_through(seconds):
+    """Move the virtual clock on, but never into the future."""
+    left = (datetime.now(UTC) - past.now()).total_seconds()
+    if left > 0:
+        past.advance(seconds=min(seconds, left))
+
+
 def work(what, seconds, steps=1):
     """Stands for real work: it takes about this long, and logs its progress."""
     for step in range(1, steps + 1):
@@ -33,7 +40,7 @@ def work(what, seconds, steps=1):
             return
         pause = seconds / steps * chance.uniform(0.7, 1.3)
         if past:
-            past.advance(seconds=pause)
+            live_through(pause)
         else:
             time.sleep(pause)
         log.info("%s: %d of %d", what, step, steps)
@@ -123,7 +130,7 @@ if is_new:
     past = VirtualClock(datetime.now(UTC) - timedelta(hours=1 if store else 24))
     with past, scheduler:
         register_reports()
-        while past.now() < datetime.now(UTC):
-            past.advance("5s")
+        while past.now() < datetime.now(UTC) - timedelta(seconds=1):
+            live_through(5)
     logging.getLogger("ontick").disabled, past = False, None
     scheduler.trigger("rebuild_search_index")

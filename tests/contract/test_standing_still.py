@@ -225,3 +225,18 @@ def test_a_job_is_planned_again_when_zones_or_holidays_change(place, clock, monk
     scheduler.start()
     clock.advance("61m")
     assert ticks == [3600]
+
+
+@on_stores
+def test_with_no_process_alive_each_task_that_waits_for_a_lock_is_overdue(scheduler, onlooker, clock):
+    scheduler.task("holder", rate="1/h", lock="ledger")(nothing)
+    scheduler.enqueue_many("holder", [{}, {}])
+    clock.advance("1s")
+    for name in ("first", "second"):
+        scheduler.task(name, lock="ledger")(nothing)
+        scheduler.enqueue_many(name, [{}] * 3)
+    clock.advance("1s")
+    assert onlooker.count_in_progress() == (0, 7)
+    scheduler.stop()
+    clock.advance("15m")
+    assert {("overdue", "first"), ("overdue", "second")} <= set(kinds(onlooker))
