@@ -67,7 +67,8 @@ def create_wsgi_app(
     adapter = cast(WSGIApplication, ASGIMiddleware(cast(Any, logging_failures)))
 
     def application(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        return adapter({**environ, _VERDICT: authorize(environ)}, start_response)
+        # The body is read whole, since one that nobody reads would leave a task pending in the adapter.
+        return list(adapter({**environ, _VERDICT: authorize(environ)}, start_response))
 
     return application
 
