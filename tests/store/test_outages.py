@@ -234,3 +234,40 @@ def test_polling_finds_work_behind_pgbouncer(cluster, place, caplog):
         wait_until(lambda: len(web.history()) == 10)
         worker.stop()
     assert logged(caplog) == []
+
+
+@pytest.mark.parametrize("options", [{}, {"lock": "db"}, {"retries": 1}])
+def test_a_key_that_some_open_transaction_always_has_is_still_run(place, clock, options):
+    scheduler, covered = place.started(), []
+
+    @scheduler.task(**options)
+    def reindex():
+        if current_run().attempt <= options.get("retries", 0):
+            fail()
+        covered.append(current_run().id)
+
+    first = scheduler.enqueue(reindex, key="all", at="1s")
+    if "retries" in options:
+        clock.advance("1s")
+    with psycopg.connect(place.url) as one, psycopg.connect(place.url) as other:
+        assert scheduler.enqueue(reindex, key="all", connection=one).id == first.id
+        clock.advance("2s")
+        second = scheduler.enqueue(reindex, key="all", connection=other)
+        assert covered == []
+        one.commit()
+        clock.advance("1s")
+        assert covered == [first.id]
+    clock.advance("2s")
+    assert covered == [first.id, second.id]
+
+
+def test_a_sealed_run_takes_in_its_key_again_while_it_waits_for_a_retry(place, clock):
+    scheduler = place.started()
+    scheduler.task(fail, retries=1, retry_delay="1h")
+    first = scheduler.enqueue(fail, key="all", at="1s")
+    with psycopg.connect(place.url) as caller:
+        scheduler.enqueue(fail, key="all", connection=caller)
+        clock.advance("2s")
+    clock.advance("1s")
+    merged = scheduler.enqueue(fail, key="all")
+    assert (merged.id, merged.attempt) == (first.id, 2)

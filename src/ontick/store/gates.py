@@ -84,7 +84,7 @@ def follow_pause(change: Change, name: str, paused: bool) -> None:
 
 def _open_series(change: Change) -> None:
     firsts = dict(queue.next_in_series(change.tx, change.opened_series))
-    rows = [row for row in queue.lock(change.tx, firsts, waits=False) if row.state == "blocked"]
+    rows = [row for row in queue.lock_to_move(change.tx, firsts) if row.state == "blocked"]
     # A gate whose next run someone else is changing stays open, to be looked at again.
     change.opened_series = set(firsts.values()) - {row.series for row in rows}
     if rows:
@@ -93,7 +93,7 @@ def _open_series(change: Change) -> None:
 
 def _open_locks(change: Change) -> None:
     firsts = dict(queue.next_at_locks(change.tx, change.opened_locks))
-    rows = [row for row in queue.lock(change.tx, firsts, waits=False) if row.state == "locked_out"]
+    rows = [row for row in queue.lock_to_move(change.tx, firsts) if row.state == "locked_out"]
     placed = place(change, rows, has_lock=True) if rows else []
     # A lock also stays open if its next run turns out to be one that no process would take.
     change.opened_locks = set(firsts.values()) - {row.lock for row in placed if row.state == "ready"}

@@ -15,6 +15,7 @@ from ontick.store.db.sql import Query, Transaction
 IS_READY = "process IS NULL AND (state = 'ready' OR state = 'notifying')"
 IS_UNSERVED = "(state = 'unrouted' OR state = 'unserved')"
 HAS_LOCK = "lock IS NOT NULL AND (state = 'ready' OR state = 'running' OR state = 'lingering')"
+_HAS_KEY = "key IS NOT NULL AND claimed_at IS NULL AND NOT is_sealed"
 OF_A_JOB = "reason <> 'enqueue'"
 # A condition that rules out NULL would let PostgreSQL read the whole index of held runs.
 IS_MINE = "coalesce(process, '') = :me"
@@ -155,7 +156,7 @@ class Leaving(Protocol):
 
 
 SELECT = f"SELECT {', '.join(Row._fields)} FROM {{queue}} AS q"
-_KEY_IS_TAKEN = "ON CONFLICT (series) WHERE key IS NOT NULL AND claimed_at IS NULL DO NOTHING"
+_KEY_IS_TAKEN = f"ON CONFLICT (series) WHERE {_HAS_KEY} DO NOTHING"
 
 
 def rows(found: Iterable[Sequence[object]]) -> list[Row]:
@@ -283,12 +284,31 @@ def save_output(tx: Transaction, me: str, outputs: Mapping[int, str | None]) -> 
 def claim(change: Change, me: str, chosen: Collection[int]) -> Query:
     """Take locked runs, as `after_claim` has it. The query's rows are `Claim`s."""
     statement = f"""
-        UPDATE {{queue}} SET process = :me, claimed_at = {{now}}, since = {{now}},
+        UPDATE {{queue}} SET process = :me, claimed_at = {{now}}, since = {{now}}, is_sealed = false,
             state = CASE WHEN state = 'ready' THEN 'running' ELSE state END
         WHERE id {{in ids:bigint}} RETURNING {", ".join(Claim._fields)}
     """
     change.readied.difference_update(chosen)
     return change.tx.ask(statement, me=me, ids=chosen)
+
+
+def seal_front(tx: Transaction, lane: str, limit: int, *, besides: Collection[int]) -> None:
+    """Let no more runs be merged into the first ones of a lane, which could not be locked for a claim.
+
+    A run cannot start while a transaction that has merged with it is open. In a busy application one always
+    is, so later callers must add a new run behind it.
+    """
+    statement = f"""
+        UPDATE {{queue}} SET is_sealed = true WHERE id {{any}} (
+            SELECT id FROM {{queue}} WHERE id {{any}} (
+                SELECT id FROM {{queue}} WHERE {IS_READY} AND lane = :lane
+                ORDER BY priority, run_at, id LIMIT :limit
+            ) {{end}}
+            AND NOT id {{in besides:bigint}} AND key IS NOT NULL AND state || '' = 'ready' AND NOT is_sealed
+            {{skip_changing}}
+        ) {{end}}
+    """
+    tx.run(statement, lane=lane, limit=limit, besides=besides)
 
 
 def delete(change: Change, leaving: Sequence[Leaving]) -> None:
@@ -326,6 +346,13 @@ def lock(tx: Transaction, some: Collection[int], *, waits: bool) -> list[Row]:
     return rows(tx.all(f"{SELECT} WHERE id {{in ids:bigint}} ORDER BY id {how}", ids=some))
 
 
+def lock_to_move(tx: Transaction, some: Collection[int]) -> list[Row]:
+    """Lock runs by id, to move them from one waiting state to another. Those being changed are left out."""
+    if not some:
+        return []
+    return rows(tx.all(f"{SELECT} WHERE id {{in ids:bigint}} ORDER BY id {{skip_changing}}", ids=some))
+
+
 def lock_of_job(tx: Transaction, name: str) -> list[Row]:
     return rows(tx.all(f"{SELECT} WHERE {OF_A_JOB} AND job = :name ORDER BY id {{for_update}}", name=name))
 
@@ -350,7 +377,7 @@ def lock_held_by(tx: Transaction, process: str) -> list[Row]:
 def lock_come_due(tx: Transaction, limit: int) -> Query:
     statement = f"""
         {SELECT} WHERE state = 'scheduled' AND run_at <= {{now}}
-        ORDER BY run_at, id LIMIT :limit {{skip_locked}}
+        ORDER BY run_at, id LIMIT :limit {{skip_changing}}
     """
     return tx.ask(statement, limit=limit)
 
@@ -360,14 +387,14 @@ def lock_twins(tx: Transaction, series: Collection[str], *, to_change: bool) -> 
 
     The lock keeps it from starting until the transaction ends. So it sees what that transaction has written.
     """
-    how = "FOR SHARE" if tx.is_postgres and not to_change else "{for_update}"
+    how = "{for_update}" if to_change else "{for_key_share}"
     statement = f"""
         {SELECT} WHERE id {{any}} (
             SELECT coalesce(
-                (SELECT id FROM {{queue}} WHERE series = r.series AND key IS NOT NULL AND claimed_at IS NULL),
+                (SELECT id FROM {{queue}} WHERE series = r.series AND {_HAS_KEY}),
                 (SELECT id FROM {{queue}} WHERE series = r.series AND leads_since IS NOT NULL)
             ) FROM {{rows series:text}}
-        ) {{end}} AND coalesce(process, '') = '' {how}
+        ) {{end}} AND coalesce(process, '') = '' AND NOT is_sealed {how}
     """
     return rows(tx.all(statement, rows=list(zip(series))))
 
@@ -474,7 +501,7 @@ def first_for_me(tx: Transaction, lane: str, taker: Taker, since: int) -> int | 
 def lock_unserved(tx: Transaction, lane: str, limit: int, taker: Taker) -> Query:
     statement = f"""
         {SELECT} WHERE {IS_UNSERVED} AND lane = :lane AND {_SUITS_ME}
-        ORDER BY priority, run_at, id LIMIT :limit {{skip_locked}}
+        ORDER BY priority, run_at, id LIMIT :limit {{skip_changing}}
     """
     return tx.ask(statement, lane=lane, limit=limit, **taker._asdict())
 
@@ -482,7 +509,7 @@ def lock_unserved(tx: Transaction, lane: str, limit: int, taker: Taker) -> Query
 def lock_front(tx: Transaction, which: str, lane: str, limit: int) -> Query:
     """Lock the first runs of a lane, whoever could take them."""
     statement = f"""
-        {SELECT} WHERE {which} AND lane = :lane ORDER BY priority, run_at, id LIMIT :limit {{skip_locked}}
+        {SELECT} WHERE {which} AND lane = :lane ORDER BY priority, run_at, id LIMIT :limit {{skip_changing}}
     """
     return tx.ask(statement, lane=lane, limit=limit)
 

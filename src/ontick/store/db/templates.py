@@ -47,6 +47,9 @@ _WORDS = {
     # SQLite needs no row locks, as a writer has the whole file to itself.
     "for_update": _Word("FOR UPDATE", ""),
     "skip_locked": _Word("FOR UPDATE SKIP LOCKED", ""),
+    # This is for a change that leaves a run waiting, which a caller who has merged with it need not hold up.
+    "skip_changing": _Word("FOR NO KEY UPDATE SKIP LOCKED", ""),
+    "for_key_share": _Word("FOR KEY SHARE", ""),
     "any": _Word("= ANY (ARRAY", "IN"),
     "end": _Word(")", ""),
     "key": _Word('text COLLATE "C"', "text"),  # It is compared as bytes, which is much faster.

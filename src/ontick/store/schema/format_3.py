@@ -49,6 +49,7 @@ CREATE TABLE {queue} (
     postponements integer NOT NULL DEFAULT 0,
     size integer NOT NULL,  -- the length of payload, config and meta
     late boolean NOT NULL DEFAULT false,
+    is_sealed boolean NOT NULL DEFAULT false,  -- until its next claim, no run with its key is merged into it
     state {key} NOT NULL,
     job {key} NOT NULL,  -- or its task
     reason text NOT NULL,
@@ -86,7 +87,8 @@ CREATE INDEX {name queue_blocked} ON {queue} (series, (reason = 'backfill'), run
 CREATE INDEX {name queue_locked_out} ON {queue} (lock, (reason = 'backfill'), run_at, id)
     WHERE state = 'locked_out';
 CREATE INDEX {name queue_cancel} ON {queue} (id) WHERE cancel IS NOT NULL;
-CREATE UNIQUE INDEX {name queue_key} ON {queue} (series) WHERE key IS NOT NULL AND claimed_at IS NULL;
+CREATE UNIQUE INDEX {name queue_key} ON {queue} (series)
+    WHERE key IS NOT NULL AND claimed_at IS NULL AND NOT is_sealed;
 CREATE UNIQUE INDEX {name queue_leader} ON {queue} (series) WHERE leads_since IS NOT NULL;
 CREATE UNIQUE INDEX {name queue_lock} ON {queue} (lock)
     WHERE lock IS NOT NULL AND (state = 'ready' OR state = 'running' OR state = 'lingering')

@@ -48,6 +48,7 @@ class Claimer:
         self._lease, self._search, self._tasks = lease, search, tasks
         self._ceiling = int(min(highest_ceiling, _ANY_PRIORITY))
         self._empty_since: dict[str, int] = {}  # In these lanes it has found nothing that it could lock.
+        self._passed_over: set[int] = set()  # The last round could not lock these heads.
 
     def own_heads(self, view: View) -> list[Head]:
         """The heads of the lanes that this process serves, most urgent first."""
@@ -70,6 +71,7 @@ class Claimer:
         starts_left = {task: usage[task].room if task in usage else 0 for task in rates}
         limits = _limits(with_room, capacity, starts_left)
         found = self._lock_candidates(tx, with_room, limits)
+        self._seal_passed_over(tx, with_room, limits, found)
         shares = {lane: self._share_of(candidates, tx.now) for lane, candidates in found.items()}
         chosen = _choose((each for share in shares.values() for each in share), capacity, starts_left)
 
@@ -146,6 +148,22 @@ class Claimer:
             for candidate in map(Candidate._make, sorted(query.rows)):
                 found[candidate.lane].append(candidate)
         return found
+
+    def _seal_passed_over(
+        self,
+        tx: Transaction,
+        heads: Sequence[Head],
+        limits: Mapping[str, int],
+        found: Mapping[str, Sequence[Candidate]],
+    ) -> None:
+        """A head that is locked once is mostly another process's claim. One that stays so is a caller's."""
+        locked = {candidate.id for candidates in found.values() for candidate in candidates}
+        passed_over = [head for head in heads if head.lane in limits and head.id not in locked]
+        for head in passed_over:
+            if head.id in self._passed_over and read_lane(head.lane).is_enqueued and tx.is_postgres:
+                besides = [candidate.id for candidate in found[head.lane]]
+                queue.seal_front(tx, head.lane, limits[head.lane], besides=besides)
+        self._passed_over = {head.id for head in passed_over}
 
     def _share_of(self, candidates: list[Candidate], now: int) -> list[Candidate]:
         """An even share of the runs that have just become ready, and any that others have left."""
