@@ -193,6 +193,23 @@ def test_a_signal_handler_that_interrupts_a_transaction_does_not_wait_for_it(sto
 
 
 @posix_only
+def test_a_forked_child_fires_a_job_under_a_lease_of_its_own(store):
+    script = """
+        import os, sys
+        from ontick import Scheduler
+        with Scheduler(store=sys.argv[1]) as scheduler:
+            job = scheduler.add("@never", lambda: os.getpid(), name="report")
+            if not (child := os.fork()):
+                job.fire_on_tick()
+                os._exit(0)
+            os.waitpid(child, 0)
+            print([run.result == child for run in scheduler.history()], scheduler.in_progress())
+    """
+    done = run_python(script, store.url)
+    assert done.stdout == "[True] []\n", done.stderr
+
+
+@posix_only
 def test_a_child_forked_while_a_provider_is_being_read_can_start(store):
     script = """
         import os, signal, sys, threading, warnings

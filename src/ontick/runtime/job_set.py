@@ -222,6 +222,7 @@ class JobSet:
             fire()
 
     def fire(self, member: Member) -> None:
+        notice_fork()
         with LOCK:
             engine = self._current_engine()
             run = engine.fire(member, self.loop(), here=True)

@@ -4,12 +4,13 @@ import logging
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import groupby
+from weakref import WeakSet
 
 from ontick.clock import SYSTEM
 from ontick.config.builder import Builder
 from ontick.errors import CronError
 from ontick.interpreter.call_context import may_block
-from ontick.interpreter.lock import LOCK
+from ontick.interpreter.lock import LOCK, in_forked_child
 from ontick.model.problems import Fault
 from ontick.model.spec import JobSpec, Work
 from ontick.run import Run
@@ -70,6 +71,11 @@ class StoreBackend:
         self._declared: dict[str, Member] = {}
         self._parts: Parts | None = None
         self._unstarted_log: JobLog | None = None
+        _BACKENDS.add(self)
+
+    def after_fork(self) -> None:
+        """In a forked child, the leases and their claims are the parent's."""
+        self.poller, self._visitors = None, []
 
     # As a `Backend`.
 
@@ -281,6 +287,15 @@ class StoreBackend:
             timer.close()  # So its thread lives only while a count is waiting to be logged.
             self._unstarted_log = JobLog(timer, logs.on_new_thread)
         return self._unstarted_log
+
+
+def _in_child() -> None:
+    for backend in _BACKENDS:
+        backend.after_fork()
+
+
+_BACKENDS: WeakSet[StoreBackend] = WeakSet()
+in_forked_child(_in_child)
 
 
 def _follow_new_data(tx: Transaction) -> None:
