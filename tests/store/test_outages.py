@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from ontick import JobConfig, current_run
+from ontick.store.worker.round import Rounds
 from ontick.testing import VirtualClock
 from tests.contract.support import EVERY_10S, START, Place, Ticks, at, endings, fail, ignore, logged, nothing
 from tests.store.pgbouncer import pooling
@@ -271,3 +272,47 @@ def test_a_sealed_run_takes_in_its_key_again_while_it_waits_for_a_retry(place, c
     clock.advance("1s")
     merged = scheduler.enqueue(fail, key="all")
     assert (merged.id, merged.attempt) == (first.id, 2)
+
+
+def test_a_shutdown_waits_to_record_a_success_whose_row_is_locked(place, monkeypatch):
+    scheduler, tries, leave = place.started(), [], Rounds.leave
+    monkeypatch.setattr("ontick.store.worker.poller.LAST_WAIT", 600)
+    with psycopg.connect(place.url) as caller:
+
+        def leave_and_unlock(rounds):
+            tries.append(leave(rounds))
+            caller.rollback()
+            return tries[-1]
+
+        @scheduler.task
+        def send():
+            caller.execute("SELECT FROM ontick_queue FOR UPDATE")
+            has_locked.set()
+
+        monkeypatch.setattr(Rounds, "leave", leave_and_unlock)
+        has_locked = threading.Event()
+        scheduler.enqueue(send)
+        assert has_locked.wait(20)
+        scheduler.stop()
+    assert (tries, endings(scheduler, "send")) == ([False, True], [(1, "succeeded", True)])
+
+
+@pytest.mark.parametrize("shuts_down", [False, True])
+def test_firing_a_job_whose_row_is_locked_holds_up_no_other(place, shuts_down):
+    scheduler = place.started()
+    scheduler.task(nothing)
+    job = scheduler.add("@never", threading.get_ident, name="report")
+    waiting = "SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = current_database()"
+    with psycopg.connect(place.url, autocommit=True) as admin, psycopg.connect(place.url) as prompt:
+        prompt.execute("SELECT FROM ontick_jobs FOR UPDATE")
+        firing = threading.Thread(target=job.fire_on_tick)
+        firing.start()
+        wait_until(lambda: admin.execute(waiting).fetchall())
+        assert scheduler.wait_for(scheduler.enqueue(nothing).id, "20s").outcome == "succeeded"
+        if shuts_down:
+            scheduler.stop()
+    firing.join()
+    if shuts_down:  # Its run is left to the next process.
+        assert [run.state for run in scheduler.in_progress()] == ["waiting"]
+    else:
+        assert [run.result for run in wait_until(lambda: scheduler.history("report"))] == [firing.ident]

@@ -15,6 +15,7 @@ from ontick.store.change import Change
 from ontick.store.db.sql import StoreError
 from ontick.store.store import Store
 from ontick.store.worker import upkeep
+from ontick.store.worker.claiming import SHORT_PAUSE
 from ontick.store.worker.claims import Claims
 from ontick.store.worker.lease import ENDLESS, Lease, Renewal
 from ontick.store.worker.round import Outlook, Rounds
@@ -113,7 +114,8 @@ class Poller:
             has_thread = self.state != "joining" and isinstance(self._sleep, RealSleep)
             self.state = "leaving"
         if not has_thread:
-            self._step()
+            if self._step() is not None:  # It was in doubt, which the next step settles.
+                self._step()
             self._finish()
         # A store that is away is waited for only if there are outcomes to write or claims to release.
         elif self._outage is None or self.claims.held:
@@ -164,7 +166,8 @@ class Poller:
         if state in ("visiting", "draining"):
             return self.rounds.drain()
         if state == "leaving":
-            self.rounds.leave()
+            if not self.rounds.leave():
+                return Outlook(SHORT_PAUSE / 1e6, is_in_doubt=True)
             self._finish()
         return None
 

@@ -190,20 +190,25 @@ class Rounds:
         self.ask_for_upkeep()
         return comparison.is_complete
 
-    def leave(self) -> None:
-        """Write what is left to write, and give up the lease."""
+    def leave(self) -> bool:
+        """Write what is left to write, and give up the lease. Returns whether it could.
+
+        The lease is kept while an ending is unwritten, or that run would be taken for crashed and repeated.
+        """
         began = self._monotonic()
         with self._transaction("write") as tx:
             change = Change(tx, self._store.local)
             written = self.recorder.write(change, self.recorder.lock(tx, is_leaving=True), began)
-            processes.remove(tx, self._lease.id)
             declarations.withdraw_all(tx, self._lease.id)
-            endings.recover(change, self._lease.id, self._lease.host)
+            if written.is_complete:
+                processes.remove(tx, self._lease.id)
+                endings.recover(change, self._lease.id, self._lease.host)
             declarations.reinstate(change)
             gates.leave_openings(change)
             tx.notify()
         self.recorder.committed(written)
         self._committed(change)
+        return written.is_complete
 
     # The steps of a round.
 
