@@ -118,7 +118,10 @@ class MemoryQueue:
 
     def move_on(self) -> None:
         """Let the next run through each gate that has opened, and give the runner whatever is ready."""
+        has_opened = self.series.opened or self.locks.opened
         self._open_gates()
+        if has_opened:
+            self._ready.sort(key=_time_of)
         if self._ready:
             ready, self._ready = self._ready, []
             self._parts.runner.line_up(ready)
@@ -321,7 +324,7 @@ class MemoryQueue:
         task = run.work.task or ""
         if task not in self.rates:
             rate = read_rate(run.work.policy.rate or "")
-            self.rates[task] = RateLimit(rate, lambda allowed: self._ready.append(allowed))
+            self.rates[task] = RateLimit(rate, lambda allowed: self._ready.append(allowed), self._call_back)
         limit = self.rates[task]
         if limit not in self._moved_rates:
             self._moved_rates.append(limit)
@@ -332,12 +335,16 @@ class MemoryQueue:
         run.cancel_timers()
         if run.state != "ready":
             return
+        self._call_back(run)
+        if run.work.policy.rate:
+            self._moved_rate(run).withdraw(run)
+
+    def _call_back(self, run: MemoryRun) -> None:
+        """Take a ready run from the runner, or from its way there."""
         if self.parts is not None:
             self.parts.runner.withdraw(run)
         if self._ready and run in self._ready:
             self._ready.remove(run)
-        if run.work.policy.rate:
-            self._moved_rate(run).withdraw(run)
 
     def _finish(self, run: MemoryRun) -> None:
         self._move(run, "finished", run.since)

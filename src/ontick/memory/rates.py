@@ -10,20 +10,32 @@ from ontick.runtime.timer import Alarm, Timer
 
 
 class RateLimit:
-    """Passes runs on to `let_start` as the rate allows. Every method is called under the lock."""
+    """Passes runs on to `let_start` as the rate allows. Every method is called under the lock.
 
-    def __init__(self, rate: Rate, let_start: Callable[[MemoryRun], object]) -> None:
+    One that has yet to begin is passed to `call_back` if a more urgent one comes, and waits again.
+    """
+
+    def __init__(
+        self, rate: Rate, let_start: Callable[[MemoryRun], object], call_back: Callable[[MemoryRun], object]
+    ) -> None:
         self.last_start = 0.0
-        self._rate, self._let_start = rate, let_start
+        self._rate, self._let_start, self._call_back = rate, let_start, call_back
         self._line: list[tuple[int, float, int]] = []  # It is in order of priority, time and id.
         self._waiting: dict[tuple[int, float, int], MemoryRun] = {}
         self._allowed: set[MemoryRun] = set()  # These count as starts, although they have yet to begin.
+        self._furthest: tuple[float, ...] = ()  # None of those is later in the order than this.
         self._starts: deque[float] = deque()
         self._alarms: list[Alarm] = []
 
     def add(self, run: MemoryRun) -> None:
-        self._waiting[_order_of(run)] = run
-        heappush(self._line, _order_of(run))
+        self._put_in_line(run)
+        if self._allowed and _order_of(run) < self._furthest:
+            last = max(self._allowed, key=_order_of)
+            self._furthest = _order_of(last)
+            if _order_of(run) < self._furthest:
+                self._allowed.remove(last)
+                self._call_back(last)
+                self._put_in_line(last)
 
     def withdraw(self, run: MemoryRun) -> None:
         self._waiting.pop(_order_of(run), None)
@@ -46,6 +58,7 @@ class RateLimit:
             run = self._waiting.pop(heappop(self._line), None)
             if run is not None:
                 self._allowed.add(run)
+                self._furthest = max(self._furthest, _order_of(run))
                 self._let_start(run)
         while self._alarms:
             self._alarms.pop().cancel()
@@ -53,6 +66,10 @@ class RateLimit:
             # The first alarm rings after a suspend, and the second after the clock was set back.
             frees_at = self._starts[0] + self._rate.span
             self._alarms = [timer.call_at(frees_at, again), timer.call_later(frees_at - now, again)]
+
+    def _put_in_line(self, run: MemoryRun) -> None:
+        self._waiting[_order_of(run)] = run
+        heappush(self._line, _order_of(run))
 
     def _forget_old_starts(self, now: float) -> None:
         while self._starts and not now - self._rate.span + 5e-7 < self._starts[0] <= now:

@@ -91,20 +91,19 @@ class Views:
         )
 
     def suspect_runs(self, now: float) -> list[Standing]:
-        """Those that have waited or lingered long enough to be looked at. The oldest stands for its like."""
+        """Those that linger, keep postponing, or have waited long. The longest wait stands for its like."""
         oldest: dict[tuple[str, str], MemoryRun] = {}
-        postponing = []
+        others = []
         for run in self._queue.runs.values():
             since = run.run_at if run.state == "scheduled" else run.since
-            if run.job is not None and run.tally.postponements >= POSTPONEMENTS:
-                postponing.append(run)
-            if run.state == "lingering" or since < now - UNSERVED_FOR:
+            if run.state == "lingering" or (run.job and run.tally.postponements >= POSTPONEMENTS):
+                others.append(run)
+            if run.state in WAITING and since < now - UNSERVED_FOR:
                 like = run.work.name, run.state
                 if like not in oldest or run.since < oldest[like].since:
                     oldest[like] = run
-        return [
-            self.standing(run) for run in [*oldest.values()][:MOST_OF_A_KIND] + postponing[:MOST_OF_A_KIND]
-        ]
+        suspects = list(oldest.values())[:MOST_OF_A_KIND] + others[:MOST_OF_A_KIND]
+        return [self.standing(run) for run in suspects]
 
     def skipping(self) -> list[Skipping]:
         jobs = {run.job for run in self._queue.runs.values() if run.job and run.job.skips >= SKIPS}
