@@ -107,7 +107,8 @@ def set_paused(change: Change, job: JobRow, paused: bool) -> None:
     job_rows.change(change.tx, [job])
     gates.follow_pause(change, job.name, paused)
     if passed_date is not None:
-        due.add_by_hand(change, [due.request_for(change, job, [passed_date], Reason.schedule)])
+        request = due.request_for(change, job, [passed_date], Reason.schedule)
+        due.add_by_hand(change, [request._replace(policy=request.policy._replace(jitter=0))])
 
 
 def forgive(tx: Transaction, job: JobRow) -> None:

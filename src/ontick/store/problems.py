@@ -139,7 +139,7 @@ def _standings(tx: Transaction, defaults: Defaults, rows: Sequence[Row]) -> dict
     outcomes = history.latest_of(tx, [row.id for row in rows if row.state == "lingering"])
     standings = {}
     for row in rows:
-        if around.fleet.has_left(row):
+        if around.host_of(row) is None and around.fleet.has_left(row):
             continue
         standing = around.standing(row)
         entry = outcomes.get(row.id)

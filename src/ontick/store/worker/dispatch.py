@@ -55,4 +55,6 @@ class Dispatcher:
             return None  # Only a job's latest tick is on time, so that the overload passes.
         if due_at < now - SILENCE:
             return now
+        if self.watched_since > now:  # The clock has been set back.
+            return due_at
         return max(due_at, self.watched_since)
