@@ -23,6 +23,7 @@ class Fleet:
         self.processes = []
         self.admin = Process(stage.clock, url, "admin")  # It is never started.
         self.disturbed_at = 0  # when anything last happened to a process
+        self.deaths = []  # when each process that was killed in good health had started, and when it died
         self.is_winding_up = False
         self._url, self._jobs, self._on_tick = url, jobs, on_tick
         self._out_of_touch = {}  # since when, and until when at least
@@ -59,6 +60,7 @@ class Fleet:
         app.define_tasks(process.scheduler, version, partial(self._tick, process), self._handler)
         self.declare(process, version)
         process.start()
+        process.started_at = self.stage.now
         self.processes.append(process)
 
     def declare(self, process, version):
@@ -107,6 +109,8 @@ class Fleet:
             self.note_mishap(process, "lapse")
 
     def kill(self, process):
+        if process in self.sound():
+            self.deaths.append((process.started_at, self.stage.now))
         self.note_mishap(process, "kill")
         process.kill()
         for call in self.ledger.running():

@@ -196,7 +196,7 @@ class Machine:
         for process in self.fleet.processes:
             self.fleet.note_mishap(process, "restore")
             self.fleet.disturb(process)
-            process.database.commit_fault = "rolled back"  # A restore breaks every connection.
+            process.database.has_lost_connection = True
         for account in self.ledger.accounts.values():
             for call in account.calls:
                 call.is_forgotten |= (call.id, call.attempt) not in ended
@@ -322,6 +322,7 @@ class Machine:
         for run in runs:
             assert run.state != "running" or run.id in going, f"{run!r} shows as running, and is not"
         problems = self.admin.problems()
+        self._check_crashing("crashing" in {problem.kind for problem in problems})
         told = {problem.job for problem in problems if problem.kind != "failing"}
         for run in runs:
             if run.state == "waiting":
@@ -333,6 +334,17 @@ class Machine:
                 since = max(fleet.disturbed_at, edited_at)
                 is_overdue = now > since + period + 10 * MINUTE and name not in self.wishes.pauses
                 assert name in told or not is_overdue, f"no process runs {name}, and nothing says so"
+
+    def _check_crashing(self, is_told):
+        """Three processes that die one after another are a problem, and two are not."""
+        fleet = self.fleet
+        since = max(self.stage.now - 14 * MINUTE, self.ledger.restored_at)
+        in_a_row, last_death = 0, -inf
+        for started, died in fleet.deaths:
+            if started >= last_death and started > since:
+                in_a_row, last_death = in_a_row + 1, died
+        assert is_told or in_a_row < 3, f"{in_a_row} processes died in a row, and no problem says so"
+        assert not is_told or sum(map(len, self.ledger.mishaps.values())) >= 3, "nothing is crashing"
 
     def _check_wait(self, run, runs, told):
         fleet, now, waits_for = self.fleet, self.stage.now, run.waits_for

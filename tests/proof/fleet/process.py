@@ -35,6 +35,7 @@ class FleetClock(VirtualClock):
 
 class FaultyDatabase(Database):
     is_down = False
+    has_lost_connection = False  # as in a restore; its next transaction fails
     commit_fault = None  # what becomes of the next commit: "rolled back" or "unanswered"
     after_commit = None  # what to call once the next write is over
     interruption = None  # a number of statements, and what to call after that many, in the open transaction
@@ -43,11 +44,12 @@ class FaultyDatabase(Database):
 
     @property
     def is_armed(self):
-        return bool(self.commit_fault or self.after_commit or self.interruption)
+        return bool(self.has_lost_connection or self.commit_fault or self.after_commit or self.interruption)
 
     @contextmanager
     def transaction(self, mode="write", *args, **kwargs):
-        if self.is_down:
+        if self.is_down or self.has_lost_connection:
+            self.has_lost_connection = False
             self._fail("down")
         if mode in ("read", "schema"):
             with super().transaction(mode, *args, **kwargs) as tx:
@@ -105,6 +107,7 @@ class Process:
         self.host = host
         self.queues = queues
         self.state = "new"
+        self.started_at = None
         self.version = self.declared_at = self.has_every_task = None  # of the app that it runs
         self.database = FaultyDatabase(url)
         with self.on_its_host():

@@ -18,7 +18,7 @@ from greenlet import getcurrent
 from ontick import CronError, JobConfig, Scheduler, ShellCommand, current_run
 from tests.proof.script import pick
 from tests.proof.solo import audit, gates, queries
-from tests.proof.solo.books import MOST_WORKERS, POSTPONEMENT, STUCK_AFTER, Books
+from tests.proof.solo.books import MOST_WORKERS, POSTPONEMENT, Books
 from tests.proof.solo.records import GIVEN_UP, TICK_SECOND, Definition, Options, Timetable
 from tests.proof.stage import MINUTE, SECOND, to_date, to_length, to_time
 from tests.proof.stores import connect
@@ -168,7 +168,7 @@ class App:
 
     def overrun(self, run=0, how="return"):
         """End a tick just after its time limit."""
-        limited = [each for each in self._held if (each.deadline or 0) > self.books.now]
+        limited = [each for each in self._held if each.deadline and each.deadline > self.books.now]
         if account := pick(sorted(limited, key=_number), run):
             self.stage.advance(self._moment_after(account.deadline) - self.stage.now)
             self.stage.send(self._held[account], how)
@@ -275,20 +275,29 @@ class App:
         return self._enter(self.books.trigger(name, scheduled), run)
 
     def fire_on_tick(self, name="report"):
-        if name not in self.books.jobs:
+        job = self.books.jobs.get(name)
+        if not job:
+            return
+        # A store triggers a registered job instead, which then counts against the limits.
+        has_limits = self.books.worker_count < MOST_WORKERS or job.definition.options.concurrency
+        if job.definition.task and has_limits:
+            self.trigger(name)
             return
         run = self.books.trigger(name)
         run.is_by_hand = True
         self.stage.start(self.scheduler.get(name).fire_on_tick)
         run.is_by_hand = run.is_running  # One that must wait is left to the workers.
 
-    def backfill(self, name="report", minutes=5, rerun=False, dry_run=False):
+    def backfill(self, name="report", minutes=5, from_a_tick=False, rerun=False, dry_run=False):
         if name not in self.books.jobs:
             return
         books = self.books
-        first = books.now - minutes * MINUTE
-        if not books.jobs[name].definition.timetable.every:
+        timetable = books.jobs[name].definition.timetable
+        if not timetable.every:
             return
+        first = books.now - minutes * MINUTE
+        if from_a_tick:
+            first = timetable.before(first)
         chosen = self.scheduler.backfill(
             name, to_date(first), to_date(books.now), rerun=rerun, dry_run=dry_run
         )
@@ -477,7 +486,11 @@ class App:
         gates.review_the_waiting(books)
         recent = self.scheduler.history(limit=ALL, since=to_date(self._looked_at))
         rows = [run for run in recent if (run.id, run.attempt) not in self._in_history]
-        self._looked_at = books.now - 2 * STUCK_AFTER  # A run that is stuck is recorded that much later.
+        # A run that is stuck is recorded a while after the time at which it counts as having ended.
+        unrecorded = [
+            run.timed_out_at for run in books.running() if run.timed_out_at and not run.has_last_word
+        ]
+        self._looked_at = min([books.now, *unrecorded]) - SECOND
         seen = {
             "calls": sorted(self._calls),
             "history": audit.check_history(books, rows),

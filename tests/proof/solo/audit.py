@@ -35,7 +35,8 @@ def check_history(books, runs):
     seen = []
     for run in runs:
         account = books.account_of(run)
-        check_facts(account, run)
+        if not (account.was_replaced and run.attempt < account.attempt):
+            check_facts(account, run)
         if run.outcome == "succeeded":
             assert run.result == account.number, f"{account} has the result {run.result!r}"
         if run.outcome in ("failed", "timed_out"):
@@ -76,6 +77,7 @@ def _check_waits_for(books, account, run):
     named = {reason for reason in reasons if any(words in run.waits_for for words in gates.WORDS[reason])}
     assert named, f"{account} waits for {run.waits_for!r}, and the books say {sorted(reasons)}"
     if "time" in named:
+        assert ("postponed" in run.waits_for) == bool(account.postponements), f"{account}: {run.waits_for}"
         assert to_time(run.starts_at) == account.due, f"{account} starts at {run.starts_at}"
     if gates.must_wait_for_series(books, account):
         assert not named & {"lock", "worker"}, f"{account} waits for {run.waits_for!r} before its series"
@@ -147,7 +149,7 @@ def _must_be_told(books):
         if _keeps_postponing(books, run) and not gates.is_paused(books, run.name):
             yield {run.name}
         if run.is_running:
-            if run.timed_out_at and books.now > run.timed_out_at + STUCK_AFTER:
+            if run.timed_out_at and run.has_last_word and books.now > run.timed_out_at + STUCK_AFTER:
                 yield {run.name}
         elif _has_long_lacked_a_worker(books, run):
             yield {run.name}
@@ -195,6 +197,12 @@ def _has_made_its_job_skip(books, job):
     return any(run.number < first.number and run.reason != "backfill" for run in books.runs_of(job.name))
 
 
+def _is_held_up_by_pause(books, run):
+    """A pause holds this run, or the retry that leads its series."""
+    retries = [other for other in books.waiting() if other.attempt > 1 and other.series == run.series]
+    return any(gates.is_held_by_pause(books, each) for each in [run, *(retries if run.series else ())])
+
+
 def _may_be_told(books, name):
     job = books.jobs.get(name)
     if job and job.skips >= SKIPS_UNTIL_STUCK and books.runs_of(name):
@@ -203,7 +211,7 @@ def _may_be_told(books, name):
         if run.is_running:
             if run.deadline is not None and books.now >= run.deadline + STUCK_AFTER:
                 return True
-        elif not gates.is_held_by_pause(books, run):
+        elif not _is_held_up_by_pause(books, run):
             reasons = gates.reasons_to_wait(books, run)
             patience = BACKLOG_AFTER if "worker" in reasons else HOUR
             if books.now >= run.due + patience and reasons != {"rate"}:

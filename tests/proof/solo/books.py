@@ -250,6 +250,8 @@ class Books:
 
     def add_run_of(self, job, reason, scheduled, **facts):
         definition = job.definition
+        if reason != "backfill" and all(run.reason == "backfill" for run in self.runs_of(job.name)):
+            job.skips = 0  # The runs that made it skip are over.
         facts = {"due": self.now, "payload": definition.payload, "timetable": definition.timetable} | facts
         return self._add(
             name=job.name,

@@ -118,7 +118,16 @@ def job(scheduler, books, name="report"):
     last = [run and ending_of(run).finished for run in (found.last_run, found.last_success)]
     if books.has_gone_back:  # A store tells a job's runs from those of a removed namesake by their times.
         return None
-    return last, found.last_date(), found.next_dates(2), found.options, found.is_orphaned, found.run_once
+    # Of runs that go side by side, nothing says which is the last that ran.
+    go_in_turn = all(run.series for run in books.accounts if run.name == name)
+    return (
+        last,
+        go_in_turn and found.last_date(),
+        found.next_dates(2),
+        found.options,
+        found.is_orphaned,
+        found.run_once,
+    )
 
 
 def jobs(scheduler, books, search=None, state=None, queue=None, order="name"):

@@ -45,22 +45,31 @@ _THEMES = (
         "questions",
     ),
 )
+# Each of these themes has rules that come into play only beside another.
+_COMPANIONS = {"backfill": "overlap", "missed": "overlap", "pause": "retries", "key": "retries"}
 
 
 def make_up(seed):
     author = _Author(seed)
-    return [author.launch(), *(author.next_step() for _ in range(LENGTH))]
+    script = [author.launch(), *(author.next_step() for _ in range(LENGTH))]
+    if "long waits" in author.themes:  # Whatever stands still by now becomes a problem.
+        script.append(step("wait", minutes=61))
+    return script
 
 
 class _Author:
     def __init__(self, seed):
         self.random = Random(seed)
         self.themes = set(self.random.sample(_THEMES, self.random.randint(3, 9)))
+        for theme, companion in _COMPANIONS.items():
+            if theme in self.themes and self.random.random() < 0.4:
+                self.themes.add(companion)
         self.jobs = self.random.sample(["report", "backup", "digest"], self.random.choice([0, 1, 1, 2, 3]))
         self.tasks = self.one_of(["mail"], ["mail"], ["mail", "sync"], ["mail", "sync"], ["mail", "ping"])
         self.has_enqueues = not self.jobs or self.random.random() < 0.6
         self.on_every_host = [name for name in self.jobs if self.themed("queues", True, odds=0.4)]
         self.undefined = list(self.jobs)
+        self.sequel = []  # the steps that come next
         self.minute = 0
 
     def one_of(self, *choices):
@@ -88,6 +97,8 @@ class _Author:
         )
 
     def next_step(self):
+        if self.sequel:
+            return self.sequel.pop(0)
         if self.undefined:
             return self.define(self.undefined.pop())
         has_jobs = bool(self.jobs)
@@ -218,12 +229,16 @@ class _Author:
     def set_back(self):
         minutes = self.one_of(3, 20, 200)
         self.minute -= minutes
+        name = self.name()
+        self.sequel = self.one_of([], [self.define()], [step("pause", name=name), step("resume", name=name)])
         return step("set_back", minutes=minutes)
 
     def restart(self):
         return step("restart")
 
     def end(self):
+        if self.jobs and self.random.random() < 0.15:
+            self.sequel = [step("trigger", name=self.one_of(*self.jobs))]
         return step("end", run=self.one_of(None, 1, 2), how=self.one_of(*ENDINGS))
 
     def overrun(self):
@@ -237,6 +252,7 @@ class _Author:
 
     def backfill(self):
         flags = {"rerun": self.one_of(None, True), "dry_run": self.one_of(None, None, None, True)}
+        flags["from_a_tick"] = self.one_of(None, None, True)
         return step("backfill", name=self.one_of(*self.jobs), minutes=self.one_of(3, 7), **flags)
 
     def pause(self):
