@@ -190,9 +190,23 @@ def test_a_damaged_job_does_not_stop_the_upgrade(store):
     assert store.sql("SELECT timing, config FROM ontick_jobs WHERE name = 'flaky'") == [("damaged", "[")]
 
 
-def test_a_registered_job_that_uses_its_window_is_stored_as_it_would_be_today(store):
+def sql_tick(sql, **more):
+    return {"sql": sql, "database": "sqlite:///warehouse.db"} | more
+
+
+@pytest.mark.parametrize(
+    ("on_tick", "missed"),
+    [
+        ("load --since $ONTICK_PREVIOUS_SCHEDULED_AT", "run_all"),
+        ("load --column previous_scheduled_at", None),
+        (sql_tick("SELECT ':', :previous_scheduled_at -- it's the window"), "run_all"),
+        (sql_tick("SELECT previous_scheduled_at, ':previous_scheduled_at' -- :previous_scheduled_at"), None),
+        (sql_tick("SELECT :previous_scheduled_at", params={"previous_scheduled_at": 1}), None),
+    ],
+)
+def test_whether_a_registered_job_uses_its_window_is_stored_as_it_would_be_today(store, on_tick, missed):
     options = {"cron_time": "@daily", "time_zone": "UTC"}
-    config = options | {"name": "acme", "on_tick": "load --since $ONTICK_PREVIOUS_SCHEDULED_AT"}
+    config = options | {"name": "acme", "on_tick": on_tick}
     load_dump(store, 2)
     store.sql(
         "UPDATE ontick_jobs SET need = 'commands', timing = :timing, config = :config WHERE name = 'acme'",
@@ -203,7 +217,7 @@ def test_a_registered_job_that_uses_its_window_is_stored_as_it_would_be_today(st
     [(upgraded,), (today,)] = store.sql(
         "SELECT timing FROM ontick_jobs WHERE need = 'commands' ORDER BY name"
     )
-    assert (upgraded, json.loads(today)["missed"]) == (today, "run_all")
+    assert (upgraded, json.loads(today).get("missed")) == (today, missed)
 
 
 @pytest.mark.parametrize("version", [1, 2])

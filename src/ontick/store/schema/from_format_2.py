@@ -5,6 +5,7 @@ PostgreSQL is history, which may be large, altered in place.
 """
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,6 +15,8 @@ from ontick.store.schema import format_3
 from ontick.store.schema.old_json import modern_timing, read_object, with_small_minutes, write_object
 
 _AT_ONCE = 10_000
+_SQL_COMMENT_OR_TEXT = re.compile(r"""--[^\r\n]*|/\*.*?\*/|'[^']*'|"[^"]*"|(\$\w*\$).*?\1""", re.DOTALL)
+_SQL_WINDOW = re.compile(r"(?:%\(|[$:@])previous_scheduled_at\b")
 _NEW_IN_HISTORY = """
 ALTER TABLE {runs} ADD COLUMN key text;
 ALTER TABLE {runs} ADD COLUMN meta text;
@@ -96,7 +99,13 @@ def _skips_no_tick(config: dict[str, Any]) -> bool:
     """That is now the default for SQL or a command that works on the time since the last tick."""
     if "missed" in config or "threshold" in config:
         return False
-    return "previous_scheduled_at" in json.dumps(config.get("on_tick")).lower()
+    tick = config.get("on_tick")
+    if not (isinstance(tick, dict) and "sql" in tick):
+        return "ONTICK_PREVIOUS_SCHEDULED_AT" in json.dumps(tick).upper()
+    params = tick.get("params")
+    if isinstance(params, dict) and "previous_scheduled_at" in params:
+        return False
+    return _SQL_WINDOW.search(_SQL_COMMENT_OR_TEXT.sub(" ", str(tick["sql"]))) is not None
 
 
 def _copy_tasks(tx: Transaction) -> None:
