@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from ontick import JobConfig, current_run
+from ontick.store import job_rows
 from ontick.store.worker.round import Rounds
 from ontick.testing import VirtualClock
 from tests.contract.support import EVERY_10S, START, Place, Ticks, at, endings, fail, ignore, logged, nothing
@@ -316,3 +317,20 @@ def test_firing_a_job_whose_row_is_locked_holds_up_no_other(place, shuts_down):
         assert [run.state for run in scheduler.in_progress()] == ["waiting"]
     else:
         assert [run.result for run in wait_until(lambda: scheduler.history("report"))] == [firing.ident]
+
+
+def test_a_job_that_is_unregistered_as_it_is_registered_is_added_anew(place, monkeypatch):
+    scheduler, other, add = place.started(), place.started(), job_rows.add
+    scheduler.task(nothing)
+    config = JobConfig("@daily", name="report", task="nothing")
+    scheduler.register(config)
+
+    def add_and_lose(tx, new):
+        monkeypatch.undo()
+        added = add(tx, new)
+        other.unregister("report")
+        return added
+
+    monkeypatch.setattr(job_rows, "add", add_and_lose)
+    scheduler.register(config.replace(cron_time="@hourly"))
+    assert scheduler.get("report").cron_time.source == "@hourly"

@@ -60,10 +60,8 @@ def save(
     A one-off date that is past is refused for a new job; with `strict`, also as a change to a known one.
     """
     tx = change.tx
-    new = [new_row(each, tx.now) for each in definitions if _first_record(each.timing, tx.now) is not None]
-    added = job_rows.add(tx, new)
+    added, found = _add_or_lock(tx, definitions)
     wanted = {each.name: each for each in definitions if each.name not in added}
-    found = {job.name: job for job in job_rows.lock(tx, wanted)}
     past = [each for name, each in wanted.items() if name not in found]
     replaced = [job for job in found.values() if replace and not agrees(wanted[job.name], job)]
     changed = []
@@ -158,6 +156,19 @@ def _revise(
         with suppress(CronError):  # A job whose timing cannot be read is left as it is.
             changed.append(_with(job, revise(record_of(job), tx.now / 1e6)))
     job_rows.change(tx, changed)
+
+
+def _add_or_lock(tx: Transaction, definitions: Sequence[Definition]) -> tuple[set[str], dict[str, JobRow]]:
+    """The names that it has added, and the rows of those that exist. It adds no date that is past."""
+    added: set[str] = set()
+    found: dict[str, JobRow] = {}
+    while definitions:  # A job that is removed between the two statements goes round again.
+        allowed = [each for each in definitions if _first_record(each.timing, tx.now) is not None]
+        added |= job_rows.add(tx, [new_row(each, tx.now) for each in allowed])
+        known = [each.name for each in definitions if each.name not in added]
+        found |= {job.name: job for job in job_rows.lock(tx, known)}
+        definitions = [each for each in allowed if each.name not in added and each.name not in found]
+    return added, found
 
 
 @lru_cache(maxsize=4096)
