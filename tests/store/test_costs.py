@@ -3,6 +3,9 @@
 import pytest
 
 from ontick.store import queue
+from ontick.store.db.pipeline import PipelineSession
+from ontick.store.worker import search
+from ontick.testing import VirtualClock
 from tests.store.conftest import Store
 from tests.support import wait_until
 
@@ -39,6 +42,48 @@ def test_plans_that_were_made_for_a_small_queue_do_not_read_a_large_one(postgres
 
     wait_until(lambda: counted()[0] == 6, 30)
     assert counted()[1] < 5000
+
+
+def test_the_round_trips_of_a_round_do_not_grow_with_its_jobs_and_tasks(postgres, monkeypatch):
+    trips, send = [0], PipelineSession.send
+
+    def count_and_send(session, queries, seconds):
+        if queries[0].sql.startswith("BEGIN"):
+            trips.append(0)
+        trips[-1] += 1
+        send(session, queries, seconds)
+
+    monkeypatch.setattr(PipelineSession, "send", count_and_send)
+
+    def most_trips(count):
+        with VirtualClock("2027-01-04T08:59:59Z") as clock:
+            scheduler = postgres.scheduler(namespace=f"of_{count}")
+            for number in range(count):
+                scheduler.task(f"task-{number}", lock=f"lock-{number}")(lambda: None)
+                scheduler.add("0 9 * * *", lambda: None, name=f"job-{number}", queue=f"queue-{number}")
+            with scheduler:
+                for number in range(count):
+                    scheduler.enqueue(f"task-{number}", at="1s")
+                clock.advance("0.5s")
+                trips[:] = [0]
+                clock.advance("0.5s")
+                most = max(trips)
+                assert len(scheduler.history(outcome="succeeded")) == 2 * count
+        return most
+
+    assert most_trips(15) == most_trips(1)
+
+
+def test_a_tick_is_claimed_at_once_however_many_lanes_come_before_its_own(store, monkeypatch):
+    monkeypatch.setattr(search.LaneWindow, "move_past", lambda window, heads: None)
+    monkeypatch.setattr(search, "LANES_AT_ONCE", 3)
+    scheduler, ticks = store.scheduler(queues=["default"]), []
+    scheduler.task("work")(lambda: None)
+    for number in range(3):
+        scheduler.enqueue("work", queue=f"another-{number}")
+    scheduler.add("@every 100ms", lambda: ticks.append(None), name="job")
+    with scheduler:
+        wait_until(lambda: ticks, 30)
 
 
 def test_a_task_with_runs_in_many_queues_locks_few_more_than_it_claims(store, monkeypatch):

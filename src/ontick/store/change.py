@@ -31,6 +31,7 @@ class Change:
     Attributes:
         opened_series, opened_locks: The gates at which a run may now be able to go on. See gates.py.
         readied: The runs that have become ready, and that no process has been told of.
+        readied_lanes: The lanes in which runs have become ready, each with the first's priority and time.
         has_moved_runs: Runs were added or changed state, so an earlier look at the queue is out of date.
         has_scheduled_runs: Some of those became `scheduled`, and may be due already.
         has_read_openings: It has dealt with the openings that other transactions left.
@@ -44,6 +45,7 @@ class Change:
         self.opened_series: set[str] = set()
         self.opened_locks: set[str] = set()
         self.readied: set[int] = set()
+        self.readied_lanes: dict[str, tuple[int, int]] = {}
         self.has_moved_runs = False
         self.has_scheduled_runs = False
         self.has_read_openings = False

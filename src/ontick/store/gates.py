@@ -15,7 +15,7 @@ from ontick.store.change import Change
 from ontick.store.fleet import Fleet
 from ontick.store.queue import Row
 
-_RUNS_AT_ONCE = 5000
+_RUNS_AT_ONCE = 1000  # Each may be written three times, and the ticks that are due wait for that.
 _OPENINGS_AT_ONCE = 20
 
 

@@ -188,8 +188,7 @@ def add(change: Change, new: Sequence[NewRun]) -> list[tuple[int, int | None]]:
     change.has_moved_runs = True
     change.readied.update(id for id, _, state in added if state == "ready")
     for run in new:
-        if run.state != "ready":
-            _note_arrival(change, run)
+        _note_arrival(change, run)
     return [(id, original) for id, original, _ in added]
 
 
@@ -327,7 +326,10 @@ def follow_correction(tx: Transaction, ahead: int) -> None:
 
 
 def _note_arrival(change: Change, run: Row | NewRun) -> None:
-    if run.state == "scheduled":
+    if run.state in ("ready", "notifying"):
+        place = run.priority, run.run_at
+        change.readied_lanes[run.lane] = min(place, change.readied_lanes.get(run.lane, place))
+    elif run.state == "scheduled":
         change.has_scheduled_runs = True
     elif run.state == "blocked" and run.series is not None:
         change.opened_series.add(run.series)

@@ -27,7 +27,7 @@ from ontick.store.worker.claims import Claims
 from ontick.store.worker.dispatch import Dispatcher
 from ontick.store.worker.lease import Lease, Renewal
 from ontick.store.worker.recording import Recorder, Written
-from ontick.store.worker.search import LANES_AT_ONCE, Search, View
+from ontick.store.worker.search import LANES_AT_ONCE, Search, View, read_view
 from ontick.store.worker.upkeep import Upkeep
 
 log = logging.getLogger("ontick")
@@ -124,9 +124,11 @@ class Rounds:
             handed_out = self._hand_out(change, view)
             self._advance(change, view)
             has_moved = change.has_moved_runs or handed_out.jobs > 0
-            if has_moved:
-                view = self._search.look(tx)
+            # This shares a round trip with the search for runs to claim.
+            since_moving = self._search.ask_besides_lanes(tx) if has_moved else None
             claimed = self._claim(change, view, written) if may_claim else claiming.NOTHING
+            if since_moving is not None:
+                view = read_view(since_moving.rows, view.heads)
             self._note_hindrance(tx, view, handed_out)
             next_work = self._next_work(change, view, claimed, has_moved)
             gates.leave_openings(change)
@@ -252,7 +254,7 @@ class Rounds:
             gates.advance(change)
 
     def _claim(self, change: Change, view: View, written: Written) -> Claimed:
-        heads = self._claimer.own_heads(view)
+        heads = self._claimer.own_heads(view.with_readied(change))
         if not heads:
             self._claimer.note_idle()
             return claiming.NOTHING

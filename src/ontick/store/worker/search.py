@@ -7,6 +7,7 @@ from ontick.clock import SYSTEM, Clock
 from ontick.model.jobs import LEEWAY
 from ontick.model.runs import Cancel
 from ontick.store import job_rows, queue
+from ontick.store.change import Change
 from ontick.store.db.sql import Query, Transaction, micros
 from ontick.store.due import Unreadable
 from ontick.store.processes import SILENCE
@@ -43,6 +44,14 @@ class View(NamedTuple):
     has_openings: bool
     cancels: list[tuple[int, Cancel]]
     paused_tasks: frozenset[str]
+
+    def with_readied(self, change: Change) -> "View":
+        """Add what this round has made ready since the look, also in lanes outside the window."""
+        heads = {head.lane: head for head in self.heads}
+        for lane, (priority, run_at) in change.readied_lanes.items():
+            first = Head(priority, run_at, 0, lane)
+            heads[lane] = min(first, heads.get(lane, first))
+        return self._replace(heads=list(heads.values()))
 
 
 class LaneWindow:
@@ -96,16 +105,20 @@ class Search:
         if is_full:
             self._floor = 0
         heads = self.window.ask(tx)
-        # A virtual clock has no polls, so it must know of a tick however far off that is.
-        horizon = _FAR_AHEAD if self._clock is SYSTEM else 2**60
-        statement = _LOOK.replace(":until", "{now} + CAST(:horizon AS bigint)")
-        view = _read(tx.all(statement, horizon=horizon, **self.mine()), list(map(Head._make, heads.rows)))
+        view = read_view(self.ask_besides_lanes(tx).rows, list(map(Head._make, heads.rows)))
         if is_full:
             took = self._clock.monotonic() - began
             self._next_full_search = began + min(20 * took, 2.0) if took > 0.005 else 0
         # A date that has just passed can be saved at any time.
         self._floor = min(view.due or tx.now, tx.now - micros(LEEWAY) - SILENCE)
         return view
+
+    def ask_besides_lanes(self, tx: Transaction) -> Query:
+        """The rest of a look, whose rows are for `read_view`."""
+        # A virtual clock has no polls, so it must know of a tick however far off that is.
+        horizon = _FAR_AHEAD if self._clock is SYSTEM else 2**60
+        statement = _LOOK.replace(":until", "{now} + CAST(:horizon AS bigint)")
+        return tx.ask(statement, horizon=horizon, **self.mine())
 
     def leave_out(self, unreadable: Unreadable) -> None:
         """Pass over the jobs and runs that have these timings, until they are given others.
@@ -119,7 +132,7 @@ class Search:
         self.unreadable.update(timing for timing in unreadable if not can_be_read(timing))
 
 
-def _read(rows: list[Any], heads: list[Head]) -> View:
+def read_view(rows: list[Any], heads: list[Head]) -> View:
     def of_kind(wanted: str) -> list[tuple[Any, Any]]:
         return [(text, number) for kind, text, number in rows if kind == wanted and number is not None]
 
