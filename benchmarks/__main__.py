@@ -1,6 +1,7 @@
 """Run the benchmarks: `python -m benchmarks [TOPIC ...]`."""
 
 import os
+import time
 from importlib import import_module
 from pathlib import Path
 
@@ -21,10 +22,11 @@ def main(topics, scale):
     missed = []
     for topic in topics or TOPICS:
         print(f"\n### {topic}\n\n{HEADER}", flush=True)
-        results = []
+        results, began = [], time.monotonic()
         for result in import_module(f"benchmarks.bench_{topic}").measure():
             print(result.row(), result.verdict(), flush=True)
             results.append(result)
+        print(f"\nThat took {time.monotonic() - began:.0f} s.")
         missed += [result.work for result in results if result.met is False]
         if scale == 1:
             save(topic, results)

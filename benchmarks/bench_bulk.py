@@ -1,8 +1,11 @@
 """Cancelling 100,000 runs that wait, and running again 100,000 that were given up."""
 
+import time
+
 from benchmarks import ours
 from benchmarks.harness import apart, databases, scaled, timed
-from benchmarks.report import Result
+from benchmarks.report import Result, detail
+from ontick import Scheduler, current_run
 
 RUNS = scaled(100_000)
 
@@ -25,6 +28,20 @@ def seconds_for(url, method):
     return seconds
 
 
+def beside_ticks(url, method):
+    """The seconds that it takes, and how late the latest tick of another process is meanwhile."""
+    scheduler, late = Scheduler(store=url), []
+
+    def tick():
+        late.append(time.time() - current_run().scheduled_at.timestamp())
+
+    scheduler.add("@every 100ms", tick, name="bystander", wait_for_completion=False)
+    with scheduler:
+        seconds = apart(seconds_for, url, method)
+        time.sleep(0.5)
+    return seconds, max(late)
+
+
 def measure():
     with databases() as kinds:
         for store, new_url in kinds.items():
@@ -32,4 +49,7 @@ def measure():
             apart(ours.fill, url, RUNS)
             apart(fail_all, url)
             for method in ("rerun_all", "cancel_all"):  # the second cancels the runs that the first added
-                yield Result(f"{store}: `{method}` of {RUNS:,} runs", "s", apart(seconds_for, url, method))
+                seconds, late = beside_ticks(url, method)
+                work = f"{store}: `{method}` of {RUNS:,} runs"
+                yield Result(work, "s", seconds)
+                yield detail(Result(f"{work}: the latest tick", "ms", late * 1000, {}, "under 1 s", late < 1))

@@ -6,7 +6,7 @@ from itertools import count
 from dateutil.rrule import rrulestr
 
 from benchmarks.bench_schedule import STARTS, ZONE, cpu_time, race
-from benchmarks.report import Result
+from benchmarks.report import Result, detail
 from ontick import CronTime, validate_cron_expression
 
 RRULES = {
@@ -67,16 +67,18 @@ def new_text_each_time(work, template):
 def measure():
     for name, rule in RRULES.items():
         yield against_dateutil(name, rule)
-    yield by_age()
+    yield detail(by_age())
     for text in QUERIES:
         times = race({"ontick": ours}, [[(text, start) for start in STARTS]] * 3, at_least=0.005)
-        yield Result(f"next run of `{text}`", "µs", times["ontick"], {})
+        yield detail(Result(f"next run of `{text}`", "µs", times["ontick"], {}))
     leap = "* * * * * * except * * * 1-11 *"
     assert ours(leap, STARTS[0]) == datetime(2026, 12, 1, tzinfo=ZONE)
     time = new_text_each_time(ours, leap + " until {}-01-01")
-    yield Result(f"parse + next of `{leap}`, never seen before", "µs", time, {}, "under 1 ms", time < 1000)
+    yield detail(
+        Result(f"parse + next of `{leap}`, never seen before", "µs", time, {}, "under 1 ms", time < 1000)
+    )
     for cause, template in NEVER_RUNNING.items():
         assert not validate_cron_expression(template.format(2029))
         time = new_text_each_time(lambda text, _: validate_cron_expression(text), template)
         work = f"refusing a schedule that {cause} keeps from ever running"
-        yield Result(work, "µs", time, {}, "under 5 ms", time < 5000)
+        yield detail(Result(work, "µs", time, {}, "under 5 ms", time < 5000))

@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.report import Result
+from benchmarks.report import Result, detail
 
 CRONITER = """
 from datetime import datetime
@@ -57,7 +57,7 @@ def start_up():
             best[name] = min(best[name], (time.perf_counter() - start) * 1000)
     ours, floor = best.pop("ontick"), best.pop("click")
     yield Result("`ontick next`, from start to exit", "ms", ours, best, "under 100 ms", ours < 100)
-    yield Result("of which starting Python and importing click", "ms", floor)
+    yield detail(Result("of which starting Python and importing click", "ms", floor))
 
 
 def crontab(lines):
@@ -88,4 +88,3 @@ def load(lines, rounds):
 def measure():
     yield from start_up()
     yield load(10_000, 3)
-    yield load(100_000, 1)

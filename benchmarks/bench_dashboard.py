@@ -14,13 +14,13 @@ from threading import Event, Thread
 from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 from benchmarks.bench_on_call import NUMBERS, TENANT, milliseconds, seed
-from benchmarks.report import Result
+from benchmarks.report import Result, detail
 from ontick import JobConfig, Scheduler, current_run
 from ontick.dashboard.server import Server
 from ontick.store.db.database import Database
 from tests.postgres import Cluster
 
-SECONDS = 20
+SECONDS = 8
 # Every eleventh of the latest runs, so that a job's are scattered over the table as they would be in use.
 GIVE_RUNS = """
     UPDATE {runs} SET job = 'busy-' || (id / 11 % 20), reason = 'schedule'
@@ -109,7 +109,7 @@ def cost_of_a_tab(store, new_url):
     alone, watched = lateness(new_url(), has_tab=False), lateness(new_url(), has_tab=True)
     for index, which in enumerate(("median", "99th percentile")):
         work = f"{store}: lateness of 100 ticks a second with a tab open, {which}"
-        yield Result(work, "ms", watched[index], {"with none": alone[index]})
+        yield detail(Result(work, "ms", watched[index], {"with none": alone[index]}))
 
 
 def measure():

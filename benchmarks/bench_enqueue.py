@@ -2,7 +2,7 @@
 
 from benchmarks import ours, peers
 from benchmarks.harness import apart, payloads, postgres, scaled, timed
-from benchmarks.report import Result, rate
+from benchmarks.report import Result, detail, rate
 
 BULK, SINGLES = scaled(100_000), scaled(2000)
 
@@ -42,15 +42,20 @@ def measure():
         }
         yield rate("enqueue in bulk", apart(bulk, new()), others, times=2)
 
-        pgqueuer = peers.run(peers.pgqueuer_singles, new(), SINGLES)
+        # These wait for the disk, whose speed varies. So the two take turns, and the best of each counts.
+        turns = [(apart(singles, new()), peers.run(peers.pgqueuer_singles, new(), SINGLES)) for _ in range(3)]
+        best, pgqueuer = map(max, zip(*turns, strict=True))
         others = {"pgqueuer": pgqueuer, "procrastinate": procrastinate["singles"]}
-        yield rate("enqueue one at a time", apart(singles, new()), others, times=1)
+        yield rate("enqueue one at a time", best, others, times=1)
 
-        wait, theirs = apart(ours.wake, new()), peers.run(peers.pgqueuer_wake, new(), ours.WAKES)
+        turns = [
+            (apart(ours.wake, new()), peers.run(peers.pgqueuer_wake, new(), ours.WAKES)) for _ in range(2)
+        ]
+        wait, theirs = map(min, zip(*turns, strict=True))
         work = "from `enqueue` to its start on an idle worker"
         yield Result(work, "ms", wait, {"pgqueuer": theirs}, "ahead", wait < theirs)
 
         url = new()
-        yield rate("enqueue with a new `key`", apart(with_keys, url))
-        yield rate("enqueue with the `key` of a run that waits", apart(with_keys, url))
-        yield rate("enqueue with that `key` and `replace=True`", apart(with_keys, url, True))
+        yield detail(rate("enqueue with a new `key`", apart(with_keys, url)))
+        yield detail(rate("enqueue with the `key` of a run that waits", apart(with_keys, url)))
+        yield detail(rate("enqueue with that `key` and `replace=True`", apart(with_keys, url, True)))

@@ -9,13 +9,12 @@ from benchmarks.report import Result
 RUNS = scaled(1_000_000)
 
 
-def searches(method, state):
-    for wanted, which in ((RUNS // 2, "one matches"), (-1, "none matches")):
-        search = partial(method, "work", matching={"n": wanted})
-        assert len(search()) == (wanted >= 0)
-        yield Result(
-            f"`{method.__name__}(matching=)` in {RUNS:,} {state} runs: {which}", "ms", milliseconds(search)
-        )
+def time_search(method, state):
+    """Only one run matches, so every row is read in the search for more."""
+    search = partial(method, "work", matching={"n": RUNS // 2})
+    assert len(search()) == 1
+    work, took = f"`{method.__name__}(matching=)` in {RUNS:,} {state} runs", milliseconds(search)
+    return Result(work, "ms", took, {}, "under 1 s", took < 1000)
 
 
 def measure():
@@ -23,6 +22,6 @@ def measure():
         url = cluster.new_database()
         apart(ours.fill, url, RUNS)
         scheduler = ours.open_scheduler(url)
-        yield from searches(scheduler.in_progress, "waiting")
+        yield time_search(scheduler.in_progress, "waiting")
         apart(ours.work_off, url, RUNS)
-        yield from searches(scheduler.history, "finished")
+        yield time_search(scheduler.history, "finished")

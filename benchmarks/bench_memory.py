@@ -2,7 +2,7 @@
 
 from benchmarks import ours, peers
 from benchmarks.harness import apart, peak_megabytes, postgres, scaled
-from benchmarks.report import Result, rate
+from benchmarks.report import Result, detail, rate
 
 BATCH = [{"text": "x" * 900_000}] * 10
 BATCHES = scaled(300)
@@ -40,5 +40,5 @@ def measure():
         apart(ours.fill, url, BACKLOG)
         our_rate, our_peak = apart(with_peak, ours.work_off, url, BACKLOG)
         work = f"drain a backlog beside {FOR_NEXT_WEEK:,} runs for next week"
-        yield Result(f"{work}: peak memory", "MB", our_peak)
-        yield rate(work, our_rate)
+        yield detail(Result(f"{work}: peak memory", "MB", our_peak))
+        yield detail(rate(work, our_rate))

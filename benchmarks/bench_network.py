@@ -48,11 +48,11 @@ def measure():
             return url
 
         skipped, lateness = apart(every_second, detour(new_store()))
-        work = f"{JOBS} jobs due every second"
+        work = f"{JOBS} jobs due every second, {ROUND_TRIP_MS} ms away"
         yield Result(f"{work}: ticks skipped", "%", skipped, {}, "none", skipped == 0)
         yield Result(f"{work}: median lateness ({lateness / ROUND_TRIP_MS:.1f} round trips)", "ms", lateness)
 
-        others = peers.graphile_drain(cluster.new_database(), BACKLOG, detour)
+        others = peers.graphile_drain(cluster.new_database, BACKLOG, detour)
         others["pgqueuer"] = peers.pgqueuer_drain(cluster.new_database, BACKLOG, detour)
         url = new_store()
         apart(ours.fill, url, BACKLOG)

@@ -6,7 +6,7 @@ from bisect import bisect_left
 from benchmarks import ours
 from benchmarks.fleet import fleet
 from benchmarks.harness import apart, payloads, postgres, scaled
-from benchmarks.report import Result, rate
+from benchmarks.report import Result, detail, rate
 
 BACKLOG, SECONDS, PROCESSES = scaled(50_000), max(scaled(8), 3), 4
 
@@ -48,6 +48,6 @@ def measure():
 
         plain = {"with no rate": ours.drain(new(), BACKLOG)}
         generous = ours.drain(new(), BACKLOG, options={"rate": f"{BACKLOG}/s"})
-        yield rate("drain a backlog under a rate that it never reaches", generous, plain)
+        yield detail(rate("drain a backlog under a rate that it never reaches", generous, plain))
         work = f"drain a backlog while {2 * BACKLOG:,} runs of another task wait for their rate"
-        yield rate(work, apart(beside_a_limited_task, new()), plain)
+        yield detail(rate(work, apart(beside_a_limited_task, new()), plain))

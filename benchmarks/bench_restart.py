@@ -4,7 +4,7 @@ import time
 
 from benchmarks import ours
 from benchmarks.harness import apart, databases, scaled
-from benchmarks.report import Result
+from benchmarks.report import Result, detail
 from ontick import Scheduler
 
 JOBS = scaled(100_000)
@@ -32,4 +32,4 @@ def measure():
             again, idle = apart(start, url)
             yield Result(f"{work}: declare and start", "s", first)
             yield Result(f"{work}: restart with no change", "s", again, {}, "2 s", again <= 2)
-            yield Result(f"{work}: CPU in an idle second", "ms", idle)
+            yield detail(Result(f"{work}: CPU in an idle second", "ms", idle))

@@ -20,7 +20,7 @@ import croniter_rs
 from apscheduler.triggers.cron import CronTrigger
 from cronsim import CronSim
 
-from benchmarks.report import Result
+from benchmarks.report import Result, detail
 from ontick import CronTime, send_at, validate_cron_expression
 
 LEVEL = 1 / 1.1
@@ -189,18 +189,22 @@ def measure():
     with npm_cron() as npm:
         yield result("parse + next, warm", over_expressions(NEXT, others=npm), warm)
         yield result("parse + next, cold", race(NEXT, cold_rounds(seed=1), npm), cold)
-        yield result("parse + next, from days that are weeks apart", race(NEXT, scattered_rounds(), npm))
+        yield detail(
+            result("parse + next, from days that are weeks apart", race(NEXT, scattered_rounds(), npm))
+        )
         yield result("parse + next, with fields never seen", race(NEXT, novel_rounds(), npm))
-        yield result("`send_at`, warm", over_expressions(SEND_AT, lambda text: [None] * 100, npm), warm)
-        yield result("`send_at`, expressions never seen", race(SEND_AT, cold_rounds(seed=2)), cold)
-    yield result("parse + previous, warm", over_expressions(PREVIOUS), warm)
+        yield detail(
+            result("`send_at`, warm", over_expressions(SEND_AT, lambda text: [None] * 100, npm), warm)
+        )
+        yield detail(result("`send_at`, expressions never seen", race(SEND_AT, cold_rounds(seed=2)), cold))
+    yield detail(result("parse + previous, warm", over_expressions(PREVIOUS), warm))
     yield result("parse + previous, cold", race(PREVIOUS, cold_rounds(seed=3)), cold)
     matches = over_expressions(MATCHES, hits_and_misses)
-    yield result("parse + matches, warm", matches, {"croniter-rs": 2, "croniter": 10})
+    yield detail(result("parse + matches, warm", matches, {"croniter-rs": 2, "croniter": 10}))
     yield result("parse + matches, cold", race(MATCHES, cold_rounds(seed=4)), {"croniter": 10})
-    yield result("parse + describe, warm", over_expressions(DESCRIBE), {"cronsim": 10})
+    yield detail(result("parse + describe, warm", over_expressions(DESCRIBE), {"cronsim": 10}))
     yield result("parse + describe, cold", race(DESCRIBE, cold_rounds(seed=5)))
-    yield result("`validate_cron_expression`, warm", over_expressions(VALIDATE), warm)
+    yield detail(result("`validate_cron_expression`, warm", over_expressions(VALIDATE), warm))
     yield result("`validate_cron_expression`, cold", race(VALIDATE, cold_rounds(seed=6)), cold)
     totals = over_expressions(ITERATE, lambda text: STARTS[20:21], rounds=3)
     each = {name: total / 1000 for name, total in totals.items()}

@@ -7,7 +7,7 @@ import logging
 import time
 
 from benchmarks.harness import apart, databases, scaled
-from benchmarks.report import Result
+from benchmarks.report import Result, detail
 
 ZONE = "America/New_York"
 WARM_UP, SECONDS = 3, scaled(8)
@@ -93,7 +93,7 @@ def measure():
             yield Result(work, "µs", 1e6 / ours, {"APScheduler": 1e6 / theirs}, "15,000 a second, 5x", met)
             overloaded = apart(ontick_rate, new(), TOO_MANY)
             work = f"{kind}: a tick, with {TOO_MANY:,} due a second ({overloaded:,.0f} run)"
-            yield Result(work, "µs", 1e6 / overloaded, {}, "no fall", overloaded >= 0.9 * ours)
+            yield detail(Result(work, "µs", 1e6 / overloaded, {}, "no fall", overloaded >= 0.9 * ours))
 
             ours, theirs = (apart(registering, new(), contender) for contender in ("ontick", "APScheduler"))
             yield Result(f"{kind}: register one job", "ms", ours, {"APScheduler": theirs})

@@ -21,7 +21,7 @@ from zoneinfo import ZoneInfo
 
 import psutil
 
-from benchmarks.report import Result
+from benchmarks.report import Result, detail
 
 ZONE = "America/New_York"
 SECONDS = 4
@@ -236,12 +236,14 @@ def measure():
     yield from compare_load("10,000 different schedules", False, True, {"Scheduler": 10})
     figures = trial(overload, 200_000)
     work = f"200,000 jobs due every second, more than it can run ({figures['rate']:,.0f} a second run)"
-    yield Result(f"{work}: memory growth in 6 s", "MB", max(figures["growth"], 0))
+    yield detail(Result(f"{work}: memory growth in 6 s", "MB", max(figures["growth"], 0)))
     yield Result("memory a job, between ticks", "B", trial(size, "Scheduler"))
     peers = {"APScheduler": trial(adding, "APScheduler")}
     yield against("make and start a job", "µs", trial(adding, "Scheduler"), peers)
-    yield Result("200 blocking ticks due together: the last begins after", "ms", trial(burst, "CronJob"))
-    yield Result("a year of a daily job on `VirtualClock`", "ms", trial(virtual_year, "CronJob"))
+    yield detail(
+        Result("200 blocking ticks due together: the last begins after", "ms", trial(burst, "CronJob"))
+    )
+    yield detail(Result("a year of a daily job on `VirtualClock`", "ms", trial(virtual_year, "CronJob")))
     peers = {"APScheduler": import_time("from apscheduler.schedulers.background import BackgroundScheduler")}
     yield against("`from ontick import CronJob`", "ms", import_time("from ontick import CronJob"), peers, 2)
 

@@ -4,7 +4,7 @@ import psycopg
 
 from benchmarks import ours
 from benchmarks.harness import apart, payloads, postgres, scaled
-from benchmarks.report import Result, rate
+from benchmarks.report import Result, detail, rate
 
 RUNS, BEHIND_ONE_LOCK = scaled(400_000), scaled(500)
 
@@ -27,7 +27,8 @@ def measure():
             drained = ours.drain(url, RUNS)
             wait = apart(ours.wake, url)
             lock = apart(one_lock, url)
-    yield rate(f"drain {RUNS:,} runs while vacuum is held back", drained)
-    work = "after that, from `enqueue` to its start"
+    yield detail(rate(f"drain {RUNS:,} runs while vacuum is held back", drained))
+    behind = f"after {RUNS:,} runs behind a long transaction"
+    work = f"{behind}: from `enqueue` to its start"
     yield Result(work, "ms", wait, {"before": wait_before}, "within 3x", wait <= 3 * wait_before)
-    yield rate("after that, runs that share one lock", lock, {"before": lock_before}, times=1 / 3)
+    yield rate(f"{behind}: runs that share one lock", lock, {"before": lock_before}, times=1 / 3)

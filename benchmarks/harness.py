@@ -25,9 +25,9 @@ def apart(function, *args):
         return pool.submit(function, *args).result()
 
 
-def postgres():
+def postgres(**settings):
     """A local server with PostgreSQL's default durability."""
-    return Cluster(fsync="on", max_connections=200)
+    return Cluster(fsync="on", max_connections=200, **settings)
 
 
 @contextmanager

@@ -161,8 +161,8 @@ async def procrastinate_rates(url):
 # Graphile Worker
 
 
-def graphile_drain(url, count, detour=str):
-    """Its runs a second, under its name. Without Node it is left out."""
+def graphile_drain(new_url, count, detour=str):
+    """Its runs a second in the better of two turns, under its name. Without Node it is left out."""
     npm = shutil.which("npm")
     if not npm:
         print("Graphile Worker is left out, as Node is not installed.")
@@ -172,6 +172,9 @@ def graphile_drain(url, count, detour=str):
         subprocess.run([npm, "install", "--silent", "--prefix", folder, package], check=True)
         env = os.environ | {"NODE_PATH": str(Path(folder, "node_modules"))}
         script = Path(__file__).with_name("graphile_worker.cjs")
-        subprocess.run(["node", script, "fill", url, str(count)], env=env, check=True)
-        seconds = subprocess.check_output(["node", script, "drain", detour(url), str(count)], env=env)
-    return {"Graphile Worker": count / float(seconds)}
+        seconds = []
+        for url in new_url(), new_url():
+            subprocess.run(["node", script, "fill", url, str(count)], env=env, check=True)
+            drain = ["node", script, "drain", detour(url), str(count)]
+            seconds.append(float(subprocess.check_output(drain, env=env)))
+    return {"Graphile Worker": count / min(seconds)}

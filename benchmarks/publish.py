@@ -1,7 +1,7 @@
 """Write the latest figures into docs/performance.md, and draw its chart: `python -m benchmarks.publish`.
 
-A topic's table goes between the page's lines `<!-- TOPIC -->` and `<!-- end -->`. The tables of topics that
-have not been run are left as they are.
+A table goes between the page's lines `<!-- TOPIC ... -->` and `<!-- end -->`. It is left as it is until all
+of its topics have been run.
 """
 
 import os
@@ -17,26 +17,29 @@ from benchmarks.peers import GRAPHILE_VERSION
 from benchmarks.report import HEADER, load_saved
 
 DOCS = Path(__file__).parents[1] / "docs"
+BLOCK = re.compile(r"<!-- (?P<topics>[a-z_ ]+) -->\n.*?<!-- end -->", re.DOTALL)
 PACKAGES = ["APScheduler", "aiocron", "croniter", "croniter-rs", "cronsim", "pgqueuer", "procrastinate"]
 PACKAGES += ["psycopg", "duckdb"]
 # The other topics compare ontick with itself, or with a bare driver or process, which is no rival.
 CHARTED = ["schedule", "timer", "store", "drain", "enqueue", "network", "cli"]
 
 
-def publish(results):
-    blocks = {
-        topic: "\n".join([HEADER, *(result.row() for result in rows)]) for topic, rows in results.items()
-    }
-    blocks["versions"] = versions()
+def publish(saved):
+    results = {topic: [row for row in rows if not row.is_detail] for topic, rows in saved.items()}
+
+    def rewrite(block):
+        topics = block["topics"].split()
+        if topics == ["versions"]:
+            lines = [versions()]
+        elif all(topic in results for topic in topics):
+            lines = [HEADER, *(row.row() for topic in topics for row in results[topic])]
+        else:
+            print(f"This table is left as it is, as not all of its topics have been run: {block['topics']}")
+            return block[0]
+        return "\n".join([f"<!-- {block['topics']} -->", *lines, "<!-- end -->"])
+
     page = DOCS / "performance.md"
-    text = page.read_text(encoding="utf-8")
-    for name, block in blocks.items():
-        before, marker, rest = text.partition(f"<!-- {name} -->\n")
-        if not marker:
-            print(f"{page.name} has no line <!-- {name} -->, so that table is left out.")
-            continue
-        text = f"{before}{marker}{block}\n{rest[rest.index('<!-- end -->') :]}"
-    page.write_text(text, encoding="utf-8")
+    page.write_text(BLOCK.sub(rewrite, page.read_text(encoding="utf-8")), encoding="utf-8")
 
     if missing := [topic for topic in CHARTED if topic not in results]:
         print(f"The chart is left as it is until these have been run: {' '.join(missing)}")
@@ -73,7 +76,11 @@ def chart(results):
     )
     for bar, ratio, rival in zip(bars, ratios, rivals, strict=True):
         axes.text(max(ratio, 1) * 1.06, bar.get_center()[1], f"{ratio:.1f}x {rival}", va="center")
-    axes.set(xscale="log", xlim=(0.4, max(ratios) * 4), title="ontick's speed against the fastest peer")
+    axes.set(
+        xscale="log",
+        xlim=(min(0.4, *ratios) * 0.8, max(ratios) * 4),
+        title="ontick's speed against the fastest peer",
+    )
     axes.set_xticks([0.5, 1, 2, 5, 10, 20, 50], ["0.5x", "1x", "2x", "5x", "10x", "20x", "50x"])
     axes.axvline(1, color="black", linewidth=0.8)
     axes.margins(y=0.01)

@@ -1,7 +1,7 @@
 """What a benchmark reports. Each `bench_*.py` has a `measure()` that yields `Result`s."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 SAVED = Path(__file__).with_name("results")
@@ -12,7 +12,7 @@ HEADER = "| Work | ontick | Compared with, in the same unit (that ÷ ontick) |\n
 class Result:
     """One piece of work, measured for ontick and for what it is compared with, in the same run.
 
-    The `target` is for ontick's developers, so it is printed and never published.
+    The `target` is for ontick's developers, so it is printed and never published. So is a `detail`.
     """
 
     work: str
@@ -21,6 +21,7 @@ class Result:
     peers: dict[str, float] = field(default_factory=dict)
     target: str = ""
     met: bool | None = None
+    is_detail: bool = False
 
     def row(self) -> str:
         peers = ", ".join(f"{name} {self._against(value)}" for name, value in self.peers.items())
@@ -40,6 +41,11 @@ class Result:
         if ratio < 1:
             return f"{figure(value)} ({ratio:.2g}x)"
         return f"{figure(value)} ({ratio:.1f}x)"
+
+
+def detail(result: Result) -> Result:
+    """Keep a figure that would not help anyone choose a library out of the page."""
+    return replace(result, is_detail=True)
 
 
 def rate(work: str, ours: float, peers: dict[str, float] | None = None, times: float | None = None) -> Result:

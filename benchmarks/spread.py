@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from benchmarks import ours
 from benchmarks.harness import apart, milliseconds, scaled
-from benchmarks.report import Result, rate
+from benchmarks.report import Result, detail, rate
 
 FEW = scaled(1000)
 SECONDS = 5
@@ -77,6 +77,6 @@ def compare(store, new_url, kind, count):
     few, many = trial(new_url(), kind, FEW), trial(new_url(), kind, count)
     work, baseline = f"{store}, {count:,} {kind}", f"with {FEW:,}"
     yield rate(f"{work}: drain", many.runs_a_second, {baseline: few.runs_a_second}, times=0.5)
-    yield Result(f"{work}: `problems()`", "ms", many.problems_ms, {baseline: few.problems_ms})
+    yield detail(Result(f"{work}: `problems()`", "ms", many.problems_ms, {baseline: few.problems_ms}))
     if many.ticks_lost:
         yield Result(f"{work}: another job lost", "ticks", many.ticks_lost, {}, "none", False)
