@@ -6,6 +6,7 @@ import select
 import socket
 import tempfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -320,7 +321,7 @@ def test_firing_a_job_whose_row_is_locked_holds_up_no_other(place, shuts_down):
 
 
 def test_a_job_that_is_unregistered_as_it_is_registered_is_added_anew(place, monkeypatch):
-    scheduler, other, add = place.started(), place.started(), job_rows.add
+    scheduler, add = place.started(), job_rows.add
     scheduler.task(nothing)
     config = JobConfig("@daily", name="report", task="nothing")
     scheduler.register(config)
@@ -328,7 +329,8 @@ def test_a_job_that_is_unregistered_as_it_is_registered_is_added_anew(place, mon
     def add_and_lose(tx, new):
         monkeypatch.undo()
         added = add(tx, new)
-        other.unregister("report")
+        with ThreadPoolExecutor() as other:
+            other.submit(scheduler.unregister, "report").result()
         return added
 
     monkeypatch.setattr(job_rows, "add", add_and_lose)

@@ -210,7 +210,7 @@ def test_whether_a_registered_job_uses_its_window_is_stored_as_it_would_be_today
     load_dump(store, 2)
     store.sql(
         "UPDATE ontick_jobs SET need = 'commands', timing = :timing, config = :config WHERE name = 'acme'",
-        timing=json.dumps(options),
+        timing=json.dumps(options, separators=(",", ":")),
         config=json.dumps(config),
     )
     store.scheduler(allow_stored_commands=True).register(config | {"name": "today"})
