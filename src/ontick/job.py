@@ -414,9 +414,12 @@ class CronJob:
         return hash(self._identity())
 
     def __repr__(self) -> str:
-        member, info = self._member, self._info if self._store else self._read()  # so that it does no I/O
+        member = self._member
+        info = self._info if self._store else self._read()  # It must do no I/O.
         is_active = member.is_active if member else info and info.has_ticks and info.is_served
-        state = "paused" if info and info.is_paused else "active" if is_active else "inactive"
+        state = "active" if is_active else "inactive"
+        if info and info.is_paused:
+            state = "paused"
         timing = member.spec if member else info
         return f"<CronJob {self._key!r} at {str(timing and timing.cron_time.source)!r}, {state}>"
 
@@ -460,7 +463,9 @@ class CronJob:
     def _latest(self, own: Attempt | None, outcome: Outcome | None) -> Run | None:
         """This process's own run has the real result and error, so it is preferred to its stored copy."""
         run = own.snapshot() if own else None
-        for stored in self._store.history(RunQuery(self._key, 1, outcome, of="job")) if self._store else ():
+        if self._store is None:
+            return run
+        for stored in self._store.history(RunQuery(self._key, 1, outcome, of="job")):
             if run is None or (stored != run and _finished(stored) > _finished(run)):
                 return stored
         return run

@@ -28,7 +28,8 @@ class Admission(NamedTuple):
 def admit(policy: Policy, due: Due, load: Load, *, is_patient: bool) -> list[Admission]:
     """Decide on each tick that is due, in order.
 
-    A patient run is never overlapped. One-off dates, backfills, reruns and triggers for a given time are.
+    A patient run is never overlapped. One-off dates, backfills, reruns and triggers for a given time are
+    patient.
     """
     makes_up = policy.missed == "run_all"
     runs = load.runs

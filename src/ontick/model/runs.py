@@ -7,12 +7,15 @@ it is ready, running or lingering.
 
 These things move a run:
 
+    routing              a process that has its task gives an unrouted run its queue and lock
     `place`              something that a waiting run needs has come or gone
     `after_claim`        a process takes it
     `after_giving_back`  that process does not begin it
     `after_attempt`      its attempt has a `Verdict`, from `judge`
     `after_death`        its process dies when it already has its final outcome
     a `Cancel`           someone cancels it or removes its job, which finishes it as soon as it is waiting
+
+A gate that is free goes to the run that is first by `order_at_gate`.
 """
 
 from typing import Literal, NamedTuple, TypeAlias
@@ -131,7 +134,10 @@ def series_of_key(task: str, key: str | None) -> str | None:
 
 
 def takes_in_twins(state: RunState) -> bool:
-    """Whether a new run with the same key is merged into this one. Only work that is still to be done is."""
+    """Whether a new run with the same key is merged into this one. Only work that is still to be done is.
+
+    A store also leaves out a ready run that only open transactions keep from starting. It calls that sealed.
+    """
     return state in WAITING
 
 
@@ -208,7 +214,7 @@ def judge(
         return Verdict(Outcome.succeeded, tally)
     if cause == "cancel":
         return Verdict(Outcome.cancelled, tally)
-    if cause == "lost":
+    if cause == "lost":  # The process that took it over has counted the crash, and decided what follows.
         return Verdict(Outcome.abandoned, tally, retry_in=0.0)
     if cause == "postponed":
         tally = tally._replace(postponements=tally.postponements + 1)
@@ -253,7 +259,7 @@ def after_attempt(verdict: Verdict | None, *, has_stopped: bool, is_told: bool =
     Args:
         verdict: None if it has not begun.
         has_stopped: Its function has returned or raised, or its process is gone.
-        is_told: The process that gave the verdict can call its `error_handler`.
+        is_told: No other process need call its `error_handler`. This one does, or its job is gone.
     """
     if verdict is None or verdict.retry_in is not None:
         return "scheduled"

@@ -101,7 +101,10 @@ class Engine:
         ENGINES[self] = None
         if self.is_virtual:
             return
-        (_hold_the_process if self._is_bare else _shut_down_at_exit)()
+        if self._is_bare:
+            _hold_the_process()
+        else:
+            _shut_down_at_exit()
         if NEEDS_SPARES:
             background_loop()
             for pool in self._pools:
@@ -304,8 +307,11 @@ class Engine:
         deadline, pause = clock.SYSTEM.monotonic() + timeout, 0.0002
         self.reporter.flush()
         while not condition() and (left := deadline - clock.SYSTEM.monotonic()) > 0:
-            if not any(pool.is_unserved() and pool.serve_one() for pool in self._pools[1:]):
-                time.sleep(min(pause := min(2 * pause, 0.02), left))
+            # While Python exits it starts no threads, so this one does the chores that none has taken.
+            chores = (self.runner.cancelling, *self.reporter.pools)
+            if not any(pool.is_unserved() and pool.serve_one() for pool in chores):
+                pause = min(2 * pause, 0.02)
+                time.sleep(min(pause, left))
 
     def _close(self) -> None:
         with LOCK:
@@ -358,7 +364,12 @@ def _hold_the_process() -> None:
 
 @cache
 def _shut_down_at_exit() -> None:
-    atexit.register(lambda: shut_down_now([] if _hold_the_process.cache_info().currsize else _real_engines()))
+    def shut_down() -> None:
+        is_left_to_the_hold = _hold_the_process.cache_info().currsize > 0
+        if not is_left_to_the_hold:
+            shut_down_now(_real_engines())
+
+    atexit.register(shut_down)
 
 
 def _forget_engines() -> None:

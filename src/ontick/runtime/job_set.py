@@ -251,14 +251,13 @@ class JobSet:
     def _current_engine(self) -> Engine:
         with LOCK:
             engine = self._engine
-            if not (
-                engine
-                and (engine is self.running or (not engine.is_halted and engine.clock is clock.current))
-            ):
-                if engine:
-                    engine.begin_shutdown(0)
-                engine = self._engine = Engine(self._backend, self.settings)
-            return engine
+            if engine is not None:
+                is_usable = not engine.is_halted and engine.clock is clock.current
+                if engine is self.running or is_usable:
+                    return engine
+                engine.begin_shutdown(0)
+            self._engine = Engine(self._backend, self.settings)
+            return self._engine
 
     def _leave_timetable(self, member: Member) -> float | None:
         """Returns the time from which what follows must count, so that a tick due in between is not lost."""

@@ -79,9 +79,8 @@ class Runner:
         self._time_limits = TimeLimits(timer, self.real_timer, self.interrupt, self.cut_short)
         self._is_halted = False
         self._halted = Event()
-        self.signalled_at: float | None = (
-            None  # It is None if signals are not handled, and -inf until one comes.
-        )
+        # It is None if signals are not handled, and -inf until one comes.
+        self.signalled_at: float | None = None
         # A coroutine needs no worker, except to count against a set number or keep a virtual clock's order.
         self._begins_on_loop = ceilings is None and not self._is_virtual
 

@@ -102,7 +102,10 @@ class Timer:
             now, elapsed = self.clock.time(), self.clock.monotonic()
             step_back = (elapsed - self.last_turn_elapsed) - (now - self.last_turn)
             self.last_turn, self.last_turn_elapsed = now, elapsed
-            for action in (*self.on_correction, *self.on_turn) if step_back > CORRECTION else self.on_turn:
+            if step_back > CORRECTION:
+                for action in self.on_correction:
+                    _act(action)
+            for action in self.on_turn:
                 _act(action)
             for action in self._dated.take(now):
                 _act(action)

@@ -188,9 +188,9 @@ class Admitter:
             hosts = self._hosts[key] = {}
             for process in Fleet(self._change.tx, [run]).able_to_take(run):
                 name = machine_of(process.host)
-                since = (
-                    process.since if process.since <= self._now else 0
-                )  # The clock may have been set back.
+                since = process.since
+                if since > self._now:  # The clock has been set back.
+                    since = 0
                 hosts[name] = min(since, hosts.get(name, since))
         return dict(sorted(self._hosts[key].items()))
 

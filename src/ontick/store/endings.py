@@ -101,10 +101,9 @@ def _after_crash(change: Change, row: Row) -> Ending:
     if verdict.is_given_up:
         again = f", as happened {verdict.tally.crashes} times" if verdict.tally.crashes > 1 else ""
         record = record._replace(error=_CRASHED + again)
-    has_lost_its_job = row.cancel is not None
-    return Ending(
-        row, runs.after_attempt(verdict, has_stopped=True, is_told=has_lost_its_job), verdict, record
-    )
+    # A run that is marked has been cancelled or has lost its job, so no handler is owed a call.
+    state = runs.after_attempt(verdict, has_stopped=True, is_told=row.cancel is not None)
+    return Ending(row, state, verdict, record)
 
 
 def _policy_of(change: Change, row: Row) -> Policy:

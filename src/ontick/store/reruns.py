@@ -75,7 +75,7 @@ def _rerun_enqueued(change: Change, originals: Sequence[Entry]) -> dict[int, int
 def _refresh(change: Change, twins: Sequence[Row], merging: Sequence[NewRun]) -> None:
     """Give each waiting run the contents of the latest rerun that merges with it, if those are newer."""
     latest: dict[str | None, NewRun] = {}
-    for run in merging if twins else ():
+    for run in merging:
         if run.series not in latest or reruns.supersedes(run.scheduled_at, latest[run.series].scheduled_at):
             latest[run.series] = run
     moves = []

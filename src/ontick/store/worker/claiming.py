@@ -23,7 +23,7 @@ from ontick.store.worker.search import Search, View
 FREE_FOR_ALL = 100_000
 SHORT_PAUSE = 20_000
 _LONGEST_BACKOFF = 250_000
-_ANY_PRIORITY = 2**31 - 1
+ANY_PRIORITY = 2**31 - 1
 
 
 class Claimed(NamedTuple):
@@ -46,7 +46,7 @@ class Claimer:
         self.sharers = 1
         self.has_backlog = False
         self._lease, self._search, self._tasks = lease, search, tasks
-        self._ceiling = int(min(highest_ceiling, _ANY_PRIORITY))
+        self._ceiling = int(min(highest_ceiling, ANY_PRIORITY))
         self._empty_since: dict[str, int] = {}  # In these lanes it has found nothing that it could lock.
         self._passed_over: set[int] = set()  # The last round could not lock these heads.
 

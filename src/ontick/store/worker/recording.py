@@ -85,7 +85,8 @@ class Recorder:
         """`began` is a time on the monotonic clock just before the transaction began."""
         locked = {id for (id,) in batch.locked_successes.rows} if batch.locked_successes else set()
         rows = {row.id: row for row in queue.rows(batch.locked_others.rows)} if batch.locked_others else {}
-        self._failures += bool(locked or rows)
+        if locked or rows:
+            self._failures += 1  # It counts as one until `committed` says otherwise.
         succeeded = [run for run in batch.succeeded if run.id in locked]
         others = [
             (run, self._ending(run, rows[run.id], stopped)) for run, stopped in batch.others if run.id in rows

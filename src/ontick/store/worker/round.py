@@ -35,6 +35,7 @@ log = logging.getLogger("ontick")
 # One statement may take a third of the lease, within these seconds.
 SHORTEST_PATIENCE, LONGEST_PATIENCE = 5.0, 10.0
 _REST_FOR_EACH_RIVAL, _LONGEST_REST = 0.01, 0.2
+_MOMENT = SHORT_PAUSE / 1e6
 _LOST_LEASE = "This process was out of touch with the store for longer than its lease, and lost its claims"
 
 
@@ -149,11 +150,11 @@ class Rounds:
         if self._search.window.is_mid_lap or self._upkeep.has_more:
             pause = 0
         if (renewal is not None or self._pruner.has_more) and self._prune(tx.now):
-            pause = min(SHORT_PAUSE / 1e6, 1 if pause is None else pause)
+            pause = _MOMENT if pause is None else min(pause, _MOMENT)
         if not (written.is_complete and are_wanted):
-            return Outlook(SHORT_PAUSE / 1e6, is_in_doubt=True)
+            return Outlook(_MOMENT, is_in_doubt=True)
         if pause == 0 and self._claimer.sharers > 1 and not tx.is_postgres:
-            pause = SHORT_PAUSE / 4e6  # The others need a gap in which to get the file.
+            pause = _MOMENT / 4  # The others need a gap in which to get the file.
         if has_moved or written.gone or claimed.claims:
             return Outlook(pause)
         return Outlook(pause, did_work=False, rest=self._rest())
@@ -176,7 +177,7 @@ class Rounds:
         self._claims.cancel(view.cancels)
         self._committed(change)
         if not written.is_complete:
-            return Outlook(SHORT_PAUSE / 1e6, is_in_doubt=True)
+            return Outlook(_MOMENT, is_in_doubt=True)
         return Outlook(None, did_work=bool(written.gone))
 
     def reconcile(self) -> bool:
@@ -278,8 +279,12 @@ class Rounds:
             times.append(now)
         next_work = _earliest(*times)
         if next_work is not None and next_work <= now:
-            is_making_way = has_moved or self._dispatcher.state == "behind"
-            next_work = now if is_making_way else now + (10 if self.hindrance else 1) * SHORT_PAUSE
+            if has_moved or self._dispatcher.state == "behind":
+                next_work = now
+            elif self.hindrance:
+                next_work = now + 10 * SHORT_PAUSE
+            else:
+                next_work = now + SHORT_PAUSE
         return _earliest(next_work, claimed.again_at)
 
     def _rest(self) -> float:

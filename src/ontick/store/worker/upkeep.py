@@ -12,7 +12,7 @@ from ontick.store.lanes import read_lane
 from ontick.store.processes import Process
 from ontick.store.queue import IS_READY, IS_UNSERVED, Head, Row
 from ontick.store.timing import is_on_every_host
-from ontick.store.worker.claiming import Claimer
+from ontick.store.worker.claiming import ANY_PRIORITY, Claimer
 from ontick.store.worker.lease import Lease
 from ontick.store.worker.search import MOST_WARNINGS, LaneWindow
 
@@ -78,14 +78,16 @@ class Upkeep:
         for head in own:
             taker = self._claimer.taker(head.lane)
             if head.state == "unrouted":  # Its priority is not known yet.
-                taker = taker._replace(ceiling=2**31 - 1)
+                taker = taker._replace(ceiling=ANY_PRIORITY)
             queries.append(queue.lock_unserved(change.tx, head.lane, limit, taker))
         found = [queue.rows(query.rows) for query in queries]
         rows = [row for lane in found for row in lane]
         routed = enqueuing.route_late(change, [row for row in rows if row.state == "unrouted"])
         placed = gates.place(change, [row for row in rows if row.state == "unserved"])
         moved = routed + sum(row.state != "unserved" for row in placed)
-        return _RUNS_AT_ONCE if moved and any(len(lane) == limit for lane in found) else moved
+        if moved and any(len(lane) == limit for lane in found):
+            return _RUNS_AT_ONCE  # A lane has used its whole share, so this counts as a full batch.
+        return moved
 
     def _set_aside(self, change: Change, heads: Sequence[Row], fleet: Fleet) -> int:
         """Free the locks of ready runs that no process would take, and cancel those whose host has left."""
