@@ -122,7 +122,7 @@ def _stuck(facts: Facts, now: float) -> Iterator[Problem]:
         counted = [run for run in job.runs if run.reason != Reason.backfill]
         if job.skips < SKIPS or not counted:
             continue
-        run = min(counted, key=lambda run: (run.wait is not None, run.scheduled))
+        run = min(counted, key=_foremost_first)
         if run.wait is None:
             yield words.overlapping(run.job, run.since, now, run.host)
         elif run.wait.lack != "pause":
@@ -175,6 +175,11 @@ def _one_after_another(deaths: Sequence[Death]) -> list[Death]:
         if not chain or death.started >= chain[-1].last_seen:
             chain.append(death)
     return chain
+
+
+def _foremost_first(run: Standing) -> tuple[bool, bool, float]:
+    """A run that waits for another of its job is not the one that holds the job up."""
+    return run.wait is not None, run.wait is not None and run.wait.lack == "series", run.scheduled
 
 
 def _longest_first(run: Standing) -> float:

@@ -52,6 +52,8 @@ _SUSPECTS = [
         f"id {{any}} ({_HEADS.replace('WHICH', which)}) {{end}} AND since < :long_ago"
         for which in (f"{IS_READY} AND state <> 'notifying'", IS_UNSERVED)
     ),
+    # Several jobs can share a lane, and each has its own problem.
+    f"{OF_A_JOB} AND state IN ('ready', 'unserved', 'unrouted') AND since < :long_ago",
     "state = 'scheduled' AND run_at < :long_ago",
     # These linger, or their process may have died.
     """process IS NOT NULL AND (state = 'lingering' OR state = 'running'
