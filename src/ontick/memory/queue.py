@@ -5,6 +5,7 @@ import os
 from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
 from itertools import count
+from operator import attrgetter
 from typing import Any
 
 from ontick import clock
@@ -24,6 +25,7 @@ from ontick.runtime.failure import failure_at
 from ontick.ticks.function import Call, do_nothing
 
 log = logging.getLogger("ontick")
+_time_of = attrgetter("run_at", "id")
 
 
 class MemoryQueue:
@@ -118,12 +120,10 @@ class MemoryQueue:
 
     def move_on(self) -> None:
         """Let the next run through each gate that has opened, and give the runner whatever is ready."""
-        has_opened = self.series.opened or self.locks.opened
         self._open_gates()
-        if has_opened:
-            self._ready.sort(key=_time_of)
         if self._ready:
             ready, self._ready = self._ready, []
+            ready.sort(key=_time_of)
             self._parts.runner.line_up(ready)
 
     # Steering.
@@ -394,7 +394,3 @@ class MemoryQueue:
         for run in retries:
             reporter.in_background(reporter.complaint(run), reporter.recorded(run))
             run.wake_waiters()
-
-
-def _time_of(run: MemoryRun) -> tuple[float, int]:
-    return run.run_at, run.id

@@ -12,7 +12,7 @@ from ontick.runtime.timer import Alarm, Timer
 class RateLimit:
     """Passes runs on to `let_start` as the rate allows. Every method is called under the lock.
 
-    One that has yet to begin is passed to `call_back` if a more urgent one comes, and waits again.
+    One that is kept from beginning is passed to `call_back` if a more urgent one comes, and waits again.
     """
 
     def __init__(
@@ -22,7 +22,8 @@ class RateLimit:
         self._rate, self._let_start, self._call_back = rate, let_start, call_back
         self._line: list[tuple[int, float, int]] = []  # It is in order of priority, time and id.
         self._waiting: dict[tuple[int, float, int], MemoryRun] = {}
-        self._allowed: set[MemoryRun] = set()  # These count as starts, although they have yet to begin.
+        # These count as starts, although they have yet to begin. Each has the time when it was let through.
+        self._allowed: dict[MemoryRun, float] = {}
         self._furthest: tuple[float, ...] = ()  # None of those is later in the order than this.
         self._starts: deque[float] = deque()
         self._alarms: list[Alarm] = []
@@ -32,17 +33,17 @@ class RateLimit:
         if self._allowed and _order_of(run) < self._furthest:
             last = max(self._allowed, key=_order_of)
             self._furthest = _order_of(last)
-            if _order_of(run) < self._furthest:
-                self._allowed.remove(last)
+            if _order_of(run) < self._furthest and self._allowed[last] < run.since:
+                del self._allowed[last]
                 self._call_back(last)
                 self._put_in_line(last)
 
     def withdraw(self, run: MemoryRun) -> None:
         self._waiting.pop(_order_of(run), None)
-        self._allowed.discard(run)
+        self._allowed.pop(run, None)
 
     def note_start(self, run: MemoryRun, now: float) -> None:
-        self._allowed.discard(run)
+        self._allowed.pop(run, None)
         self._starts.append(now)
         self.last_start = now
 
@@ -57,7 +58,7 @@ class RateLimit:
         while self._line and self._rate.room(len(self._starts) + len(self._allowed)):
             run = self._waiting.pop(heappop(self._line), None)
             if run is not None:
-                self._allowed.add(run)
+                self._allowed[run] = now
                 self._furthest = max(self._furthest, _order_of(run))
                 self._let_start(run)
         while self._alarms:

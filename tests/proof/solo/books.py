@@ -80,7 +80,7 @@ class Books:
         for run in self.running():
             if run.deadline is not None:
                 run.deadline += length
-        for job in self.jobs.values():
+        for job in sorted(self.jobs.values(), key=lambda job: job.next_tick or 0):
             self._catch_up(job)
 
     def set_back(self, length):
@@ -363,6 +363,7 @@ class Books:
 
     def _let_go(self, run):
         run.is_open = False
+        run.left = self.now
         run.started = None
         self.open.remove(run)
 

@@ -118,6 +118,8 @@ def job(scheduler, books, name="report"):
     last = [run and ending_of(run).finished for run in (found.last_run, found.last_success)]
     if books.has_gone_back:  # A store tells a job's runs from those of a removed namesake by their times.
         return None
+    if _has_inherited_a_run(books, books.jobs[name]):
+        return None
     # Of runs that go side by side, nothing says which is the last that ran.
     go_in_turn = all(run.series for run in books.accounts if run.name == name)
     return (
@@ -128,6 +130,12 @@ def job(scheduler, books, name="report"):
         found.is_orphaned,
         found.run_once,
     )
+
+
+def _has_inherited_a_run(books, job):
+    """In memory, a job that takes over the runs of a removed namesake takes over its latest results too."""
+    older = [run for run in books.accounts if run.name == job.name and run.made < job.made]
+    return any(run.is_open or run.left >= job.made for run in older)
 
 
 def jobs(scheduler, books, search=None, state=None, queue=None, order="name"):

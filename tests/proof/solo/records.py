@@ -145,6 +145,7 @@ class Account:
     may_retry: bool = True
     was_replaced: bool = False
     is_open: bool = True
+    left: int | None = None  # when it ceased to be in progress
     in_line_since: int | None = None  # since when only a lock or a worker has been missing
     ready_since: int | None = None  # since when only a worker has been missing
     endings: list = field(default_factory=list)
