@@ -209,7 +209,7 @@ def _may_be_told(books, name):
         return True
     for run in books.runs_of(name):
         if run.is_running:
-            if run.deadline is not None and books.now >= run.deadline + STUCK_AFTER:
+            if run.timed_out_at and books.now >= run.timed_out_at + STUCK_AFTER:
                 return True
         elif not _is_held_up_by_pause(books, run):
             reasons = gates.reasons_to_wait(books, run)
