@@ -125,6 +125,18 @@ def test_a_job_is_made_paused_edited_and_deleted(page):
     expect(page.get_by_role("status")).to_have_text("Deleted.")
 
 
+def test_what_is_typed_before_the_script_comes_is_previewed(page):
+    press(page, "Jobs", "link")
+    held = []
+    page.wait_for_load_state()
+    page.route("**/patch.js*", lambda route: held.append(route))
+    with page.expect_request("**/patch.js*"):
+        page.get_by_role("link", name="New job").click(no_wait_after=True)
+    page.get_by_label("Schedule").fill("30 8 * * mon")
+    held[0].continue_()
+    expect(page.locator("#preview")).to_contain_text("At 08:30 on Monday")
+
+
 @on_both_stores
 def test_output_is_followed_and_the_run_is_cancelled_and_rerun(page):
     press(page, "chatty/../one", "link")

@@ -147,15 +147,19 @@ function followFields(form) {
   isEditingSearch = true;
 }
 
+function previewSoon(form) {
+  if (form.method === "get") followFields(form);
+  outdatePreview();
+  clearTimeout(typingTimer);
+  typingTimer = setTimeout(preview, TYPING_PAUSE, form);
+}
+
 main.addEventListener("input", ({ target }) => {
   const form = target.form;
   if (target.matches("[data-all]")) {
     for (const box of form.querySelectorAll("[name=id]:enabled")) box.checked = target.checked;
   } else if (form?.matches("[data-instant]")) {
-    if (form.method === "get") followFields(form);
-    outdatePreview();
-    clearTimeout(typingTimer);
-    typingTimer = setTimeout(preview, TYPING_PAUSE, form);
+    previewSoon(form);
   }
 });
 
@@ -229,6 +233,12 @@ const address = new URL(location.href);
 if (address.searchParams.has("done")) {
   for (const name of ["done", "count", "left"]) address.searchParams.delete(name);
   history.replaceState(null, "", address);
+}
+// On a slow link, a field can be changed before this script has come.
+for (const form of main.querySelectorAll("form[data-instant]")) {
+  const asServed = form.cloneNode(true);
+  asServed.reset();
+  if (fieldsOf(form).toString() !== fieldsOf(asServed).toString()) previewSoon(form);
 }
 showLiveButton();
 followOutput();
