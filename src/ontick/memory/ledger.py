@@ -360,7 +360,7 @@ class MemoryLedger:
         if twin is None:
             return self._queue.add(None, work, occasion, series, now, run_at)
         if replace:
-            self._queue.replace(twin, occasion._replace(original=twin.occasion.original))
+            return self._queue.replace(twin, occasion._replace(original=twin.occasion.original))
         return twin
 
     def _rerun(self, old: Attempt) -> MemoryRun:

@@ -100,13 +100,19 @@ class MemoryQueue:
             return run
         return None
 
-    def replace(self, run: MemoryRun, occasion: Occasion) -> None:
-        """Give a waiting run a new time and payload, with all its retries."""
+    def replace(self, old: MemoryRun, occasion: Occasion) -> MemoryRun:
+        """Give a waiting run a new time and payload, with all its retries.
+
+        It becomes a new object, as the old one may still have a place in the workers' line.
+        """
         now = self.now()
-        self._take_back(run)
-        self._move(run, "scheduled", now)
-        run.occasion, run.run_at, run.tally = occasion, occasion.scheduled, UNTRIED
+        self._take_back(old)
+        run = MemoryRun(old.id, self, old.job, old.work, occasion, old.number)
+        self._take_over(old, run, occasion.scheduled)
+        if self._untried.get(run.series) is old:
+            self._untried[run.series] = run
         self._place(run, now, is_early=run.run_at > now)
+        return run
 
     def take_here(self, run: MemoryRun) -> Call:
         """The call that runs a new run in the caller's thread. One that must wait is left to the workers."""
@@ -357,23 +363,27 @@ class MemoryQueue:
                 del self._untried[series]
 
     def _try_again(self, last: MemoryRun) -> None:
-        """The next attempt is a new object, as history keeps the last. It inherits the series' lead."""
+        """The next attempt is a new object, as history keeps the last."""
         assert last.verdict is not None
         now = self.now()
-        self._move(last, "scheduled", now)
         run = MemoryRun(
             last.id, self, last.job, last.work, last.occasion, last.number + 1, last.verdict.tally
         )
-        run.state, run.since = last.state, now
-        run.run_at = round(now + (last.verdict.retry_in or 0), 6)  # This is as exact as a store is.
-        run.series, run.leads_since = last.series, last.leads_since
-        self.runs[run.id] = run
-        if run.series is not None:
-            self.series.holders[run.series] = run
+        run_at = round(now + (last.verdict.retry_in or 0), 6)  # This is as exact as a store is.
+        self._take_over(last, run, run_at)
         if last.cancel is None:
             self._place(run, now, is_early=True)
         else:
             self.cancel([run], "now")
+
+    def _take_over(self, old: MemoryRun, new: MemoryRun, run_at: float) -> None:
+        """Schedule a run under a new object, which inherits the lead of its series."""
+        self._move(old, "scheduled", self.now())
+        new.state, new.since, new.run_at = old.state, old.since, run_at
+        new.series, new.leads_since = old.series, old.leads_since
+        self.runs[new.id] = new
+        if new.leads_since is not None:
+            self.series.holders[new.series] = new
 
     def _end_waiting(self, waiting: Sequence[MemoryRun], verdict: Verdict) -> None:
         now = self.now()

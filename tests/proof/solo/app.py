@@ -260,6 +260,8 @@ class App:
             self.books.remove(name)
 
     def pause(self, name="report"):
+        if self.books.has_gone_back and name in self.books.jobs and self.books.jobs[name].next_tick is None:
+            return  # Nothing says whether a finished job would have ticks again by the new time.
         self._ask(self.scheduler.pause, name, is_refused=name not in (*self.books.jobs, *TASKS))
         self.books.pause(name)
 
@@ -279,7 +281,10 @@ class App:
         if not job:
             return
         # A store triggers a registered job instead, which then counts against the limits.
-        has_limits = self.books.worker_count < MOST_WORKERS or job.definition.options.concurrency
+        options = job.definition.options
+        has_limits = (
+            self.books.worker_count < MOST_WORKERS or options.concurrency or not options.wait_for_completion
+        )
         if job.definition.task and has_limits:
             self.trigger(name)
             return
@@ -538,9 +543,11 @@ class App:
         return call
 
     def _is_unspecified(self, name, definition):
-        """After a step back, a job that is given its own schedule again may count from either time."""
+        """After a step back, a job that is finished or keeps its schedule may count from either time."""
         job = self.books.jobs.get(name)
-        return self.books.has_gone_back and job and job.definition.timetable == definition.timetable
+        if not (job and self.books.has_gone_back):
+            return False
+        return job.next_tick is None or job.definition.timetable == definition.timetable
 
     def _payload_cannot_fit(self, run):
         """A declared job and a registered one cannot repeat each other's runs."""

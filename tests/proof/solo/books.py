@@ -90,6 +90,7 @@ class Books:
             if length > CORRECTION:
                 job.last_tick = self.now
                 if job.next_tick is not None:
+                    job.last_tick = -inf
                     job.next_tick = job.definition.timetable.after(self.now)
 
     def _moments(self):
