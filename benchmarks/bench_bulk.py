@@ -1,5 +1,6 @@
 """Cancelling 100,000 runs that wait, and running again 100,000 that were given up."""
 
+import logging
 import time
 
 from benchmarks import ours
@@ -30,6 +31,7 @@ def seconds_for(url, method):
 
 def beside_ticks(url, method):
     """The seconds that it takes, and how late the latest tick of another process is meanwhile."""
+    logging.disable()
     scheduler, late = Scheduler(store=url), []
 
     def tick():

@@ -1,7 +1,4 @@
-"""What more processes add to the rate, and to PostgreSQL's commits for each run.
-
-The commits are all those of the workers, from their start to their exit, and of the looks at their progress.
-"""
+"""What more processes add to the rate, and to PostgreSQL's commits for each run."""
 
 import time
 from typing import NamedTuple
@@ -18,7 +15,7 @@ MANY = 16
 
 
 class Figures(NamedTuple):
-    """The two counts are those of `commits`, for each thousand runs."""
+    """The two counts are for each thousand runs."""
 
     runs_a_second: float
     sent: float
@@ -38,37 +35,42 @@ def one_by_one(producer):
     return TRICKLE
 
 
-def commits(url):
-    """The transactions that ontick has made, which each begin with its settings, and PostgreSQL's own count.
-
-    That has one more for each notification that is handed to each process. A connection's count is added when
-    it closes, so this waits a moment for those that just have.
-    """
-    time.sleep(0.5)
-    query = """
-        SELECT (SELECT sum(calls) FROM pg_stat_statements WHERE dbid = datid AND query LIKE '%set_config%'),
-            xact_commit
-        FROM pg_stat_database WHERE datname = current_database()
-    """
+def commits_sent(url):
+    """The transactions that ontick has made, each of which begins with its settings."""
+    query = "SELECT sum(calls) FROM pg_stat_statements WHERE query LIKE '%set_config%'"
     with psycopg.connect(url) as connection:
         connection.execute("CREATE EXTENSION IF NOT EXISTS pg_stat_statements")
-        return [int(count) for count in connection.execute(query).fetchone()]
+        return int(connection.execute(query).fetchone()[0])
+
+
+def commits_counted(url):
+    """PostgreSQL's own count, which has one more for each notification that it hands to each process.
+
+    A connection's count is only complete when it closes, so this waits a moment for those that just have.
+    """
+    time.sleep(0.5)
+    with psycopg.connect(url) as connection:
+        query = "SELECT xact_commit FROM pg_stat_database WHERE datname = current_database()"
+        return connection.execute(query).fetchone()[0]
 
 
 def produce(url, enqueue):
+    """Its own commits, and the others that are sent from the first `enqueue` until all is done."""
     producer = ours.open_scheduler(url)
-    own_commits = enqueue(producer)
+    before = commits_sent(url)
+    own = enqueue(producer)
     wait_until_empty(producer)
-    return own_commits
+    return own, commits_sent(url) - before - own
 
 
 def trial(url, processes, enqueue):
     apart(ours.fill, url, 0)
-    before = commits(url)
+    before = commits_counted(url)
     with fleet(url, processes) as starts:
-        own_commits = apart(produce, url, enqueue)
-    made = (after - earlier - own_commits for after, earlier in zip(commits(url), before, strict=True))
-    return Figures(len(starts) / (starts[-1] - starts[0]), *(1000 * count / len(starts) for count in made))
+        own, sent = apart(produce, url, enqueue)
+    counted = commits_counted(url) - before - own
+    thousands = len(starts) / 1000
+    return Figures(len(starts) / (starts[-1] - starts[0]), sent / thousands, counted / thousands)
 
 
 def measure():
