@@ -92,9 +92,7 @@ class Runner:
             attempt.move("in line")
         if crowded := self._concurrency.crowded_groups():
             # A run joins those of its group that are parked, so that the most urgent of them all goes next.
-            attempts = [
-                each for each in attempts if each.work.group not in crowded or self._enter_group(each)
-            ]
+            attempts = [each for each in attempts if each.work.group not in crowded or self._has_room(each)]
         for _, alike in groupby(attempts, key=_URGENCY):
             self._submit(list(alike))
 
@@ -253,6 +251,13 @@ class Runner:
             return True
         self._concurrency.park(group, limit, attempt)
         return False
+
+    def _has_room(self, attempt: Attempt) -> bool:
+        """Park an attempt if its group is full. Otherwise it is not counted until a worker takes it."""
+        has_room = self._enter_group(attempt)
+        if attempt.group is not None:
+            self._leave_group(attempt)
+        return has_room
 
     def _leave_group(self, attempt: Attempt) -> None:
         for follower in self._concurrency.leave(attempt):
