@@ -401,7 +401,7 @@ class App:
         assert count == len(chosen), f"{count} were rerun, of {list(map(str, chosen))}"
         for old in sorted(chosen, key=lambda run: (run.endings[-1].finished, run.number)):
             new = self.scheduler.get_run(self.scheduler.get_run(old.id).rerun_id)
-            self._enter(self._rerun_of(old, new), new)
+            books.bind(self._rerun_of(old, new), new.id)
 
     def ask(self, about="history", **arguments):
         """Make one of the queries that the look after each step leaves out."""

@@ -66,7 +66,8 @@ class _Author:
                 self.themes.add(companion)
         self.jobs = self.random.sample(["report", "backup", "digest"], self.random.choice([0, 1, 1, 2, 3]))
         self.tasks = self.one_of(["mail"], ["mail"], ["mail", "sync"], ["mail", "sync"], ["mail", "ping"])
-        self.has_enqueues = not self.jobs or self.random.random() < 0.6
+        self.has_enqueues = not self.jobs or self.random.random() < (0.3 if "clock" in self.themes else 0.6)
+        self.has_gates = True
         self.on_every_host = [name for name in self.jobs if self.themed("queues", True, odds=0.4)]
         self.undefined = list(self.jobs)
         self.sequel = []  # the steps that come next
@@ -89,9 +90,16 @@ class _Author:
         for options in tasks.values():
             if concurrency := self.themed("workers", 1, 2, odds=0.5):
                 options["concurrency"] = concurrency
+        worker_count = self.themed("workers", 1, 2, 3, odds=0.5)
+        # A run that a gate lets through can tie with one that has its rate's leave and lacks a worker.
+        # Memory and a store break that tie in different ways.
+        if any("rate" in each and (worker_count or "concurrency" in each) for each in tasks.values()):
+            self.has_gates = False
+            for options in tasks.values():
+                options.pop("lock", None)
         return step(
             "launch",
-            worker_count=self.themed("workers", 1, 2, 3, odds=0.5),
+            worker_count=worker_count,
             queues=["default", "mail"] if "queues" in self.themes else None,
             **tasks,
         )
@@ -135,7 +143,7 @@ class _Author:
         return {
             "retries": retries,
             "retry_delay": retries and self.one_of(*RETRY_DELAYS),
-            "lock": self.themed("lock", "db", "db", "disk", odds=odds),
+            "lock": self.themed("lock", "db", "db", "disk", odds=odds) if self.has_gates else None,
             "time_limit": self.themed("limit", TIME_LIMIT, odds=odds),
             "priority": self.themed("workers", 10, 200, odds=odds / 2),
             "queue": self.themed("queues", "mail", odds=odds / 2),
@@ -151,7 +159,7 @@ class _Author:
         return self.themed("inside", *ways, odds=0.15)
 
     def when(self):
-        if once := self.themed("dates", -3, -1, 1, 2, 6, odds=0.4):
+        if once := self.themed("dates", -3, -1, -1, 1, 2, 6, odds=0.4):
             return {"once": self.minute + once}
         if "long waits" in self.themes:  # A frequent job would make such a script slow.
             return {"every": self.one_of(5, 20, 20, None)}
@@ -166,7 +174,7 @@ class _Author:
         end_at = self.themed("dates", 4, 5, 10, odds=0.4)
         options = self.when() | self.run_options()
         options |= {
-            "does": self.one_of(*PLANS),
+            "does": self.themed("clock", "return") or self.one_of(*PLANS),
             "start_at": None if start_at is None else self.minute + start_at,
             "end_at": end_at and self.minute + end_at,
             "missed": self.themed("missed", "run_all", "run_all", "skip"),
@@ -206,7 +214,7 @@ class _Author:
             "meta": self.themed("tenants", {"trace": 1}, {"tenant": "a", "trace": 2}),
         }
         via = self.via("async", "commit", "rollback")
-        if key := self.themed("key", "k", "k", "k", "j", odds=0.8):
+        if key := self.has_gates and self.themed("key", "k", "k", "k", "j", odds=0.8):
             return step("enqueue", key=key, replace=self.one_of(None, True), via=via, **options)
         if self.random.random() < 0.3:
             return step(
@@ -227,11 +235,13 @@ class _Author:
         return step("jump", minutes=minutes)
 
     def set_back(self):
-        minutes = self.one_of(3, 20, 200)
+        first = self.wait()  # so that there are ticks that could come again
+        minutes = self.one_of(3, 20, 20, 200)
         self.minute -= minutes
         name = self.name()
-        self.sequel = self.one_of([], [self.define()], [step("pause", name=name), step("resume", name=name)])
-        return step("set_back", minutes=minutes)
+        edits = self.one_of([], [self.define()], [step("pause", name=name), step("resume", name=name)])
+        self.sequel = [step("set_back", minutes=minutes), *edits]
+        return first
 
     def restart(self):
         return step("restart")
@@ -256,7 +266,12 @@ class _Author:
         return step("backfill", name=self.one_of(*self.jobs), minutes=self.one_of(3, 7), **flags)
 
     def pause(self):
-        return step(self.one_of("pause", "resume"), name=self.name())
+        name = self.name()
+        if name in self.jobs and self.random.random() < 0.25:  # One run may come to wait behind a held retry.
+            self.minute += 61
+            self.sequel = [*[step("trigger", name=name, minutes_ago=3)] * 2, step("wait", minutes=61)]
+            return step("pause", name=name)
+        return step(self.one_of("pause", "resume"), name=name)
 
     def remove(self):
         name = self.one_of(*self.jobs)
