@@ -3,7 +3,7 @@
 | Job or task | |
 |---|---|
 | "shifting" | a declared job whose schedule differs between versions |
-| "fragile" | a declared job with a lock and `on_crash="skip"` |
+| "fragile" | a declared job with a lock and `on_crash="skip"`, which later processes of version 1 lack |
 | "rotate" | a declared job that runs on every host |
 | "report" | a registered job that makes up missed ticks, and has its payload edited |
 | "reminder" | a registered one-off that is booked again and again |

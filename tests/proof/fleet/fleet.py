@@ -56,6 +56,7 @@ class Fleet:
         host = min(set(HOSTS) - {each.host for each in self.serving()})
         process = Process(self.stage.clock, self._url, host, queues)
         process.has_every_task = version > 1
+        process.jobs = [name for name in self._jobs if name != "fragile" or version > 1 or not self.processes]
         process.database.on_fault = partial(self.disturb, process)
         app.define_tasks(process.scheduler, version, partial(self._tick, process), self._handler)
         self.declare(process, version)
@@ -69,7 +70,7 @@ class Fleet:
         process.declared_at = self.disturbed_at = self.stage.now
         with process.on_its_host():
             app.declare_jobs(
-                process.scheduler, self._jobs, version, partial(self._tick, process), self._handler
+                process.scheduler, process.jobs, version, partial(self._tick, process), self._handler
             )
 
     def disturb(self, process):

@@ -108,7 +108,7 @@ class Process:
         self.queues = queues
         self.state = "new"
         self.started_at = None
-        self.version = self.declared_at = self.has_every_task = None  # of the app that it runs
+        self.version = self.jobs = self.declared_at = self.has_every_task = None  # of the app that it runs
         self.database = FaultyDatabase(url)
         with self.on_its_host():
             self.scheduler = Scheduler(
