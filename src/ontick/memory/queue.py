@@ -272,7 +272,7 @@ class MemoryQueue:
         self._move(run, state, now)
         if state == "ready" and is_served:
             if policy.rate:
-                self._moved_rate(run).add(run)
+                self._moved_rate(run).add(run, now)
             else:
                 self._ready.append(run)
         elif state == "scheduled" and (self.started_at is not None or run.occasion.is_fired):

@@ -28,12 +28,12 @@ class RateLimit:
         self._starts: deque[float] = deque()
         self._alarms: list[Alarm] = []
 
-    def add(self, run: MemoryRun) -> None:
+    def add(self, run: MemoryRun, now: float) -> None:
         self._put_in_line(run)
         if self._allowed and _order_of(run) < self._furthest:
             last = max(self._allowed, key=_order_of)
             self._furthest = _order_of(last)
-            if _order_of(run) < self._furthest and self._allowed[last] < run.since:
+            if _order_of(run) < self._furthest and self._allowed[last] < now:
                 del self._allowed[last]
                 self._call_back(last)
                 self._put_in_line(last)

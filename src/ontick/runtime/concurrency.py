@@ -56,6 +56,15 @@ class Concurrency:
             return self._unpark(group)
         return ()
 
+    def should_give_way(self, attempt: Attempt) -> bool:
+        """Whether a run that belongs ahead of this one was parked while this one waited for a worker."""
+        entries = self._parked.get(attempt.group)
+        if not entries:
+            return False
+        first = entries[0]
+        own_order = attempt.work.policy.priority, attempt.run_at, attempt.id
+        return (first.priority, first.run_at, first.id) < own_order
+
     def crowded_groups(self) -> Collection[Hashable]:
         """The groups in which runs are parked."""
         return self._parked

@@ -184,6 +184,8 @@ class Runner:
         with LOCK:
             if attempt.phase != "in line" or (self._is_halted and not here):
                 return
+            if attempt.group is not None and self._concurrency.should_give_way(attempt):
+                self._leave_group(attempt)
             if attempt.group is None and not here and not self._enter_group(attempt):
                 return
             if not attempt.source.begin(attempt):
