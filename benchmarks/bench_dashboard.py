@@ -54,7 +54,7 @@ def seed_with_busy_jobs(url):
         scheduler.register(JobConfig("*/4 * * * *", name=f"busy-{number}", task="report"))
     with closing(Database(url)) as database, database.transaction("schema") as tx:
         tx.run(NUMBERS % 20_000 + GIVE_RUNS)
-        tx.run("UPDATE {jobs} SET created_at = 0")  # so that the jobs are older than their runs
+        tx.run("UPDATE {jobs} SET history_from = 0")  # so that the jobs are older than their runs
 
 
 def pages(store, url):

@@ -24,10 +24,10 @@ NUMBERS = "WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM nu
 # Jobs and waiting runs are copies of one that the API made.
 COPY_JOB = """
     INSERT INTO {jobs} (
-        name, folded, need, task, queue, priority, timing, config, paused, next_due, created_at
+        name, folded, need, task, queue, priority, timing, config, paused, next_due, history_from
     )
     SELECT :prefix || n, :prefix || n,
-        need, task, queue, priority, timing, config, paused, next_due, created_at
+        need, task, queue, priority, timing, config, paused, next_due, history_from
     FROM numbers, {jobs} WHERE name = 'first'
 """
 COPY_WAITING = """

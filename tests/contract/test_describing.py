@@ -89,6 +89,14 @@ def test_a_job_that_was_declared_before_the_clock_was_set_back_keeps_its_history
         assert len(scheduler.history("job", of="job")) == 2
 
 
+def test_a_job_owns_the_runs_that_end_after_the_clock_is_set_back(scheduler, clock):
+    scheduler.add(NEVER, nothing, name="job")
+    clock.jump(minutes=-10)
+    run = scheduler.trigger("job")
+    clock.advance("1s")
+    assert [each.id for each in scheduler.history("job", of="job")] == [run.id]
+
+
 def test_runs_in_progress_are_told_apart_and_counted_by_task(scheduler, onlooker, clock):
     seen = {}
 

@@ -189,7 +189,7 @@ def last_started(tx: Transaction, name: str) -> int | None:
     """The scheduled time of the job's latest finished run that began."""
     statement = """
         SELECT scheduled_at FROM {runs} WHERE {of :name} AND started_at IS NOT NULL
-            AND finished_at + 0 >= (SELECT created_at FROM {jobs} WHERE name = :name)
+            AND finished_at + 0 >= (SELECT history_from FROM {jobs} WHERE name = :name)
         ORDER BY job DESC, id DESC LIMIT 1
     """
     found: int | None = tx.value(statement, name=name)

@@ -109,8 +109,8 @@ def of_term(of: RunsOf | None, name: str) -> str:
     if of == "task":
         return "reason = 'enqueue'"
     if of == "job":
-        created_at = f"(SELECT created_at FROM {{jobs}} AS j WHERE j.name = {name})"
-        return f"coalesce(reason, '') <> 'enqueue' AND finished_at + 0 >= {created_at}"
+        history_from = f"(SELECT history_from FROM {{jobs}} AS j WHERE j.name = {name})"
+        return f"coalesce(reason, '') <> 'enqueue' AND finished_at + 0 >= {history_from}"
     return "true"
 
 

@@ -26,7 +26,7 @@ class JobRow(NamedTuple):
     next_due: int | None
     last_due: int | None
     skips: int
-    created_at: int
+    history_from: int
 
 
 class Progress(NamedTuple):
@@ -56,7 +56,7 @@ class Overdue(NamedTuple):
 _FIELDS = ", ".join(JobRow._fields)
 _SELECT = f"SELECT {_FIELDS} FROM {{jobs}} AS j"
 _COLUMNS = """name:text need:text task:text timing:text config:text queue:text priority:integer paused:boolean
-    next_due:bigint last_due:bigint skips:integer created_at:bigint"""
+    next_due:bigint last_due:bigint skips:integer history_from:bigint"""
 
 # The jobs that come due between two times, and that the process `me` can run. It declares them or meets
 # their need, it runs their queue, and it can read their timing. A subquery with a value is looked up row by
@@ -183,11 +183,18 @@ def declared_names(tx: Transaction) -> list[str]:
 
 
 def add(tx: Transaction, new: Sequence[JobRow]) -> set[str]:
-    """Insert those whose names are free, and return the names."""
+    """Insert those whose names are free, and return the names.
+
+    A job whose name is new to history owns all that it will have, even if the clock is set back.
+    """
     if not new:
         return set()
+    plain = ", ".join(name for name in JobRow._fields if name != "history_from")
     statement = f"""
-        INSERT INTO {{jobs}} ({_FIELDS}, folded) SELECT * FROM {{rows {_COLUMNS} folded:text}} WHERE true
+        INSERT INTO {{jobs}} ({plain}, folded, history_from)
+        SELECT {plain}, folded,
+            coalesce((SELECT r.history_from FROM {{runs}} WHERE {{of r.name}} ORDER BY job LIMIT 1), 0)
+        FROM {{rows {_COLUMNS} folded:text}} WHERE true
         ON CONFLICT DO NOTHING RETURNING name
     """
     return set(tx.column(statement, rows=[(*job, job.name.casefold()) for job in new]))

@@ -80,7 +80,7 @@ def save(
 def new_row(definition: Definition, now: int) -> JobRow:
     timing = read_timing(definition.timing)
     record = _first_record(definition.timing, now) or JobRecord(timing.timeline, timing.policy)
-    return _row(definition, timing, record, skips=0, created_at=now)
+    return _row(definition, timing, record, skips=0, history_from=now)
 
 
 def agrees(definition: Definition, job: JobRow) -> bool:
@@ -193,10 +193,10 @@ def _redefined(old: JobRow, definition: Definition, now: int, strict: bool) -> J
     if strict and jobs.is_refused(was, timing.timeline, timing.policy, now / 1e6):
         return None
     record = jobs.define(was, timing.timeline, timing.policy, now / 1e6)
-    return _row(definition, timing, record, old.skips, old.created_at)
+    return _row(definition, timing, record, old.skips, old.history_from)
 
 
-def _row(definition: Definition, timing: Timing, record: JobRecord, skips: int, created_at: int) -> JobRow:
+def _row(definition: Definition, timing: Timing, record: JobRecord, skips: int, history_from: int) -> JobRow:
     task = lanes.task_in(definition.need)
     return JobRow(
         name=definition.name,
@@ -210,7 +210,7 @@ def _row(definition: Definition, timing: Timing, record: JobRecord, skips: int, 
         next_due=maybe_micros(record.next_due),
         last_due=maybe_micros(record.last_due),
         skips=skips,
-        created_at=created_at,
+        history_from=history_from,
     )
 
 

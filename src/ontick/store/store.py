@@ -231,7 +231,7 @@ class Store:
             # The queue is read first, or a run that ended in between would be in neither.
             covered = [row.scheduled_at for row in queue.of_jobs(tx, [name])]
             if not rerun:
-                covered += history.succeeded_ticks(tx, name, job.created_at)
+                covered += history.succeeded_ticks(tx, name, job.history_from)
             chosen = ticks_to_run(instants, (at / 1e6 for at in covered), maybe_seconds(job.next_due))
             if chosen and not dry_run:
                 due.add_by_hand(change, [due.request_for(change, job, chosen, Reason.backfill)])

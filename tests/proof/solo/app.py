@@ -16,6 +16,7 @@ from math import inf
 from greenlet import getcurrent
 
 from ontick import CronError, JobConfig, Scheduler, ShellCommand, current_run
+from ontick.memory.history import KEPT_PER_JOB
 from tests.proof.script import pick
 from tests.proof.solo import audit, gates, queries
 from tests.proof.solo.books import MOST_WORKERS, POSTPONEMENT, Books
@@ -95,7 +96,8 @@ class App:
             self.wait(minutes=30)
         seen = self._look()
         assert not self.books.open, f"{list(map(str, self.books.open))} would wait for ever"
-        assert len(self.scheduler.history(limit=ALL)) == len(self._in_history), "history has changed"
+        if len(self._in_history) <= KEPT_PER_JOB:  # Memory thins a longer history.
+            assert len(self.scheduler.history(limit=ALL)) == len(self._in_history), "history has changed"
         return seen
 
     def close(self):
@@ -300,6 +302,7 @@ class App:
         timetable = books.jobs[name].definition.timetable
         if not timetable.every:
             return
+        rerun = rerun or books.confuses_namesakes()
         first = books.now - minutes * MINUTE
         if from_a_tick:
             first = timetable.before(first)

@@ -93,6 +93,10 @@ class Books:
                     job.last_tick = -inf
                     job.next_tick = job.definition.timetable.after(self.now)
 
+    def confuses_namesakes(self):
+        """A job's runs are told from those of a removed namesake by their times, which a step back spoils."""
+        return self.has_gone_back and any(job.made > -inf for job in self.jobs.values())
+
     def _moments(self):
         for job in self.jobs.values():
             if job.next_tick is not None:
@@ -142,7 +146,8 @@ class Books:
         job = self.jobs.get(name)
         is_same = job is not None and job.definition.timetable == definition.timetable
         was_started = job is None or job.definition.options.start
-        job = self.jobs.setdefault(name, Job(name, definition, self.now))
+        had_runs = any(run.name == name for run in self.accounts)
+        job = self.jobs.setdefault(name, Job(name, definition, self.now if had_runs else -inf))
         job.definition = definition
         if definition.options.start != was_started:
             job.is_paused = was_started

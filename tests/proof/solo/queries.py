@@ -10,7 +10,7 @@ _ALL = 100_000
 
 
 def history(scheduler, books, name=None, matching=None, outcome=None, minutes=None, page=_ALL, of=None):
-    if of == "job" and books.has_gone_back:
+    if of == "job" and books.confuses_namesakes():
         return None
     since = None if minutes is None else books.now - minutes * MINUTE
     filters = {"matching": matching, "outcome": outcome, "since": to_date(since), "of": of}
@@ -116,7 +116,7 @@ def job(scheduler, books, name="report"):
     is_running = any(run.is_running for run in books.runs_of(name))
     assert found.is_callback_running == is_running, f"is_callback_running is wrong for {name}"
     last = [run and ending_of(run).finished for run in (found.last_run, found.last_success)]
-    if books.has_gone_back:  # A store tells a job's runs from those of a removed namesake by their times.
+    if books.confuses_namesakes():
         return None
     if _has_inherited_a_run(books, books.jobs[name]):
         return None

@@ -92,7 +92,7 @@ class Definition:
 class Job:
     name: str
     definition: Definition
-    made: int
+    made: float  # It is -inf if its name has had no run.
     next_tick: int | None = None
     last_tick: float = float("-inf")
     is_paused: bool = False

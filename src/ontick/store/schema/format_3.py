@@ -25,7 +25,7 @@ CREATE TABLE {jobs} (
     next_due bigint,  -- NULL while it is paused, and when no tick is left
     last_due bigint,
     skips integer NOT NULL DEFAULT 0,  -- how many ticks in a row were overlapped
-    created_at bigint NOT NULL  -- tells it from a removed job of the same name
+    history_from bigint NOT NULL  -- runs that ended before this were those of a removed namesake
 );
 CREATE INDEX {name jobs_due} ON {jobs} (next_due, priority);
 CREATE INDEX {name jobs_folded} ON {jobs} (folded, name);

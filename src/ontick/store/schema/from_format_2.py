@@ -69,7 +69,8 @@ def _set_aside(tx: Transaction, tables: list[str]) -> None:
 def _copy_jobs(tx: Transaction) -> None:
     statement = """
         INSERT INTO {jobs} (
-            name, folded, task, queue, timing, need, priority, config, paused, next_due, last_due, created_at
+            name, folded, task, queue, timing,
+            need, priority, config, paused, next_due, last_due, history_from
         )
         SELECT r.*, j.need, j.priority, j.config, j.paused, j.next_due, j.last_due, 0
         FROM {rows name:text folded:text task:text queue:text timing:text}
