@@ -68,24 +68,27 @@ _AT_GATES = [
     ) {{end}}"""
     for state in ("blocked", "locked_out")
 ]
+# A paused task's runs stay in a lock's line until they reach its front, and must not hide those behind them.
+_IS_PAUSED = "(reason = 'enqueue' AND job IN (SELECT name FROM {tasks} WHERE paused))"
 # Each run that has held a gate for long, with the first that waits there. For a holder that is itself
 # waiting, as for its rate, that is the first of another job or task.
-_HELD_UP = """
+_HELD_UP = f"""
     SELECT * FROM (
         SELECT id, leads_since, (
-            SELECT id FROM {queue} WHERE state = 'blocked' AND series = q.series
+            SELECT id FROM {{queue}} WHERE state = 'blocked' AND series = q.series
             ORDER BY reason = 'backfill', run_at, id LIMIT 1
-        ) AS waiter FROM {queue} AS q WHERE leads_since IS NOT NULL AND leads_since < :long_ago
+        ) AS waiter FROM {{queue}} AS q WHERE leads_since IS NOT NULL AND leads_since < :long_ago
         UNION ALL
         SELECT id, claimed_at, (
-            SELECT id FROM {queue} WHERE state = 'locked_out' AND lock = q.lock
+            SELECT id FROM {{queue}} WHERE state = 'locked_out' AND lock = q.lock AND NOT {_IS_PAUSED}
             ORDER BY reason = 'backfill', run_at, id LIMIT 1
-        ) FROM {queue} AS q WHERE process IS NOT NULL AND lock IS NOT NULL AND claimed_at < :long_ago
+        ) FROM {{queue}} AS q WHERE process IS NOT NULL AND lock IS NOT NULL AND claimed_at < :long_ago
         UNION ALL
         SELECT id, since, (
-            SELECT id FROM {queue} WHERE state = 'locked_out' AND lock = q.lock AND job <> q.job
+            SELECT id FROM {{queue}} WHERE state = 'locked_out' AND lock = q.lock AND job <> q.job
+                AND NOT {_IS_PAUSED}
             ORDER BY reason = 'backfill', run_at, id LIMIT 1
-        ) FROM {queue} AS q
+        ) FROM {{queue}} AS q
         WHERE lock IS NOT NULL AND (state = 'ready' OR state = 'running' OR state = 'lingering')
             AND state || '' = 'ready' AND since < :long_ago
     ) AS holders WHERE waiter IS NOT NULL LIMIT :limit
