@@ -13,6 +13,8 @@ def check(script, stores):
         return
     in_store = play(script, stores.new())
     for step, mine, theirs in zip([*script, "the end"], in_memory, in_store, strict=True):
+        if mine["tie"] or theirs["tie"]:
+            return  # From here on they may differ, although each has kept to the books.
         for topic in mine:
             difference = f"after {step}, {topic} differs\n  memory: {mine[topic]}\n  store:  {theirs[topic]}"
             assert mine[topic] == theirs[topic], difference

@@ -460,7 +460,7 @@ class App:
             assert run in in_history, f"a {role} was told of {run!r} before history had it"
             act = self._orders.pop((role, run.id), None)
             # A run that can begin at this very moment would race with the call, which is then made later.
-            if act and all(gates.reasons_to_wait(self.books, each) for each in self.books.waiting()):
+            if act and all(gates.is_sure_to_wait(self.books, each) for each in self.books.waiting()):
                 act()
 
     # The rest.
@@ -500,6 +500,7 @@ class App:
         ]
         self._looked_at = min([books.now, *unrecorded]) - SECOND
         seen = {
+            "tie": books.has_had_a_tie,
             "calls": sorted(self._calls),
             "history": audit.check_history(books, rows),
             "in progress": audit.check_in_progress(books, self.scheduler.in_progress(limit=ALL)),

@@ -1,6 +1,7 @@
 """Holding what a scheduler shows against the books. Each check returns what it saw, with no ids in it."""
 
 import re
+from math import inf
 
 from tests.proof.solo import gates
 from tests.proof.solo.books import STUCK_AFTER
@@ -91,7 +92,9 @@ def check_jobs(books, jobs):
         timetable = mine.definition.timetable
         awaits_resume = mine.is_paused and timetable.once is not None and mine.next_tick is not None
         is_manual = not timetable.every and timetable.once is None
-        next_tick = timetable.after(max(books.now, mine.last_tick)) if mine.is_paused else mine.next_tick
+        catches_up = timetable.once is None and mine.definition.options.skips_none and mine.last_tick > -inf
+        resumes_from = mine.last_tick if catches_up else max(books.now, mine.last_tick)
+        next_tick = timetable.after(resumes_from) if mine.is_paused else mine.next_tick
         has_ticks = is_manual or awaits_resume or next_tick is not None
         is_finished = not has_ticks and not books.runs_of(job.name)
         is_active = has_ticks and not (mine.is_paused and not mine.definition.options.start)
@@ -174,6 +177,10 @@ def _has_long_lacked_a_worker(books, run):
 def _has_waited_behind_one_run(books, run):
     if gates.is_paused(books, run.name) or gates.is_held_by_pause(books, run):
         return False
+    if run.reason == "backfill" and any(
+        other.series == run.series and other.reason != "backfill" for other in books.waiting()
+    ):
+        return False  # That one is first in line, so its wait is the one that counts.
     for other in books.running():
         shares_lock = run.options.lock and run.options.lock == other.options.lock
         if shares_lock and run.in_line_since is not None:

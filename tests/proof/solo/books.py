@@ -23,6 +23,7 @@ class Books:
         self.worker_count = worker_count or MOST_WORKERS
         self.now = 0
         self.has_gone_back = False
+        self.has_had_a_tie = False
         self.jobs = {}
         self.paused_tasks = set()
         self.accounts = []

@@ -25,6 +25,14 @@ def reasons_to_wait(books, run):
     return reasons
 
 
+def is_sure_to_wait(books, run):
+    """A lock that no running run holds may have gone to this one."""
+    reasons = reasons_to_wait(books, run)
+    if not any(other.options.lock == run.options.lock for other in books.running()):
+        reasons.discard("lock")
+    return bool(reasons)
+
+
 def _own_reasons(books, run):
     reasons = set()
     if run.due > books.now:
@@ -140,6 +148,17 @@ def check_beginning(books, run):
         if other is not run:
             line = _line_jumped(books, run, other)
             assert not line, f"{story}, ahead of {other} in the line for {line}"
+            books.has_had_a_tie |= _is_a_tie(books, run, other)
+
+
+def _is_a_tie(books, run, other):
+    """Whether two runs of a function could begin at this moment, and no rule says which of them does."""
+    if run.function != other.function or reasons_to_wait(books, other):
+        return False
+    if not _share_a_limit(books, run, other):
+        return bool(run.options.concurrency or other.options.concurrency)
+    # A rate and a concurrency can be met in either order, which matters if a series has more runs to come.
+    return bool(run.options.rate and run.options.concurrency and run.series and run.due == other.due)
 
 
 def _line_jumped(books, run, other):
