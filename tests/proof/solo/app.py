@@ -148,6 +148,8 @@ class App:
             or books.starts
         ):
             return
+        if any(job.is_paused and job.next_tick is None for job in books.jobs.values()):
+            return  # Nothing says whether a finished job would have ticks again by the new time.
         books.set_back(minutes * MINUTE)
         self._looked_at = books.now
         self.stage.start(lambda: self.stage.clock.jump(minutes=-minutes))

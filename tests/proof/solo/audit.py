@@ -90,12 +90,12 @@ def check_jobs(books, jobs):
     for job in jobs:
         mine = books.jobs[job.name]
         timetable = mine.definition.timetable
-        awaits_resume = mine.is_paused and timetable.once is not None and mine.next_tick is not None
         is_manual = not timetable.every and timetable.once is None
-        catches_up = timetable.once is None and mine.definition.options.skips_none and mine.last_tick > -inf
-        resumes_from = mine.last_tick if catches_up else max(books.now, mine.last_tick)
-        next_tick = timetable.after(resumes_from) if mine.is_paused else mine.next_tick
-        has_ticks = is_manual or awaits_resume or next_tick is not None
+        next_tick = mine.next_tick
+        if mine.is_paused and timetable.once is None:
+            catches_up = mine.definition.options.skips_none and mine.last_tick > -inf
+            next_tick = timetable.after(mine.last_tick if catches_up else max(books.now, mine.last_tick))
+        has_ticks = is_manual or next_tick is not None
         is_finished = not has_ticks and not books.runs_of(job.name)
         is_active = has_ticks and not (mine.is_paused and not mine.definition.options.start)
         state = "finished" if is_finished else "active"
