@@ -3,12 +3,15 @@
 from contextlib import closing
 
 from ontick.testing import VirtualClock
-from tests.proof.solo.app import App
+from tests.proof.solo.app import App, ThinnedHistoryError
 from tests.proof.stage import START, Stage
 
 
 def check(script, stores):
-    in_memory = play(script, None)
+    try:
+        in_memory = play(script, None)
+    except ThinnedHistoryError:
+        return
     if stores is None:
         return
     in_store = play(script, stores.new())

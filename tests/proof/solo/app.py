@@ -35,6 +35,10 @@ class Refused(Exception):
     """The scheduler has refused a call, as the books said that it would."""
 
 
+class ThinnedHistoryError(Exception):
+    """Memory thins a history that is this long, so the books can follow the script no further."""
+
+
 class App:
     def __init__(self, stage, store):
         self.stage = stage
@@ -96,8 +100,7 @@ class App:
             self.wait(minutes=30)
         seen = self._look()
         assert not self.books.open, f"{list(map(str, self.books.open))} would wait for ever"
-        if len(self._in_history) <= KEPT_PER_JOB:  # Memory thins a longer history.
-            assert len(self.scheduler.history(limit=ALL)) == len(self._in_history), "history has changed"
+        assert len(self.scheduler.history(limit=ALL)) == len(self._in_history), "history has changed"
         return seen
 
     def close(self):
@@ -494,6 +497,8 @@ class App:
         books = self.books
         books.pass_to(self.stage.now)
         gates.review_the_waiting(books)
+        if sum(len(run.endings) for run in books.accounts) > 2 * KEPT_PER_JOB:
+            raise ThinnedHistoryError
         recent = self.scheduler.history(limit=ALL, since=to_date(self._looked_at))
         rows = [run for run in recent if (run.id, run.attempt) not in self._in_history]
         # A run that is stuck is recorded a while after the time at which it counts as having ended.
