@@ -431,11 +431,13 @@ class Machine:
         self._audit_calm([run for run in ticks if to_time(run.scheduled_at) > calm_since], calm_since)
 
     def _excuse_hosts_that_left(self, history):
-        """A host that has left owes nothing, so its runs may be cancelled."""
+        """A host that has left owes nothing, so its runs may be cancelled and its handler not told."""
         has_any_left = any(self.ledger.mishaps.values())
         for run in history:
             if run.job == "rotate" and run.outcome == "cancelled" and has_any_left:
                 self.ledger.cancelled.setdefault(run.id, 0)
+            if run.job == "rotate" and run.outcome == "abandoned" and run.is_final:
+                self.ledger.handled.setdefault(run.id, 1)
 
     def _audit_merges(self):
         """A key merges only with work that is still to be done."""
