@@ -22,7 +22,15 @@ def reasons_to_wait(books, run):
         reasons.add("series")
     if run.options.lock and any(_may_hold_lock(books, other, run) for other in books.open):
         reasons.add("lock")
+    if not reasons and any(_is_ahead_with_a_narrower_limit(books, other, run) for other in books.waiting()):
+        reasons.add("worker")
     return reasons
+
+
+def _is_ahead_with_a_narrower_limit(books, other, run):
+    """After an edit, a function's runs still start in order, although the later ones have more room."""
+    is_narrower = other.function == run.function and _limit_of(books, other) < _limit_of(books, run)
+    return is_narrower and other.number < run.number and _own_reasons(books, other) == {"worker"}
 
 
 def is_sure_to_wait(books, run):
@@ -164,6 +172,8 @@ def _is_a_tie(books, run, other):
 def _line_jumped(books, run, other):
     """The line in which `other` was plainly ahead of `run`, if there is one."""
     is_first_of_series = run.series and run.series == other.series and run.attempt == 1
+    # While a tick waits out its jitter, another run may take the turn.
+    is_first_of_series = is_first_of_series and not (other.options.jitter and other.reason == "schedule")
     # A run keeps its turn once that has come, so a tick goes ahead only of a backfill's later runs.
     if is_first_of_series and _place(other) < _place(run) and other.due < min(books.now, run.turn_came):
         return "its series"
