@@ -203,7 +203,10 @@ class MemoryBackend:
             job, work = member.state, member.spec.work
             if due.wide:
                 work = work._replace(timeline=due.timeline(group.timeline))
-            load = _load_of(job) if job.runs else _IDLE
+            load = _IDLE
+            if job.runs:
+                self.queue.place_due_runs(job, now)
+                load = _load_of(job)
             decision = decisions.get(load)
             if decision is None:
                 decision = decisions[load] = _decide(policy, due, load, is_patient=is_patient)

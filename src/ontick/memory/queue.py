@@ -173,6 +173,13 @@ class MemoryQueue:
                 changed.append(run)
         self.reconsider(changed)
 
+    def place_due_runs(self, job: JobState, now: float) -> None:
+        """After a suspend, a job's runs whose time has come go ahead of its new ticks."""
+        due = [run for run in self.of_job(job) if run.state == "scheduled" and run.run_at <= now]
+        for run in sorted(due, key=_time_of):
+            run.cancel_timers()
+            self._place(run, now, is_early=False)
+
     def reconsider(self, some: Iterable[MemoryRun]) -> None:
         """Place those of these runs that wait anew, as something that they depend on has changed."""
         now = self.now()
