@@ -60,9 +60,10 @@ def test_a_program_that_is_stopped_with_the_whole_service_has_not_failed(start, 
         from ontick import ShellCommand
         SCRIPT = "trap '{trap}' TERM; echo running; while true; do sleep 0.01; done"
         scheduler = Scheduler()
-        scheduler.add(NEVER, {tick}, run_on_init=True)
+        scheduler.enqueue(scheduler.task("begin")(lambda: scheduler.trigger("job")), at="300ms")
+        scheduler.add(NEVER, {tick}, name="job")
         scheduler.run()
-        say(scheduler.history()[0].outcome)
+        say(scheduler.history("job")[0].outcome)
     """)
     [shell] = psutil.Process(process.pid).children()
     process.send_signal(getattr(signal, first))
