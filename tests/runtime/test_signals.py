@@ -58,12 +58,11 @@ def test_a_program_that_is_stopped_with_the_whole_service_has_not_failed(start, 
     process = start(f"""
         import subprocess
         from ontick import ShellCommand
-        SCRIPT = "trap '{trap}' TERM; echo running; while true; do sleep 0.01; done"
+        SCRIPT = "trap '{trap}' TERM; sleep 0.2; echo running; while true; do sleep 0.01; done"
         scheduler = Scheduler()
-        scheduler.enqueue(scheduler.task("begin")(lambda: scheduler.trigger("job")), at="300ms")
-        scheduler.add(NEVER, {tick}, name="job")
+        scheduler.add(NEVER, {tick}, run_on_init=True)
         scheduler.run()
-        say(scheduler.history("job")[0].outcome)
+        say(scheduler.history()[0].outcome)
     """)
     [shell] = psutil.Process(process.pid).children()
     process.send_signal(getattr(signal, first))

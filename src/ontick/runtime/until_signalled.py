@@ -9,6 +9,10 @@ from ontick.clock import SYSTEM
 from ontick.interpreter.signals import deadly_signals, handling
 from ontick.interpreter.threads import Bell
 from ontick.runtime.engine import Engine
+from ontick.runtime.runner import TRAPPED_BEFORE
+
+# A signal does not end a wait on Windows, nor when it goes to a thread that is starting a process.
+_LOOK_EVERY = TRAPPED_BEFORE / 2
 
 
 def run_until_signalled(start: Callable[[], Engine], grace: float) -> None:
@@ -32,7 +36,7 @@ def run_until_signalled(start: Callable[[], Engine], grace: float) -> None:
         engine.on_halt.append(bell.ring)
         try:
             while not (signals or engine.is_halted):
-                bell.wait(0.5)  # on Windows a signal does not end the wait
+                bell.wait(_LOOK_EVERY)
         finally:
             if signal.SIGTERM in signals:
                 engine.runner.signalled_at = SYSTEM.monotonic()
