@@ -164,9 +164,10 @@ def _is_a_tie(books, run, other):
     if run.function != other.function or reasons_to_wait(books, other):
         return False
     if not _share_a_limit(books, run, other):
-        return bool(run.options.concurrency or other.options.concurrency)
-    # A rate and a concurrency can be met in either order, which matters if a series has more runs to come.
-    return bool(run.options.rate and run.options.concurrency and run.series and run.due == other.due)
+        return True
+    # A rate may let the other through before this run has ended, or the next of its series after that.
+    has_follower = any(each is not run and each.series == run.series for each in books.waiting())
+    return bool(run.options.rate and run.series and has_follower)
 
 
 def _line_jumped(books, run, other):
