@@ -3,7 +3,6 @@
 import pytest
 
 from ontick.store import queue
-from ontick.store.db.pipeline import PipelineSession
 from ontick.store.worker import search
 from ontick.testing import VirtualClock
 from tests.store.conftest import Store
@@ -45,6 +44,8 @@ def test_plans_that_were_made_for_a_small_queue_do_not_read_a_large_one(postgres
 
 
 def test_the_round_trips_of_a_round_do_not_grow_with_its_jobs_and_tasks(postgres, monkeypatch):
+    from ontick.store.db.pipeline import PipelineSession  # It needs psycopg.
+
     trips, send = [0], PipelineSession.send
 
     def count_and_send(session, queries, seconds):
