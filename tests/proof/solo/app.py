@@ -267,8 +267,9 @@ class App:
             self.books.remove(name)
 
     def pause(self, name="report"):
-        if self.books.has_gone_back and name in self.books.jobs and self.books.jobs[name].next_tick is None:
-            return  # Nothing says whether a finished job would have ticks again by the new time.
+        job = self.books.jobs.get(name)
+        if job and job.next_tick is None and (self.books.has_gone_back or job.definition.options.skips_none):
+            return  # Nothing says whether a finished job has ticks again, by a new time or to catch up.
         self._ask(self.scheduler.pause, name, is_refused=name not in (*self.books.jobs, *TASKS))
         self.books.pause(name)
 

@@ -88,7 +88,8 @@ class Books:
         self.now -= length
         self.has_gone_back = True
         for job in self.jobs.values():
-            if length > CORRECTION:
+            # A paused job is corrected only if its last tick is now that far ahead.
+            if length > CORRECTION and not (job.is_paused and job.last_tick <= self.now + CORRECTION):
                 job.last_tick = self.now
                 if job.next_tick is not None:
                     job.last_tick = -inf
