@@ -57,7 +57,10 @@ def audit(entries, attempts, is_excused):
         if outcomes[-1:] == ["succeeded"] and not done:
             problems.append(f"succeeded without ending: {story}")
         is_given_up = outcomes[-1:] in (["failed"], ["timed_out"], ["abandoned"])
-        if not binding["handled"] <= is_given_up <= events["handled"]:
+        # A handler is called just after the commit, so a process that dies then may not get to it.
+        last_starts = [entry for entry in mine if entry.event == "began"][-1:]
+        may_be_lost = outcomes[-1:] != ["abandoned"] and any(map(is_excused, last_starts))
+        if binding["handled"] > is_given_up or (is_given_up and not events["handled"] and not may_be_lost):
             problems.append(f"its handler was not called once if it was given up: {story}")
     print(f"{len(entries):,} runs in the ledger, {repeats:,} done again after a crash or a lost connection")
     return problems
