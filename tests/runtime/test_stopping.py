@@ -1,6 +1,7 @@
 """Stopping jobs and schedulers while their ticks run, on real threads."""
 
 import asyncio
+import logging
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, nullcontext
@@ -9,7 +10,7 @@ import pytest
 
 from ontick import CronError, CronJob, Scheduler, current_run
 from ontick.testing import VirtualClock
-from tests.runtime.support import NEVER, nothing, outcomes
+from tests.runtime.support import NEVER, fail, nothing, outcomes
 from tests.support import wait_until
 
 
@@ -76,6 +77,24 @@ class TestScheduler:
         scheduler.stop()
         assert sorted(seen) == ["complete", "succeeded"]
 
+    @pytest.mark.parametrize("told", ["handler", "log"])
+    def test_stop_waits_until_the_ticks_that_it_ends_are_told_of(self, live, gate, monkeypatch, told):
+        scheduler, seen = live(), []
+
+        def hear_slowly(what):
+            threading.Timer(0.1, gate.set).start()
+            gate.wait()
+            seen.append(what)
+
+        def tick():
+            wait_until(lambda: current_run().is_cancelled)
+
+        if told == "log":
+            monkeypatch.setattr(logging.getLogger("ontick"), "filters", [hear_slowly])
+        run_and_hang(scheduler, tick, error_handler=hear_slowly if told == "handler" else None)
+        scheduler.stop("0s")
+        assert len(seen) == 1
+
     def test_the_end_of_the_grace_cancels_every_kind_of_tick(self, live):
         scheduler = live(grace="20ms")
         ticks = [
@@ -121,6 +140,17 @@ class TestScheduler:
             first.begin_shutdown(0)
             stopping.result()
         assert (old.last_run.outcome, job.last_run) == ("cancelled", None)
+
+    def test_an_error_handler_may_stop_the_scheduler_on_a_virtual_clock(self, scheduler, clock):
+        seen = []
+
+        def stop(error):
+            scheduler.stop("1h")
+            seen.append("returned")
+
+        scheduler.add("* * * * * *", fail, error_handler=stop)
+        clock.advance("3s")
+        assert (seen, scheduler.status().running, outcomes(scheduler)) == (["returned"], False, ["failed"])
 
     @pytest.mark.parametrize("virtual", [False, True])
     def test_on_complete_may_stop_the_scheduler(self, virtual):

@@ -178,7 +178,8 @@ class Engine:
         """Shut down, waiting where that is safe. Returns whether `closed` is sure to follow."""
         self.begin_shutdown(grace)
         self.reporter.flush()
-        may_wait = may_block() or (self.is_virtual and not (self.runner.running or self.bridges.count()))
+        is_at_rest = not (self.runner.running or self.reporter.has_untold_endings or self.bridges.count())
+        may_wait = may_block() or (self.is_virtual and is_at_rest)
         if may_wait and get_ident() not in self._in_on_complete:  # a shutdown waits for `on_complete`
             self.finish_shutdown()
             return True
@@ -297,11 +298,15 @@ class Engine:
     def _has_finished(self) -> bool:
         with LOCK:
             completing = any(not _has_idle_loop(member) for member in self._completing.values())
-            return not (completing or self.reporter.telling or any(map(_can_end, self.runner.running)))
+            is_running = any(map(_can_end, self.runner.running))
+            return not (completing or is_running or self.reporter.has_untold_endings)
 
     def _has_told_all(self) -> bool:
-        waiting = any(is_turning(task.bridge.loop) and not task.is_cancelled for task in self.bridges.tasks())
-        return not waiting and all(pool.is_idle() for pool in self.reporter.pools)
+        with LOCK:  # Under it, no news can pass from a place not yet looked at to one that has been.
+            if self.reporter.has_untold_endings or not all(pool.is_idle() for pool in self.reporter.pools):
+                return False
+            tasks = self.bridges.tasks()
+            return not any(is_turning(task.bridge.loop) and not task.is_cancelled for task in tasks)
 
     def _wait(self, timeout: float, condition: Callable[[], bool]) -> None:
         deadline, pause = clock.SYSTEM.monotonic() + timeout, 0.0002

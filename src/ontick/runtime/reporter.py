@@ -61,6 +61,7 @@ class Reporter:
         self.pinger: Pinger | None = None
         self.on_close: list[Call] = [self.log.flush]  # a shutdown's last chance to tell of anything
         self.telling: dict[Attempt, None] = {}  # the attempts whose `error_handler` has yet to return
+        self._unlogged: set[Attempt] = set()  # the attempts whose complaint has yet to be written
         self._timer, self._clock, self._bridges = timer, timer.clock, bridges
         self._background: Pool[Call] = Pool(
             "background", call, [inf] * (most_threads or _BACKGROUND_THREADS), timer
@@ -69,6 +70,11 @@ class Reporter:
         self.pools = (self._background, self._listening)
         self._unheard: deque[Attempt | Run] = deque()
         self._is_telling = False
+
+    @property
+    def has_untold_endings(self) -> bool:
+        """Whether an attempt is still being logged or told to its handler, on any thread."""
+        return bool(self.telling or self._unlogged)
 
     def in_background(self, *chores: Call) -> None:
         if chores:
@@ -90,17 +96,24 @@ class Reporter:
             self._warn_unheard(runs[0])
 
     def complaint(self, attempt: Attempt) -> Call:
-        """The call that logs an attempt that did not succeed. The log does not wait for history."""
+        """The call that logs an attempt that did not succeed, which the caller must make outside the lock.
+
+        The log does not wait for history.
+        """
         assert attempt.verdict is not None
         run = attempt.as_told()
         why = attempt.failure.summary if attempt.failure else ""
         what = describe(run, why=why, retry_in=attempt.verdict.retry_in)
         trouble = Trouble(run.job, what, run, attempt.error)
         writes = self.log.about(str(run.outcome), level_of(run), [trouble], _as_it_is)
+        self._unlogged.add(attempt)
 
         def complain() -> None:
-            for write in writes:
-                write()
+            try:
+                for write in writes:
+                    write()
+            finally:
+                self._unlogged.remove(attempt)
 
         return complain
 
