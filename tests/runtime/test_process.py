@@ -30,6 +30,18 @@ def test_the_first_example_ends_by_itself(pytestconfig):
     assert result.stdout.count("Tokyo") >= 3
 
 
+@pytest.mark.parametrize("store", [None, "sqlite:///jobs.db"])
+def test_a_file_that_is_left_open_is_flushed_after_a_shutdown(tmp_path, store):
+    body = f"""
+        unclosed = open("file", "w")
+        with Scheduler(store={store!r}) as scheduler:
+            scheduler.task("write")(lambda: unclosed.write("buffered"))
+            scheduler.wait_for(scheduler.enqueue("write").id)
+    """
+    assert run(body, cwd=tmp_path) == (0, [])
+    assert (tmp_path / "file").read_text() == "buffered"
+
+
 class TestAtTheLastLine:
     @pytest.mark.parametrize("how", [["app.py"], ["-m", "app"], ["-"]])
     def test_a_bare_job_holds_the_process_until_it_stops(self, tmp_path, how):

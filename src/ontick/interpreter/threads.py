@@ -1,6 +1,7 @@
 """The runtime's threads: starting them, waking them and seeing where they are."""
 
 import _thread
+import atexit
 import os
 import sys
 import threading
@@ -8,23 +9,28 @@ from collections.abc import Callable
 from contextlib import suppress
 from types import FrameType
 
+from ontick.clock import SYSTEM
 from ontick.interpreter.lock import has_ghost_threads
 
 # These releases refuse new threads once the main script has ended, so spares are started beforehand.
 NEEDS_SPARES = (3, 12) <= sys.version_info < (3, 12, 3)
+_WAIT_AT_EXIT = 0.25  # seconds, for all the threads together
 
 
 class OwnThread(threading.Thread):
     """A thread that ontick has started. `may_block` tells it from the user's by this class."""
 
+    outlives_shutdown = False
 
-def spawn(name: str, target: Callable[[], object]) -> bool:
+
+def spawn(name: str, target: Callable[[], object], *, outlives_shutdown: bool = False) -> bool:
     """Start a daemon thread. False means that the interpreter or the system allows no more.
 
     `Thread.start` waits until its thread runs, which takes 10 ms while another is computing. Callers hold
     the lock, so that wait is left to a bare thread.
     """
     thread = OwnThread(target=target, name=f"ontick-{name}", daemon=True)
+    thread.outlives_shutdown = outlives_shutdown
 
     def start() -> None:
         try:
@@ -37,6 +43,16 @@ def spawn(name: str, target: Callable[[], object]) -> bool:
     except RuntimeError:
         return False
     return True
+
+
+@atexit.register  # It is registered before the shutdowns at exit, and so is called after them.
+def _let_threads_end() -> None:
+    """A thread that Python's exit cuts off holds on to the program's open files, which go unflushed."""
+    deadline = SYSTEM.monotonic() + _WAIT_AT_EXIT
+    for thread in threading.enumerate():
+        if isinstance(thread, OwnThread) and not thread.outlives_shutdown:
+            with suppress(RuntimeError):  # it is only just starting, or it is this one, after a fork
+                thread.join(max(deadline - SYSTEM.monotonic(), 0))
 
 
 class Bell:

@@ -203,7 +203,7 @@ def _start_background_loop() -> "AbstractEventLoop":
     with LOCK:
         if _background is None:
             loop = asyncio.new_event_loop()
-            if not spawn("loop", lambda: _run_forever(loop)):
+            if not spawn("loop", lambda: _run_forever(loop), outlives_shutdown=True):
                 loop.close()
                 raise CronError("no thread can be started for an event loop")
             _background = loop

@@ -37,7 +37,7 @@ class CommitWatcher:
         with self._lock:
             self._since[transaction] = SYSTEM.monotonic()
             if not self._has_thread:
-                self._has_thread = spawn("commits", self._run)
+                self._has_thread = spawn("commits", self._run, outlives_shutdown=True)
             if not self._has_thread:
                 self._since.clear()
         self._bell.ring()

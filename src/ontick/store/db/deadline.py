@@ -28,7 +28,7 @@ class Deadline:
         global _is_watching
         with _lock:
             _waits[self] = self._looks
-            _is_watching = _is_watching or spawn("deadline", _watch)
+            _is_watching = _is_watching or spawn("deadline", _watch, outlives_shutdown=True)
 
     def __exit__(self, *_: object) -> None:
         with _lock:
