@@ -105,6 +105,19 @@ def test_under_gevent_coroutines_outlast_a_tick_that_has_a_loop_of_its_own():
     assert (result.stdout, result.stderr) == ("succeeded\n", "")
 
 
+def test_no_greenlet_finds_a_shutdown_half_done_if_gevent_patches_late(tmp_path):
+    pytest.importorskip("gevent")
+    source = """
+        from ontick import Scheduler
+        import gevent.monkey; gevent.monkey.patch_all()
+        with Scheduler(store="sqlite:///jobs.db") as scheduler:
+            neighbour = gevent.spawn(scheduler.history)
+        print(neighbour.get())
+    """
+    result = run_python(source, cwd=tmp_path)
+    assert (result.stdout, result.stderr) == ("[]\n", "")
+
+
 def test_trio_is_refused_at_the_start_but_may_use_a_thread():
     trio = pytest.importorskip("trio")
     scheduler = Scheduler()

@@ -1,13 +1,13 @@
 """An engine is one timer and one worker pool. This starts and stops it, and the jobs on it."""
 
 import atexit
+import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future, wait
 from functools import cache, partial
 from itertools import chain
 from math import inf
-from threading import Lock, get_ident
 from typing import TYPE_CHECKING, NamedTuple
 
 from ontick import clock
@@ -82,7 +82,7 @@ class Engine:
         self._completing: dict[Future[None], Member] = {}
         self._in_on_complete: list[int] = []  # the threads that are calling one
         self._deadline = inf
-        self._finishing = Lock()
+        self._finishing = threading.Lock()
         self.timer.on_turn.append(self.stop_jobs_of_closed_loops)
         backend.bind(
             Parts(self.timer, self.runner, self.reporter, settings.queues, self.retire, self.on_advance)
@@ -180,7 +180,8 @@ class Engine:
         self.reporter.flush()
         is_at_rest = not (self.runner.running or self.reporter.has_untold_endings or self.bridges.count())
         may_wait = may_block() or (self.is_virtual and is_at_rest)
-        if may_wait and get_ident() not in self._in_on_complete:  # a shutdown waits for `on_complete`
+        is_in_on_complete = threading.get_ident() in self._in_on_complete  # A shutdown waits for that.
+        if may_wait and not is_in_on_complete:
             self.finish_shutdown()
             return True
         return not self.is_virtual and spawn("shutdown", self.finish_shutdown)
@@ -287,11 +288,11 @@ class Engine:
             done.set_result(None)
 
         def complete(callback: Call) -> None:
-            self._in_on_complete.append(get_ident())
+            self._in_on_complete.append(threading.get_ident())
             try:
                 self.reporter.call(member.name, "on_complete", callback, None, member.state.loop, resolve)
             finally:
-                self._in_on_complete.remove(get_ident())
+                self._in_on_complete.remove(threading.get_ident())
 
         return done, resolve if callback is None else partial(complete, callback)
 

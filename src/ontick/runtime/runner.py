@@ -1,5 +1,6 @@
 """The one path that every attempt takes: wait in line, execute, be judged, and go back to its source."""
 
+import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextvars import copy_context
 from functools import cache, partial
@@ -78,7 +79,6 @@ class Runner:
         self._concurrency = Concurrency(None if ceilings else most_threads)
         self._time_limits = TimeLimits(timer, self.real_timer, self.interrupt, self.cut_short)
         self._is_halted = False
-        self._halted = Event()
         # It is None if signals are not handled, and -inf until one comes.
         self.signalled_at: float | None = None
         # A coroutine needs no worker, except to count against a set number or keep a virtual clock's order.
@@ -155,7 +155,6 @@ class Runner:
     def halt(self) -> None:
         """Begin nothing more."""
         self._is_halted = True
-        self._halted.set()
 
     def forget(self) -> None:
         """In a forked child, every run belongs to the parent."""
@@ -349,13 +348,20 @@ class Runner:
         if attempt.interruption:
             return False
         if isinstance(error, TickTerminatedError):
-            return self._halted.wait(0 if self._is_virtual else SHUTDOWN_FOLLOWS_WITHIN)
+            return self._is_halted_within(0 if self._is_virtual else SHUTDOWN_FOLLOWS_WITHIN)
         has_exited = attempt.work.policy.isolate and isinstance(error, SystemExit)
         if self.signalled_at is None or not (has_exited or is_exit_of_a_process(error)):
             return False
         if not running_loop():
-            self._halted.wait(TRAPPED_BEFORE)
+            self._is_halted_within(TRAPPED_BEFORE)
         return SYSTEM.monotonic() < self.signalled_at + TRAPPED_AFTER
+
+    def _is_halted_within(self, seconds: float) -> bool:
+        """It polls, as setting an `Event` under the lock would let gevent switch greenlets there."""
+        deadline = SYSTEM.monotonic() + seconds
+        while not self._is_halted and SYSTEM.monotonic() < deadline:
+            time.sleep(0.005)
+        return self._is_halted
 
     def _judge(self, attempt: Attempt, ending: Ending) -> Call:
         """Give an attempt its verdict. Returns the call that logs it."""

@@ -1,8 +1,8 @@
 """Ending a tick that runs past its `time_limit`."""
 
+import threading
 from collections.abc import Callable
 from functools import partial
-from threading import get_ident
 
 from ontick.durations import to_text
 from ontick.interpreter.lock import LOCK
@@ -33,8 +33,9 @@ class TimeLimits:
 
     def watch(self, attempt: Attempt, seconds: float) -> None:
         """Call it in the thread that is about to run the tick."""
+        expire = partial(self._expire, attempt, seconds, threading.get_ident())
         with LOCK:
-            self._set_alarms(attempt, seconds, partial(self._expire, attempt, seconds, get_ident()))
+            self._set_alarms(attempt, seconds, expire)
 
     def _expire(self, attempt: Attempt, seconds: float, thread: int) -> None:
         asked = attempt.interruption
