@@ -2,7 +2,7 @@
 
 import pytest
 
-from ontick.store import queue
+from ontick.store import gates, queue
 from ontick.store.worker import search
 from ontick.testing import VirtualClock
 from tests.store.conftest import Store
@@ -73,6 +73,31 @@ def test_the_round_trips_of_a_round_do_not_grow_with_its_jobs_and_tasks(postgres
         return most
 
     assert most_trips(15) == most_trips(1)
+
+
+@pytest.mark.parametrize("why", ["paused", "unserved"])
+def test_a_backlog_that_cannot_run_leaves_the_line_at_its_lock_in_a_few_rounds(store, monkeypatch, why):
+    advances, advance = [], gates.advance
+    monkeypatch.setattr(gates, "advance", lambda change: advances.append(advance(change)))
+    with VirtualClock() as clock:
+        scheduler, other = store.scheduler(queues=["default"]), store.scheduler(queues=["bulk"])
+        for each in (scheduler, other):
+            each.task("bulk", lock="ledger", queue="bulk")(lambda: None)
+
+        @scheduler.task(lock="ledger")
+        def hold():
+            scheduler.enqueue_many("bulk", [None] * 1500)
+            scheduler.enqueue("urgent")
+            clock.advance()
+            scheduler.pause("bulk") if why == "paused" else other.stop()
+            advances.clear()
+
+        scheduler.task("urgent", lock="ledger")(lambda: None)
+        with scheduler, other:
+            scheduler.enqueue(hold)
+            clock.advance("1s")
+        assert [run.job for run in scheduler.history()] == ["urgent", "hold"]
+    assert len(advances) < 20
 
 
 def test_a_tick_is_claimed_at_once_however_many_lanes_come_before_its_own(store, monkeypatch):

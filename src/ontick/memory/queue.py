@@ -177,8 +177,7 @@ class MemoryQueue:
         """After a suspend, a job's runs whose time has come go ahead of its new ticks."""
         due = [run for run in self.of_job(job) if run.state == "scheduled" and run.run_at <= now]
         for run in sorted(due, key=_time_of):
-            run.cancel_timers()
-            self._place(run, now, is_early=False)
+            self._come_due(run)
 
     def reconsider(self, some: Iterable[MemoryRun]) -> None:
         """Place those of these runs that wait anew, as something that they depend on has changed."""
@@ -322,15 +321,15 @@ class MemoryQueue:
         return runs.is_held_by_pause(run.occasion.reason, run.number)
 
     def _set_alarm(self, run: MemoryRun, now: float) -> None:
-        def come_due() -> None:
-            run.cancel_timers()
-            self._place(run, self.now(), is_early=False)
-
-        timer = self._parts.timer
+        timer, come_due = self._parts.timer, partial(self._come_due, run)
         run.alarms = (timer.call_at(run.run_at, come_due),)
         if run.job is not None or run.number > 1:
             # A retry or a jitter is a length of time, which setting the clock back must not stretch.
             run.alarms += (timer.call_later(run.run_at - now, come_due),)
+
+    def _come_due(self, run: MemoryRun) -> None:
+        run.cancel_timers()
+        self._place(run, self.now(), is_early=False)
 
     def _moved_rate(self, run: MemoryRun) -> RateLimit:
         """The limit of a run's task, which the caller is about to change. `move_on` then looks at it."""

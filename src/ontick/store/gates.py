@@ -7,7 +7,7 @@ gates that moved.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from ontick.model import runs
 from ontick.store import job_rows, queue
@@ -97,3 +97,15 @@ def _open_locks(change: Change) -> None:
     placed = place(change, rows, has_lock=True) if rows else []
     # A lock also stays open if its next run turns out to be one that no process would take.
     change.opened_locks = set(firsts.values()) - {row.lock for row in placed if row.state == "ready"}
+    refused = {firsts[row.id] for row in placed if row.state != "ready"}
+    if refused:
+        _thin_lines(change, refused)
+
+
+def _thin_lines(change: Change, locks: Collection[str]) -> None:
+    """Take runs that no process would take out of the lines at these locks, many at a time.
+
+    When a task is paused or its processes leave, its whole backlog may stand before the others' runs.
+    """
+    fronts = queue.fronts_at_locks(change.tx, locks, _RUNS_AT_ONCE // len(locks) + 1)
+    place(change, [row for row in queue.lock_to_move(change.tx, fronts) if row.state == "locked_out"])

@@ -68,7 +68,7 @@ _AT_GATES = [
     ) {{end}}"""
     for state in ("blocked", "locked_out")
 ]
-# A paused task's runs stay in a lock's line until they reach its front, and must not hide those behind them.
+# A paused task's runs stay in a lock's line until it comes free, and must not hide those behind them.
 _IS_PAUSED = "(reason = 'enqueue' AND job IN (SELECT name FROM {tasks} WHERE paused))"
 # Each run that has held a gate for long, with the first that waits there. For a holder that is itself
 # waiting, as for its rate, that is the first of another job or task.

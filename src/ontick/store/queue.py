@@ -411,6 +411,17 @@ def next_at_locks(tx: Transaction, locks: Collection[str]) -> list[tuple[int, st
     return _next_at(tx, locks, "lock", "state = 'locked_out'", HAS_LOCK)
 
 
+def fronts_at_locks(tx: Transaction, locks: Collection[str], limit: int) -> list[int]:
+    """The ids of the first runs that wait for each of these locks."""
+    statement = f"""
+        SELECT q.id FROM {{rows gate:text}} CROSS JOIN {{queue}} AS q WHERE q.id {{any}} (
+            SELECT id FROM {{queue}} WHERE state = 'locked_out' AND lock = r.gate
+            ORDER BY {_GATE_ORDER} LIMIT :limit
+        ) {{end}}
+    """
+    return tx.column(statement, rows=list(zip(locks)), limit=limit)
+
+
 def _next_at(
     tx: Transaction, gates: Collection[str], column: str, waits: str, holds: str
 ) -> list[tuple[int, str]]:
