@@ -436,8 +436,20 @@ class Machine:
         for run in history:
             if run.job == "rotate" and run.outcome == "cancelled" and has_any_left:
                 self.ledger.cancelled.setdefault(run.id, 0)
-            if run.job == "rotate" and run.outcome == "abandoned" and run.is_final:
+            is_given_up = run.job == "rotate" and run.outcome == "abandoned" and run.is_final
+            if is_given_up and not self._has_host_stayed(run):
                 self.ledger.handled.setdefault(run.id, 1)
+
+    def _has_host_stayed(self, run):
+        """Whether one process has served the host of an `every_host` run ever since it ended."""
+        if run.id not in self.ledger.accounts:
+            return False
+        _, host = self.ledger.accounts[run.id].series
+        since = to_time(run.finished_at)
+        return any(
+            each.host == host and each.started_at <= since and not self.ledger.mishaps_of(each, since, inf)
+            for each in self.fleet.serving()
+        )
 
     def _audit_merges(self):
         """A key merges only with work that is still to be done."""

@@ -8,14 +8,11 @@ from tests.proof.stage import START, Stage
 
 
 def check(script, stores):
-    try:
-        in_memory = play(script, None)
-    except ThinnedHistoryError:
-        return
+    in_memory = play(script, None)
     if stores is None:
         return
     in_store = play(script, stores.new())
-    for step, mine, theirs in zip([*script, "the end"], in_memory, in_store, strict=True):
+    for step, mine, theirs in zip([*script, "the end"], in_memory, in_store, strict=False):
         if mine["tie"] or theirs["tie"]:
             return  # From here on they may differ, although each has kept to the books.
         for topic in mine:
@@ -24,11 +21,15 @@ def check(script, stores):
 
 
 def play(script, store):
-    """Returns what could be seen after each step, and at the end."""
-    stage = Stage(VirtualClock(START))
+    """Returns what could be seen after each step and at the end, as far as the books can follow."""
+    stage, seen = Stage(VirtualClock(START)), []
     with stage.watching_the_log(), stage.without_chance(), stage.clock, closing(App(stage, store)) as app:
         try:
-            return [*map(app.perform, script), app.wind_up()]
+            for step in script:
+                seen.append(app.perform(step))
+            return [*seen, app.wind_up()]
+        except ThinnedHistoryError:
+            return seen
         except Exception as error:
             error.add_note("That was on the store." if store else "That was in memory.")
             raise

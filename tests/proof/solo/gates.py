@@ -160,9 +160,14 @@ def check_beginning(books, run):
 
 
 def _is_a_tie(books, run, other):
-    """Whether two runs of a function could begin at this moment, and no rule says which of them does."""
-    if run.function != other.function or reasons_to_wait(books, other):
+    """Whether two runs could begin at this moment, and no rule says which of them does."""
+    if reasons_to_wait(books, other):
         return False
+    if run.function != other.function:
+        # They came due together, one was kept at a gate since, and there is a worker for only one.
+        are_level = (run.options.priority, run.due) == (other.options.priority, other.due)
+        was_kept = run.due < books.now and any(each.ready_since != each.due for each in (run, other))
+        return are_level and was_kept and len(_on_workers(books)) + 1 == books.worker_count
     if not _share_a_limit(books, run, other):
         return True
     # A rate may let the other through before this run has ended, or the next of its series after that.
