@@ -22,6 +22,7 @@ def finish():
 
 tokyo = CronJob("* * * * * *", tell_the_time, start=True, time_zone="Asia/Tokyo")
 new_york = CronJob("* * * * * *", answer, start=True, time_zone="America/New_York")
-CronJob(datetime.now(UTC) + timedelta(seconds=4), finish, start=True)
+between_two_ticks = datetime.now(UTC).replace(microsecond=500_000) + timedelta(seconds=4)
+CronJob(between_two_ticks, finish, start=True)
 
 # The script ends here, and the process lives on until its last job has stopped.
