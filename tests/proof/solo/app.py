@@ -159,12 +159,13 @@ class App:
 
     def restart(self):
         """Memory and a store are meant to differ over the runs that a shutdown ends, so there are none."""
-        if (
-            all(run.is_patient and not run.is_running for run in self.books.open)
-            and not self.books.has_gone_back
-        ):
-            self.scheduler.stop()
-            self.scheduler.start()
+        runs = self.books.open
+        if self.books.has_gone_back or any(run.is_running or not run.is_patient for run in runs):
+            return
+        if any(run.options.lock and run.options.rate for run in runs):
+            return  # Nothing says whether a run keeps its lock through a stop, while it waits for its rate.
+        self.scheduler.stop()
+        self.scheduler.start()
 
     # Ticks that are being held.
 

@@ -89,7 +89,8 @@ class Claimer:
         if not chosen:
             return Claimed(None, min(times, default=None))
         for task, rate in rates.items():
-            starts.book(tx, task, rate, [each.id for each in chosen if read_lane(each.lane).task == task])
+            if ids := [each.id for each in chosen if read_lane(each.lane).task == task]:
+                starts.book(tx, task, rate, ids)
         claims = queue.claim(change, self._lease.id, [each.id for each in chosen])
         return Claimed(claims, min(times, default=None))
 
@@ -177,8 +178,10 @@ def _limits(heads: Sequence[Head], capacity: Capacity, starts_left: Mapping[str,
     """How many runs of each lane to look at.
 
     Many lanes compete for the same workers, and a row that is locked and then left is wasted work. So the
-    most urgent lanes share about twice the free workers between them, and so do all the rest.
+    most urgent lanes share about twice the free workers between them, and so do all the rest. A lane whose
+    rate allows no start takes no share.
     """
+    heads = [head for head in heads if starts_left.get(read_lane(head.lane).task or "") != 0]
     if not heads:
         return {}
     limits = {}
