@@ -115,6 +115,7 @@ def test_a_job_is_made_paused_edited_and_deleted(page):
     page.get_by_label("Payload").fill('{"tenant": "acme"}')
     press(page, "Create job")
     press(page, "Pause")
+    expect(page.get_by_role("status")).to_contain_text("Paused")
     press(page, "Edit", "link")
     page.get_by_label("Time zone").fill("Asia/Tokyo")
     expect(page.locator("#preview")).to_contain_text("08:30:00 JST")

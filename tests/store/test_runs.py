@@ -11,6 +11,7 @@ from itertools import pairwise
 import pytest
 
 from ontick import Outcome, current_run
+from tests.runtime.support import assert_each_tick_once
 from tests.support import wait_until
 
 NEVER = "0 0 29 2 *"
@@ -393,8 +394,7 @@ def test_a_commit_whose_answer_is_lost_neither_loses_nor_repeats_a_tick(store, c
         wait_until(lambda: len(faults) == 4 and len(runs) > 60)
         scheduler.pause("job")
         wait_until(lambda: store.count("queue") == 0)
-    times = sorted(run.scheduled_at for run in scheduler.history(limit=10_000))
-    assert {later - earlier for earlier, later in pairwise(times)} == {timedelta(milliseconds=50)}
+    assert_each_tick_once(scheduler.history(limit=10_000), 50)
     assert len({run.scheduled_at for run in runs}) == len(runs)
 
 
