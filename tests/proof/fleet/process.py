@@ -129,7 +129,7 @@ class Process:
         with self.on_its_host():
             self.scheduler.start()
         [engine] = set(ENGINES) - before
-        engine.runner.real_timer = engine.timer  # No time limit is kept in real time,
+        engine.runner._time_limits._timers = {engine.timer}  # No time limit is kept in real time,
         engine._wait = lambda *_: engine.reporter.flush()  # and no shutdown waits in it.
         self._engine = engine
         self.state = "live"
