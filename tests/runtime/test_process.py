@@ -42,6 +42,21 @@ def test_a_file_that_is_left_open_is_flushed_after_a_shutdown(tmp_path, store):
     assert (tmp_path / "file").read_text() == "buffered"
 
 
+def test_a_garbage_collection_as_a_time_limit_passes_does_not_freeze_the_process():
+    body = """
+        import gc, threading
+        gc.callbacks.append(lambda *_: threading.local())  # Freeing one locks the list of threads.
+        gc.set_threshold(1)
+        ended = threading.Event()
+        with Scheduler() as scheduler:
+            scheduler.task("hang", time_limit="50ms")(lambda: ended.wait())
+            run = scheduler.enqueue("hang")
+            print(scheduler.wait_for(run.id).outcome, gc.isenabled())
+            ended.set()
+    """
+    assert run(body) == (0, ["timed_out True"])
+
+
 class TestAtTheLastLine:
     @pytest.mark.parametrize("how", [["app.py"], ["-m", "app"], ["-"]])
     def test_a_bare_job_holds_the_process_until_it_stops(self, tmp_path, how):

@@ -2,6 +2,7 @@
 
 import _thread
 import atexit
+import gc
 import os
 import sys
 import threading
@@ -10,7 +11,7 @@ from contextlib import suppress
 from types import FrameType
 
 from ontick.clock import SYSTEM
-from ontick.interpreter.lock import has_ghost_threads
+from ontick.interpreter.lock import LOCK, has_ghost_threads
 
 # These releases refuse new threads once the main script has ended, so spares are started beforehand.
 NEEDS_SPARES = (3, 12) <= sys.version_info < (3, 12, 3)
@@ -78,7 +79,17 @@ class Bell:
 
 def stack_of(thread: int) -> FrameType | None:
     """The frame that a thread is executing, if that can be known."""
-    return None if has_ghost_threads() else sys._current_frames().get(thread)
+    if has_ghost_threads():
+        return None
+    # Before Python 3.11.12, a garbage collection during this call can deadlock the whole interpreter.
+    with LOCK:
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return sys._current_frames().get(thread)
+        finally:
+            if was_collecting:
+                gc.enable()
 
 
 def host_name() -> str:
