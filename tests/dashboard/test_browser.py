@@ -98,10 +98,16 @@ def press(page, name, role="button"):
     page.get_by_role(role, name=name, exact=True).click()
 
 
+def wait_for_the_new_form(page):
+    """Its first field takes the focus when the page is first drawn, which may be after it has loaded."""
+    expect(page.get_by_label("Name")).to_be_focused()
+
+
 @pytest.mark.parametrize("page", ["fastapi", "flask"], indirect=True)
 def test_a_job_is_made_paused_edited_and_deleted(page):
     press(page, "Jobs", "link")
     press(page, "New job", "link")
+    wait_for_the_new_form(page)
     page.get_by_label("Name").fill("report:acme")
     schedule = page.get_by_label("Schedule")
     schedule.fill("30 25 * * ")
@@ -133,6 +139,7 @@ def test_what_is_typed_before_the_script_comes_is_previewed(page):
     page.route("**/patch.js*", lambda route: held.append(route))
     with page.expect_request("**/patch.js*"):
         page.get_by_role("link", name="New job").click(no_wait_after=True)
+    wait_for_the_new_form(page)
     page.get_by_label("Schedule").fill("30 8 * * mon")
     held[0].continue_()
     expect(page.locator("#preview")).to_contain_text("At 08:30 on Monday")
@@ -235,6 +242,7 @@ def test_no_page_is_wider_than_a_phone(page):
 def test_on_a_phone_a_forms_preview_and_error_are_in_view(page):
     page.set_viewport_size({"width": 360, "height": 640})
     page.goto(f"{page.url}new")
+    wait_for_the_new_form(page)
     page.get_by_label("Name").fill("chatty/../one")
     page.get_by_label("Schedule").fill("5 4 * * *")
     expect(page.locator("#preview h2", has_text="At 04:05")).to_be_in_viewport()
@@ -245,6 +253,7 @@ def test_on_a_phone_a_forms_preview_and_error_are_in_view(page):
 
 def test_nothing_typed_is_lost_while_the_database_is_away(page, host):
     page.goto(f"{page.url}new")
+    wait_for_the_new_form(page)
     page.get_by_label("Name").fill("typed")
     page.get_by_label("Payload").fill('{"tenant": "acme"}')
     with table_away(host, "ontick_jobs"):
