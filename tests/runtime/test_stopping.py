@@ -236,6 +236,9 @@ class TestEventLoops:
 
         @scheduler.job(NEVER, run_on_init=True)
         async def outlive_the_server():
+            # Told to exit while it starts, uvicorn 0.30 skips the end of the lifespan.
+            while not server.started:
+                await asyncio.sleep(0.01)
             server.should_exit = True
             while scheduler.status().running:
                 await asyncio.sleep(0.01)
