@@ -45,6 +45,17 @@ def test_three_schedulers_run_each_tick_once(store):
     assert {later - earlier for earlier, later in pairwise(times[:-3])} == {timedelta(milliseconds=100)}
 
 
+def test_tasks_run_with_room_for_more_runs_than_a_round_claims(store):
+    runs, tasks = [], ["mail", "report", "sync"]
+    scheduler = store.scheduler(worker_count=10_000)
+    for task in tasks:
+        scheduler.task(task, concurrency=10_000)(recorder(runs))
+        scheduler.enqueue(task)
+    with scheduler:
+        wait_until(lambda: len(runs) == len(tasks))
+    assert sorted(run.job for run in runs) == tasks
+
+
 def test_an_interval_that_starts_between_microseconds_repeats_no_tick(store):
     runs = []
     with store.scheduler() as scheduler:

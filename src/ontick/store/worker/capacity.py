@@ -59,7 +59,7 @@ class Capacity:
         if read.group:
             limit = read.limit or self._within_share(priority, DEFAULT_LIMIT)
             room = min(room, limit - self._by_group[read.group])
-        return max(room, 0)
+        return min(max(room, 0), MOST_AT_ONCE)
 
     def free_workers(self, priority: int) -> int:
         """Less urgent runs need the less reserved workers, so each level must fit with all those above it."""
