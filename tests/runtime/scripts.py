@@ -13,6 +13,7 @@ posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and fork")
 PRELUDE = """
 import asyncio, os, signal, sys, threading, time
 from ontick import CronJob, Scheduler, current_run
+from ontick.interpreter.threads import stack_of
 NEVER = "0 0 29 2 *"
 
 def say(*words):
@@ -25,7 +26,7 @@ def thrice(job, count=[]):
         job.stop()
 
 def script_has_ended():
-    frame = sys._current_frames()[threading.main_thread().ident]
+    frame = stack_of(threading.main_thread().ident)
     return frame.f_code.co_filename.endswith("process.py")
 """
 

@@ -192,9 +192,7 @@ def _limits(heads: Sequence[Head], capacity: Capacity, starts_left: Mapping[str,
             at_once = capacity.room_to_start(head.lane, head.priority)
             ahead = min(capacity.room(head.lane, head.priority) - at_once, ceil(MOST_AT_ONCE / len(rivals)))
             limit = min(at_once, share) + ahead
-            limit = min(limit, starts_left.get(read_lane(head.lane).task or "", limit))
-            if limit:
-                limits[head.lane] = limit
+            limits[head.lane] = min(limit, starts_left.get(read_lane(head.lane).task or "", limit))
     return limits
 
 
